@@ -1,0 +1,1 @@
+"""The ledger: stored documents, tables, migrations and every write."""

@@ -1,0 +1,1 @@
+"""What decides and dispatches: the planner, the orchestrator process, recovery and the poller."""
