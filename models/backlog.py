@@ -1,0 +1,128 @@
+"""Finds rows that are ready, overdue or abandoned, across all runs."""
+
+from typing import NamedTuple
+
+import orjson
+
+from ledgerflow.models.database import Connection, Database
+from ledgerflow.models.processes import ALIVE
+
+_READY = "status = 'pending' AND NOT sent"
+_PATH = "CASE WHEN n.round = 1 THEN n.base ELSE n.base || '@' || n.round END"
+_HEAD = f"SELECT route, rank, line, due_at FROM ledgerflow.nodes WHERE {_READY} AND route = l.route COLLATE \"C\""
+_ORDER = "ORDER BY route, rank, line, due_at LIMIT 1"
+
+# Skips from one line's first row to the next line's, so the cost does not depend on the length of any line.
+_LINES = f"""
+    WITH RECURSIVE lines AS (
+        SELECT head.*, 1 AS place FROM json_to_recordset(%(starts)s::json) AS l(route text, rank int, line text),
+            LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line COLLATE "C") {_ORDER}) head
+        UNION ALL
+        SELECT head.*, place + 1 FROM lines l,
+            LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line) {_ORDER}) head WHERE place < %(most)s)
+    SELECT route, rank, line, date_part('epoch', due_at) FROM lines"""
+
+_TAKE = f"""
+    UPDATE ledgerflow.nodes n SET sent = true, due_at = to_timestamp(%(deadline)s)
+    FROM json_to_recordset(%(shares)s::json) AS l(route text, rank int, line text, share int), LATERAL (
+        SELECT run_id, base, round FROM ledgerflow.nodes
+        WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.line COLLATE "C"
+            AND due_at <= to_timestamp(%(now)s)
+        ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED) head
+    WHERE n.run_id = head.run_id AND n.base = head.base AND n.round = head.round
+    RETURNING n.run_id::text, {_PATH}, n.ticket, n.spec, n.fan, n.route, n.rank, n.line"""
+
+
+class Line(NamedTuple):
+    """Ready rows that the same workers can take, with one priority, one tenant and one limit."""
+
+    route: str
+    rank: int
+    line: str
+
+    @property
+    def limit(self) -> tuple[str, int] | None:
+        """Its slot, and how many may hold that slot."""
+        size, slot, _ = self.line.split("|", 2)
+        return (slot, int(size)) if slot else None
+
+
+class Dispatch(NamedTuple):
+    run_id: str
+    path: str
+    ticket: int
+    spec: str
+    fan: str | None
+    route: str
+    rank: int
+    line: str
+
+
+class Due(NamedTuple):
+    run_id: str
+    path: str
+    ticket: int
+    route: str | None
+    due_at: float
+
+
+def line_name(tenant: str, slot: str | None, size: int) -> str:
+    return f"{size}|{slot or ''}|{tenant}"
+
+
+def first_line(route: str) -> Line:
+    """A position before all of a route's lines."""
+    return Line(route, -(2**31), "")
+
+
+def lines(conn: Connection, starts: list[Line], most: int) -> dict[Line, float]:
+    """Up to `most` lines after each start, with the time when each one's first row is due."""
+    rows = conn.execute(_LINES, {"starts": orjson.dumps([s._asdict() for s in starts]).decode(), "most": most})
+    return {Line(route, rank, line): due_at for route, rank, line, due_at in rows.fetchall()}
+
+
+def take(conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
+    """Mark the first rows of these lines as sent until `deadline`."""
+    wanted = orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()]).decode()
+    rows = conn.execute(_TAKE, {"shares": wanted, "now": now, "deadline": deadline})
+    return [Dispatch(*row) for row in rows.fetchall()]
+
+
+def lock_and_count_slots(conn: Connection, slots: list[str]) -> dict[str, int]:
+    """How many rows hold each slot. Nobody else admits a row until this transaction ends."""
+    conn.execute("SELECT pg_advisory_xact_lock(hashtext('ledgerflow.admission'))")
+    rows = conn.execute(
+        "SELECT slot, count(*) FROM ledgerflow.nodes"
+        " WHERE slot = ANY (%s) AND (sent OR status <> 'pending') GROUP BY slot",
+        (slots,),
+    )
+    return dict(rows.fetchall())
+
+
+def _due(db: Database, where: str, **params: object) -> list[Due]:
+    columns = f"n.run_id::text, {_PATH}, n.ticket, n.route, date_part('epoch', n.due_at)"
+    return [Due(*row) for row in db.query(f"SELECT {columns} FROM ledgerflow.nodes n WHERE {where}", params)]
+
+
+def overdue(db: Database, status: str, before: float, most: int) -> list[Due]:
+    """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait."""
+    assert status in ("pending", "running", "waiting", "waiting_human")
+    sent = "AND n.sent" if status == "pending" else ""
+    where = f"n.status = '{status}' {sent} AND n.due_at <= to_timestamp(%(before)s) ORDER BY n.due_at LIMIT %(most)s"
+    return _due(db, where, before=before, most=most)
+
+
+def abandoned(db: Database, most: int) -> list[Due]:
+    """Attempts whose worker has no lease."""
+    leased = f"SELECT id FROM ledgerflow.processes WHERE {ALIVE}"
+    where = f"n.status = 'running' AND n.due_at IS NOT NULL AND n.worker <> ALL (ARRAY({leased})) LIMIT %(most)s"
+    return _due(db, where, most=most)
+
+
+def held_by(db: Database, worker: str) -> list[tuple[str, str, int, bool]]:
+    """The run, path and ticket of each attempt that a worker has claimed, and whether it should stop."""
+    return db.query(
+        f"SELECT n.run_id::text, {_PATH}, n.ticket, n.state->'stopping' IS NOT NULL FROM ledgerflow.nodes n"
+        " WHERE n.status = 'running' AND n.due_at IS NOT NULL AND n.worker = %s",
+        (worker,),
+    )

@@ -1,0 +1,157 @@
+"""Connections to the ledger's database, and its clock."""
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.json import set_json_loads
+
+from ledgerflow.models.errors import LedgerUnavailable
+
+Connection = psycopg.Connection[Any]
+Params = dict[str, Any] | tuple[Any, ...] | None
+
+SCHEMA_REVISION = "0001"
+CONNECTION_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+# The engine's statements all look rows up by key. A plan cached while the tables were empty must do so too.
+LOOKUP_PLANS = (
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off;"
+    "SET jit = off; SET plan_cache_mode = force_generic_plan"
+)
+# A process that is paused inside a transaction must not keep its locks.
+BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+
+
+def connect(url: str) -> Connection:
+    """A new autocommit connection, whether or not the database is migrated."""
+    try:
+        options: dict[str, Any] = conninfo_to_dict(re.sub(r"^postgresql\+\w+:", "postgresql:", url))
+    except psycopg.ProgrammingError:
+        # The parser's message would quote the address, password included.
+        raise LedgerUnavailable(
+            "The database address is malformed. LEDGERFLOW_DATABASE_URL should look like "
+            "postgresql://user:password@host:5432/db, with special characters percent-encoded."
+        ) from None
+    try:
+        conn = psycopg.connect(**{**CONNECTION_DEFAULTS, "client_encoding": "utf8", **options}, autocommit=True)
+    except psycopg.OperationalError as error:
+        raise unavailable(error) from None
+    set_json_loads(orjson.loads, conn)
+    return conn
+
+
+def unavailable(error: Exception) -> LedgerUnavailable:
+    cause = str(error).strip().partition("\n")[0]
+    return LedgerUnavailable(
+        f"Cannot reach the ledger's database: {cause}. Check LEDGERFLOW_DATABASE_URL and that Postgres is running."
+    )
+
+
+class Database:
+    """A few autocommit connections, opened on demand. `lookups` tunes them for the engine's own statements."""
+
+    def __init__(self, url: str, *, size: int = 8, lookups: bool = False) -> None:
+        self.url = url
+        self.pooled = False  # A pooler such as PgBouncer stands between us and Postgres.
+        self.skew = 0.0  # Seconds that a test has skipped ahead.
+        self._lookups = lookups
+        self._idle: list[Connection] = []
+        self._room = threading.BoundedSemaphore(size)
+        self._offset: float | None = None
+
+    def now(self) -> float:
+        """The database's time, without a round trip."""
+        if self._offset is None:
+            with self.connection():
+                return self.now()
+        return time.time() + self._offset + self.skew
+
+    def set_clock(self, database_time: float) -> None:
+        self._offset = database_time - time.time()
+
+    def open(self) -> Connection:
+        conn = connect(self.url)
+        try:
+            revision, pid, now = conn.execute(
+                "SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_backend_pid(),"
+                " date_part('epoch', clock_timestamp())"
+            ).fetchall()[0]
+            self.set_clock(now)
+            self.pooled = pid != conn.info.backend_pid
+            # Through a pooler, prepared statements and settings would reach other clients' sessions.
+            conn.prepare_threshold = None if self.pooled else 1
+            if self._lookups and not self.pooled:
+                conn.execute(LOOKUP_PLANS)
+        except psycopg.errors.UndefinedTable:
+            revision = None
+        except psycopg.Error as error:
+            conn.close()
+            raise unavailable(error) from None
+        if (revision or "") < SCHEMA_REVISION:
+            conn.close()
+            raise LedgerUnavailable("The ledger's database has a pending migration. Run `ledgerflow migrate`.")
+        return conn
+
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[Connection]:
+        with self._room:
+            try:
+                conn = self._idle.pop()
+            except IndexError:
+                conn = self.open()
+            try:
+                yield conn
+            except psycopg.Error as error:
+                if not conn.broken and not isinstance(error, psycopg.OperationalError):
+                    raise
+                conn.close()
+                self.close()  # After a restart, the idle ones are dead too.
+                raise unavailable(error) from None
+            finally:
+                if conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                    self._idle.append(conn)
+                else:
+                    conn.close()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.connection() as conn, transaction(conn):
+            yield conn
+
+    def query(self, sql: str, params: Params = None) -> list[Any]:
+        """Run one statement that is safe to repeat, and return its rows."""
+        reused = bool(self._idle)
+        try:
+            return self._query(sql, params)
+        except LedgerUnavailable:
+            if not reused:
+                raise
+            return self._query(sql, params)  # The connection may have died while it was idle.
+
+    def _query(self, sql: str, params: Params) -> list[Any]:
+        with self.connection() as conn:
+            cursor = conn.execute(sql, params)
+            return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for conn in idle:
+            conn.close()
+
+
+@contextlib.contextmanager
+def transaction(conn: Connection) -> Iterator[None]:
+    conn.execute(BEGIN, prepare=False)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(psycopg.Error):
+            conn.execute("ROLLBACK", prepare=False)
+        raise
+    conn.execute("COMMIT", prepare=False)

@@ -1,0 +1,134 @@
+"""A run's rows in memory. Their fields are the columns of tables.py; times are seconds since the epoch.
+
+A node's path is its scope, its name and, from the second row of that name on, its round: `docs[3]/draft@2`.
+A helper with a row of its own hangs off its owner's path: `deploy.compensate`.
+"""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+ENDED_RUN = ("completed", "failed", "cancelled")
+RUN_STATUSES = ("pending", "running", "waiting", "waiting_human", "cancelling", *ENDED_RUN)
+LIVE = ("pending", "running", "waiting", "waiting_human", "unknown")
+NODE_STATUSES = (*LIVE, "succeeded", "failed", "skipped", "cancelled")
+OPEN = "open"  # The phase of a block whose children are at work.
+
+_ROUND = re.compile(r"(.*)@([1-9][0-9]{0,8})", re.DOTALL)
+
+
+@dataclass
+class Run:
+    id: str
+    workflow: str
+    version: str
+    key: str | None
+    input_digest: str | None
+    trace_id: str
+    priority: int
+    tenant: str
+    created_at: float
+    updated_at: float
+    ended_at: float | None = None
+    status: str = "pending"
+    reason: str | None = None
+    error: dict[str, Any] | None = None
+    output: int | None = None  # The event that holds it.
+    rev: int = 0  # Every write checks it and moves it on.
+    seq: int = 0  # The last event.
+    size: int = 0  # Node rows.
+    active: int = 0  # Nodes that are ready or running.
+    human: int = 0  # Nodes that wait for a person.
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Node:
+    run_id: str
+    base: str  # The path without the round.
+    round: int
+    spec: str
+    kind: str
+    parent: str | None
+    lane: int = 0  # Which of the parent's branches or items.
+    fan: str | None = None  # The nearest enclosing fan-out.
+    born: int = 0  # Its place in the order in which the run's rows were made.
+    status: str = "pending"
+    phase: str = ""
+    ticket: int = 0  # Goes up whenever the row becomes ready, which voids older messages and results.
+    attempt: int = 0
+    last: bool = False  # It ended its lane.
+    data: int | None = None  # The event that holds its subject, items or arguments.
+    output: int | None = None
+    error: dict[str, Any] | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    worker: str | None = None
+    route: str | None = None  # "version:queue": which workers can take it.
+    rank: int = 0  # Lower goes first.
+    line: str | None = None  # Lines of one rank take turns.
+    slot: str | None = None  # The limit that it counts against, or the signal that it listens for.
+    sent: bool = False
+    due_at: float | None = None  # When it may start; or when its message, attempt or wait runs out.
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def path(self) -> str:
+        return self.base if self.round == 1 else f"{self.base}@{self.round}"
+
+    @property
+    def scope(self) -> str:
+        return self.base[: self.base.rfind("/") + 1]
+
+    @property
+    def name(self) -> str:
+        return self.base[self.base.rfind("/") + 1 :]
+
+    @property
+    def stopping(self) -> bool:
+        return "stopping" in self.state
+
+    @property
+    def needs_person(self) -> bool:
+        return self.status in ("waiting_human", "unknown")
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ("pending", "running") and self.phase not in (OPEN, "poll")
+
+
+@dataclass
+class Event:
+    run_id: str
+    seq: int
+    at: float
+    type: str
+    path: str | None = None
+    attempt: int | None = None
+    data: dict[str, Any] | None = None
+    payload: str | None = None
+
+
+def split_path(path: str) -> tuple[str, int]:
+    match = _ROUND.fullmatch(path) if "@" in path else None
+    return (match[1], int(match[2])) if match else (path, 1)
+
+
+def outer_scope(scope: str) -> str:
+    return scope[: scope.rfind("/", 0, -1) + 1]
+
+
+def scope_owner(scope: str) -> tuple[str, int | None]:
+    """The path of the block that opened a scope, and the item's index if that block is an `each`."""
+    if scope.endswith("]/"):
+        owner, _, index = scope[:-2].rpartition("[")
+        return owner, int(index)
+    return scope[:-1], None
+
+
+def new_run_id(now: float) -> str:
+    """A UUID of version 7, so that ids sort by time and the newest rows share index pages."""
+    milliseconds, fraction = divmod(now * 1000, 1)
+    time, random = f"{int(milliseconds):012x}", os.urandom(8).hex()
+    return f"{time[:8]}-{time[8:]}-7{int(fraction * 4096):03x}-8{random[:3]}-{random[3:15]}"
