@@ -9,7 +9,7 @@ from ledgerflow.models.processes import ALIVE
 
 _READY = "status = 'pending' AND NOT sent"
 _PATH = "CASE WHEN n.round = 1 THEN n.base ELSE n.base || '@' || n.round END"
-_HEAD = f"SELECT route, rank, line, due_at FROM ledgerflow.nodes WHERE {_READY} AND route = l.route COLLATE \"C\""
+_HEAD = f'SELECT route, rank, line, due_at FROM ledgerflow.nodes WHERE {_READY} AND route = l.route COLLATE "C"'
 _ORDER = "ORDER BY route, rank, line, due_at LIMIT 1"
 
 # Skips from one line's first row to the next line's, so the cost does not depend on the length of any line.

@@ -18,7 +18,8 @@ DEFAULT_QUEUE = "default"
 class Ref:
     """Where one parameter's value comes from."""
 
-    source: Literal["node", "input", "item", "failure"]
+    # "data" is the reader's own (a job's id, a tool's arguments); "owner" is the output that a compensation undoes.
+    source: Literal["node", "input", "item", "failure", "data", "owner"]
     name: str  # The node, the input's field, or the guard that caught the failure.
     up: int = 0  # How many private scopes (items of an `each`) lie between the reader and the name.
     fields: tuple[str, ...] = ()  # The rest of a dotted path.

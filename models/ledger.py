@@ -83,6 +83,21 @@ class Ledger:
             self._announcer.flush(own)
             return created
 
+    def runs_by_key(
+        self, workflow: str, keys: Sequence[str | None], conn: Connection | None = None
+    ) -> dict[str, tuple[str, str | None]]:
+        """The id and input digest of the runs that have these keys."""
+        params = (workflow, [key for key in keys if key is not None])
+        if not params[1]:
+            return {}
+        if conn is None:
+            rows = self.db.query(statements.BY_KEY, params)
+        else:
+            rows = (
+                psycopg.Cursor(conn, row_factory=psycopg.rows.tuple_row).execute(statements.BY_KEY, params).fetchall()
+            )
+        return {key: (run_id, digest) for key, run_id, digest in rows}
+
     def _attempt(self, conn: Connection, groups: Groups, kept: dict[str, RunView], *, locked: bool) -> Groups:
         """Returns the groups that have no certain outcome yet."""
         try:

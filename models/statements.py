@@ -94,3 +94,6 @@ SELECT_PATHS = f"""
     SELECT {NODE} FROM json_to_recordset(%(paths)s::json) AS x(base text, round int)
     JOIN ledgerflow.nodes n ON n.run_id = %(run)s AND n.base = x.base COLLATE "C" AND n.round = x.round"""
 PAYLOADS = "SELECT seq, payload FROM ledgerflow.events WHERE run_id = %s AND seq = ANY (%s::int[])"
+SIGNAL_BY_KEY = """SELECT data->>'name', payload FROM ledgerflow.events
+    WHERE run_id = %s AND type = 'signal.received' AND data->>'key' = %s"""
+BY_KEY = "SELECT key, id::text, input_digest FROM ledgerflow.runs WHERE workflow = %s AND key = ANY (%s)"

@@ -29,7 +29,7 @@ class RunView:
         self.events: list[Event] = []
         self.reads = 0  # Queries made since the run was loaded.
         # The planner's notes on the current transition.
-        self.agenda: deque[Node] = deque()
+        self.agenda: deque[tuple[str, Node]] = deque()
         self.readied: list[Node] = []
         self.fanned: set[str] = set()
         self._complete = nodes is not None
@@ -70,6 +70,10 @@ class RunView:
             self._latest[base] = found[0] if found else None
         return self._latest.get(base)
 
+    def previous(self, node: Node) -> Node | None:
+        """The row of the same name one round earlier."""
+        return None if node.round == 1 else self.find(node.base if node.round == 2 else f"{node.base}@{node.round - 1}")
+
     def rounds(self, base: str) -> list[Node]:
         """Every row of a name, oldest first."""
         latest = self.latest(base)
@@ -108,6 +112,19 @@ class RunView:
         self.reads += 1
         text: str = self.conn.execute(statements.PAYLOADS, (self.run.id, [seq])).fetchall()[0][1]
         return text
+
+    def in_run(self, run_id: str, path: str) -> Node | None:
+        """A row of another run, as it is stored."""
+        self.reads += 1
+        base, round = split_path(path)
+        sql = statements.SELECT_NODES + "n.base = %(base)s AND n.round = %(round)s"
+        found = self.conn.execute(sql, {"run": run_id, "base": base, "round": round}).fetchone()
+        return Node(*found[0]) if found else None
+
+    def signal_by_key(self, key: str) -> tuple[str, str] | None:
+        """The name and payload of the stored signal that was sent with this key."""
+        self.reads += 1
+        return self.conn.execute(statements.SIGNAL_BY_KEY, (self.run.id, key)).fetchone()
 
     def add(self, node: Node) -> Node:
         self.run.size += 1

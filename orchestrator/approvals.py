@@ -1,0 +1,145 @@
+"""A person's decision or answer. It is bound to the event that holds the subject which was shown."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ledgerflow.models import payloads, schemas
+from ledgerflow.models.errors import AlreadyDecided, InvalidInput, NotAllowed
+from ledgerflow.models.rows import Node
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import nodes
+
+UNCHANGED: Any = object()
+MAX_COMMENT = 10_000
+
+
+@dataclass(frozen=True)
+class Decision:
+    path: str
+    subject: int
+    approve: bool
+    by: str
+    groups: Sequence[str] = ()
+    comment: str = ""
+    value: Any = UNCHANGED
+
+
+def ask(view: RunView, node: Node, needed: bool = True) -> None:
+    if not needed:
+        _conclude(view, node, "approved", auto=True)
+        return
+    options = view.spec(node).options
+    node.state.update(approvers=options["approvers"], votes=[], escalated=False)
+    _await_person(view, node, options["timeout"])
+
+
+def may_decide(approvers: Sequence[str] | None, by: str, groups: Sequence[str]) -> bool:
+    """An entry names a person or a group; `group:NAME` names only a group."""
+    if approvers is None:
+        return True
+    return any(
+        entry.removeprefix("group:") in groups or (entry == by and not entry.startswith("group:"))
+        for entry in approvers
+    )
+
+
+def decide(view: RunView, decision: Decision) -> None:
+    node = view.node(decision.path)
+    spec, state = view.spec(node), node.state
+    _check(view, node, decision)
+    said: dict[str, Any] = {"by": decision.by, "comment": decision.comment or None}
+    if not decision.approve:
+        view.log("approval.rejected", node, subject=node.data, **said)
+        _decline(view, node, "on_reject", "rejected", f"{decision.by} rejected {node.name!r}", **said)
+        return
+    if node.kind == "ask":
+        if decision.value is UNCHANGED:
+            raise InvalidInput(f"{node.name!r} asks a question. Give the answer as the value.")
+        nodes.succeed(view, node, schemas.checked(decision.value, spec.output, f"The answer to {node.name!r}"), **said)
+        return
+    edit = None
+    if decision.value is not UNCHANGED:
+        text = schemas.checked(decision.value, spec.options["subject"], f"The edited value for {node.name!r}")
+        edit = text if json.loads(text) != json.loads(view.payload(node.data)) else None
+    if edit is not None and not spec.options.get("editable", True):
+        raise InvalidInput(f"{node.name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
+    if edit is None and decision.by in state["votes"]:
+        raise AlreadyDecided(f"{decision.by} has already approved {node.name!r}. It needs another person's approval.")
+    if edit is not None:
+        # Earlier approvals were for another subject.
+        node.data, state["votes"] = view.log("approval.edited", node, edit, by=decision.by), []
+    state["votes"].append(decision.by)
+    view.save(node)
+    view.log("approval.approved", node, subject=node.data, **said)
+    if len(state["votes"]) >= spec.options["required"]:
+        _conclude(view, node, "approved", approvers=state["votes"], **said)
+
+
+def fall_due(view: RunView, node: Node) -> None:
+    options, state = view.spec(node).options, node.state
+    if state["deadline"] is None or view.now < state["deadline"]:
+        view.log("node.reminded", node, approvers=state["approvers"], deadline=state["deadline"])
+        _set_alarm(view, node)
+    elif (escalation := options.get("escalate")) and not state["escalated"]:
+        state.update(approvers=escalation["approvers"], escalated=True)
+        view.log("approval.escalated", node, approvers=state["approvers"])
+        _await_person(view, node, escalation["timeout"])
+    else:
+        view.log("approval.timed_out", node)
+        _decline(view, node, "on_timeout", "approval_timeout", f"Nobody decided {node.name!r} in time")
+
+
+def _check(view: RunView, node: Node, decision: Decision) -> None:
+    state = node.state
+    if node.status != "waiting_human":
+        outcome = state.get("decision") or node.status
+        raise AlreadyDecided(f"{node.path!r} is no longer open: it is {outcome}. Nothing was changed.")
+    if node.data != decision.subject:
+        raise AlreadyDecided(f"The subject of {node.path!r} changed after it was shown. Look at it again, then decide.")
+    if state["deadline"] is not None and view.now >= state["deadline"]:
+        raise AlreadyDecided(f"The deadline for {node.path!r} has passed. Nothing was changed.")
+    if not may_decide(state["approvers"], decision.by, decision.groups):
+        raise NotAllowed(f"{decision.by} may not decide {node.name!r}. Those who may: {', '.join(state['approvers'])}.")
+    if len(decision.comment) > MAX_COMMENT:
+        raise InvalidInput(f"The comment has {len(decision.comment)} characters. Shorten it to {MAX_COMMENT}.")
+
+
+def _await_person(view: RunView, node: Node, timeout: float | None) -> None:
+    node.state["deadline"] = None if timeout is None else view.now + timeout
+    _set_alarm(view, node)
+    state = node.state
+    view.log("node.waiting_human", node, subject=node.data, approvers=state["approvers"], deadline=state["deadline"])
+
+
+def _set_alarm(view: RunView, node: Node) -> None:
+    every = view.spec(node).options.get("remind_every")
+    alarms = [at for at in (node.state["deadline"], every and view.now + every) if at]
+    nodes.wait(view, node, "waiting_human", min(alarms, default=None))
+
+
+def _decline(view: RunView, node: Node, handler: str, code: str, message: str, **said: Any) -> None:
+    spec = view.spec(node)
+    back = spec.options.get(handler)
+    node.state["decision"] = "rejected" if code == "rejected" else "timed_out"
+    message += f": {said['comment']}" if said.get("comment") else "."
+    if back:
+        previous = view.previous(node)
+        rounds = node.state["rounds"] = previous.state["rounds"] + 1 if previous and "back_to" in previous.state else 1
+        if rounds >= back["max_rounds"]:
+            nodes.fail(view, node, "attempt_limit", f"{message} That was round {rounds} of {back['max_rounds']}.")
+            return
+        node.state["back_to"] = back["spec"]
+    elif handler in spec.lists:
+        node.state["handler"] = handler
+    else:
+        nodes.fail(view, node, code, message, **{name: value for name, value in said.items() if value})
+        return
+    _conclude(view, node, node.state["decision"], **said)
+
+
+def _conclude(view: RunView, node: Node, decision: str, comment: str | None = None, **fields: Any) -> None:
+    node.state["decision"] = decision
+    head = payloads.dumps({"decision": decision, "by": None, "comment": comment or "", **fields}, "The decision")
+    nodes.succeed(view, node, f'{head[:-1]},"value":{view.payload(node.data)}}}', decision=decision)

@@ -1,0 +1,205 @@
+"""A worker's two transitions: claim a ready row, and report how the attempt ended."""
+
+import copy
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from ledgerflow.models.graph import ROOT, Spec
+from ledgerflow.models.rows import Node
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import jobs, nodes, planner, sources, unknowns
+from ledgerflow.orchestrator import outcomes as said
+from ledgerflow.orchestrator.sources import Source
+
+MAX_BACKOFF = 300.0
+ISOLATE_AFTER = 2  # Crashes after which a node gets a process of its own, so that its neighbours are safe.
+MAX_CRASHES = 10
+CALLBACK_SECONDS = 2.0  # How long a join is left to its chord's callback.
+
+_STARTS = ("run", "prepare", "admit")  # Phases that count as an attempt.
+_ROLES = {"resume": ("run",), "prepare": ("prepare", "when")}
+
+
+@dataclass(slots=True)
+class Claim:
+    """One attempt, with all that a worker needs to run it."""
+
+    node: Node  # A copy.
+    workflow: str
+    version: str
+    trace_id: str
+    seconds: float
+    sources: dict[str, dict[str, Source | None]]  # By role, then by parameter.
+    payloads: dict[int, str]  # Those that were at hand.
+    fork_of: str | None
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.node.run_id, self.node.path, self.node.ticket
+
+
+def claim(view: RunView, path: str, ticket: int | None, worker: str) -> Claim | None:
+    """None if the message is a duplicate or out of date. A chord's callback has no ticket, and takes only a join."""
+    node = view.find(path)
+    if node is None or node.status != "pending":
+        return None
+    if node.phase != "join" if ticket is None else node.ticket != ticket:
+        return None
+    return _take(view, node, worker)
+
+
+def holds(view: RunView, earlier: Claim) -> bool:
+    """Whether a claim whose commit was never confirmed did land."""
+    node = view.find(earlier.node.path)
+    mine = earlier.node
+    return node is not None and (node.status, node.ticket, node.worker) == ("running", mine.ticket, mine.worker)
+
+
+def current(view: RunView, path: str, ticket: int) -> Node | None:
+    """The row, if this attempt at it still counts."""
+    node = view.find(path)
+    return node if node and node.worker is not None and node.ticket == ticket else None
+
+
+def report(view: RunView, path: str, ticket: int, outcome: said.Outcome) -> None:
+    if node := current(view, path, ticket):
+        if outcome.record:
+            outcome.record(view, node)
+        _apply(view, node, outcome)
+    elif (node := view.find(path)) and not isinstance(outcome, said.TimedOut | said.Crashed):
+        unknowns.late(view, node, ticket, outcome)
+    planner.proceed(view)
+
+
+def hand_off(view: RunView, worker: str | None, queue: str, chord: str | None) -> Claim | None:
+    """After `report`: claim what it made ready, to run in place. With no `worker`, only leave a join to its chord."""
+    for node in view.readied:
+        if node.status != "pending":
+            continue
+        if node.phase == "join" and node.path == chord:
+            node.sent, node.due_at = True, view.now + CALLBACK_SECONDS
+        elif worker is not None and _can_run_in_place(view, node, queue):
+            return _take(view, node, worker)
+    return None
+
+
+def _can_run_in_place(view: RunView, node: Node, queue: str) -> bool:
+    spec = view.spec(node)
+    if spec.queue != queue or node.slot or (node.due_at or 0) > view.now or node.fan in view.fanned:
+        return False
+    return not (spec.unrepeatable and node.phase == "run")
+
+
+def _take(view: RunView, node: Node, worker: str) -> Claim:
+    run, spec, phase = view.run, view.spec(node), node.phase
+    nodes.run_on(view, node, worker, view.now + spec.timeout)
+    if phase in _STARTS or not node.attempt:
+        node.attempt += 1
+    if phase == "run":
+        view.log("node.started", node, worker=worker)
+    elif phase != "poll":
+        view.log("node.started", node, worker=worker, phase=phase)
+    found: dict[str, dict[str, Source | None]] = {}
+    at_hand: dict[int, str] = {}
+    for role in _ROLES.get(phase, (phase,)):
+        located = found[role] = {
+            name: sources.locate(view, node, ref) for name, ref in spec.reads.get(role, {}).items()
+        }
+        for source in located.values():
+            if source and source.seq is not None and source.seq in view.payloads:
+                at_hand[source.seq] = view.payloads[source.seq]
+    snapshot = Node(**vars(node))
+    snapshot.state = copy.deepcopy(node.state) if node.state else {}
+    fork_of = run.state["fork"]["run"] if phase == "reuse" else None
+    return Claim(snapshot, run.workflow, run.version, run.trace_id, spec.timeout, found, at_hand, fork_of)
+
+
+def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
+    if isinstance(outcome, said.Succeeded):
+        if node.phase == "reconcile":
+            unknowns.happened(view, node, outcome.payload, reconciled=True)
+        elif node.phase == "reuse":
+            nodes.succeed(view, node, outcome.payload, reused=True)
+        else:
+            nodes.succeed(view, node, outcome.payload)
+    elif isinstance(outcome, said.Released):
+        node.attempt -= node.phase in _STARTS
+        _again(view, node, node.phase)
+    elif isinstance(outcome, said.Unresolved):
+        unknowns.reconciled(view, node, outcome.not_done, outcome.attempt_over)
+    elif isinstance(outcome, said.Failed | said.TimedOut | said.Crashed):
+        _went_wrong(view, node, view.spec(node), outcome)
+    elif node.kind == "job":
+        if isinstance(outcome, said.Stopped):
+            jobs.cancelled(view, node)
+        else:
+            jobs.polled(view, node)
+    elif node.stopping or isinstance(outcome, said.Stopped):
+        nodes.cancel(view, node)
+    elif isinstance(outcome, said.Parked):
+        nodes.ready(view, node, "resume", outcome.seconds)
+    else:
+        _went_on(view, node, outcome)
+
+
+def _went_on(view: RunView, node: Node, outcome: said.Outcome) -> None:
+    node.error = None
+    for counter in ("failures", "crashes"):
+        node.state.pop(counter, None)
+    if isinstance(outcome, said.Prepared):
+        if outcome.payload is not None:
+            node.data = view.log("node.prepared", node, outcome.payload)
+        planner.prepared(view, node, outcome.fact)
+    elif isinstance(outcome, said.Called):
+        nodes.open_block(view, node)
+        node.state["open"] = len(outcome.calls)
+        for lane, call in enumerate(outcome.calls):
+            child = nodes.create(view, call.spec, f"{node.path}.{call.name}", node, lane)
+            child.data = view.log("node.called", child, call.arguments)
+            child.state.update(copy.deepcopy(call.state))
+            nodes.begin(view, child)
+
+
+def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | said.TimedOut | said.Crashed) -> None:
+    name = node.name if node.base != ROOT else view.run.workflow
+    if isinstance(outcome, said.Failed):
+        failed = outcome
+    elif isinstance(outcome, said.TimedOut):
+        failed = said.Failed("timeout", f"{name!r} did not finish within its timeout of {spec.timeout:g} s.")
+    else:
+        failed = said.Failed("worker_crashed", f"The process that ran {name!r} died or lost its lease.")
+    error = nodes.error_of(node, failed.code, failed.message, **failed.details)
+    if node.phase == "reconcile":
+        unknowns.reconciled(view, node, False, False, f"reconcile failed: {error['message']}")
+    elif node.phase == "cancel" or (node.phase == "poll" and not failed.definite):
+        jobs.polled(view, node, error)
+    elif spec.unrepeatable and node.phase == "run" and not failed.definite:
+        gone = isinstance(outcome, said.Crashed) and outcome.alone
+        unknowns.doubt(view, node, error, over=isinstance(outcome, said.Failed) or gone)
+    elif (delay := _retry_delay(node, spec, outcome)) is not None and not node.stopping:
+        node.error = error
+        view.log("node.attempt_failed", node, error=error, retry_in=round(delay, 3))
+        nodes.ready(view, node, "run" if node.phase == "resume" else node.phase, delay)
+    else:
+        nodes.fail(view, node, failed.code, failed.message, **failed.details)
+
+
+def _retry_delay(node: Node, spec: Spec, outcome: said.Outcome) -> float | None:
+    """Counts the failure or crash, and says when to try again, if at all."""
+    state: dict[str, Any] = node.state
+    if isinstance(outcome, said.Crashed):
+        crashes = state["crashes"] = state.get("crashes", 0) + 1
+        return None if crashes >= (ISOLATE_AFTER + 1 if outcome.alone else MAX_CRASHES) else 0
+    failures = state["failures"] = state.get("failures", 0) + 1
+    if failures >= spec.attempts or (isinstance(outcome, said.Failed) and outcome.definite):
+        return None
+    backoff = min(spec.backoff * 2.0 ** min(failures - 1, 30), max(MAX_BACKOFF, spec.backoff))
+    return max(backoff * random.uniform(1, 1.2), outcome.retry_after if isinstance(outcome, said.Failed) else 0)
+
+
+def _again(view: RunView, node: Node, phase: str) -> None:
+    if node.stopping and phase not in ("poll", "cancel", "reconcile"):
+        nodes.cancel(view, node)
+    else:
+        nodes.ready(view, node, phase)

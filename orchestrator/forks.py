@@ -1,0 +1,54 @@
+"""A fork is planned like any run, but takes its source's results for the nodes before the fork's path."""
+
+from ledgerflow.models.rows import Node
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import nodes
+
+REUSABLE = ("step", "action", "llm", "agent", "team", "job", "approval", "ask", "wait_for", "sleep")
+_DECISION = ("decision", "handler", "back_to", "rounds")
+
+
+def origin(source: RunView, node: Node) -> dict[str, object]:
+    """What a fork has to remember about its source."""
+    return {"run": source.run.id, "path": node.path, "born": node.born, "lanes": _lanes(source, node)}
+
+
+def reuse(view: RunView, node: Node) -> bool:
+    """Settle a row from the source run, if the row there does not depend on the fork's path."""
+    fork = view.run.state["fork"]
+    if node.kind not in REUSABLE or node.ticket or node.attempt or node.path == fork["path"]:
+        return False
+    if (old := view.in_run(fork["run"], node.path)) is None:
+        return False
+    beside = any(fork["lanes"].get(path, lane) != lane for path, lane in _lanes(view, node).items())
+    if not beside and old.born >= fork["born"]:
+        return False
+    if old.status == "succeeded":
+        node.state.update({name: old.state[name] for name in _DECISION if name in old.state}, reuse=old.output)
+        nodes.ready(view, node, "reuse")  # A worker copies it, so that no one transition copies a whole run.
+    elif old.status == "skipped" and "by" in old.state:
+        view.log("node.skipped", node, reused=True)
+        nodes.end(view, node, "skipped")
+    elif old.status == "failed" and old.error and not beside and old.ended_at and _was_handled(view, node):
+        view.log("node.failed", node, error=old.error, reused=True)
+        nodes.end(view, node, "failed", error=old.error)
+    elif old.status == "cancelled" and view.node(node.parent or "").kind == "first" and not beside:
+        nodes.wait(view, node, "waiting", None)  # It lost the race, and the winner is about to be reused.
+    else:
+        return False
+    return True
+
+
+def _was_handled(view: RunView, node: Node) -> bool:
+    options = (view.spec(block) for block in view.ancestors(node))
+    return any("fallback" in spec.lists or spec.options.get("on_error") == "collect" for spec in options)
+
+
+def _lanes(view: RunView, node: Node) -> dict[str, int]:
+    """Which lane of each enclosing fan-out a row is in."""
+    lanes, child = {}, node
+    for block in view.ancestors(node):
+        if block.kind in nodes.FANS:
+            lanes[block.path] = child.lane
+        child = block
+    return lanes

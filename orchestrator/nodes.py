@@ -1,0 +1,148 @@
+"""The few moves that a row can make. Everything else in the planner is built from these.
+
+A move never calls the planner back: what follows from it goes on the view's agenda.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ledgerflow.models import backlog
+from ledgerflow.models.graph import ROOT
+from ledgerflow.models.payloads import storable
+from ledgerflow.models.rows import OPEN, Node
+from ledgerflow.models.view import RunView
+
+FANS = ("parallel", "each")
+DO, FALLBACK, ALWAYS = 0, 1, 2  # A guard's lanes.
+NEW = "new"
+Error = dict[str, Any]
+
+
+def create(view: RunView, spec_id: str, base: str, parent: Node, lane: int = 0, *, repeats: bool = False) -> Node:
+    spec = view.graph.specs[spec_id]
+    previous = view.latest(base) if repeats or spec.repeats else None
+    round = previous.round + 1 if previous else 1
+    path = parent.path
+    fan = path if parent.kind in FANS else parent.fan
+    return view.add(Node(view.run.id, base, round, spec_id, spec.kind, path, lane, fan, phase=NEW))
+
+
+def begin(view: RunView, node: Node) -> Node:
+    """Have the planner start a row from the top."""
+    _set_status(view, node, "pending", NEW)
+    view.agenda.append(("begin", node))
+    return node
+
+
+def enter(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) -> Node:
+    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, lane)
+    view.agenda.append(("begin", node))
+    return node
+
+
+def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
+    """Offer a row to the workers."""
+    run, spec = view.run, view.spec(node)
+    _set_status(view, node, "pending", phase)
+    node.ticket += 1
+    node.due_at = view.now + delay
+    node.route, node.rank = f"{run.version}:{spec.queue}", -run.priority
+    size = 0
+    if (limit := spec.options.get("limit_to")) and phase in ("run", "resume", "admit"):
+        size = node.state["slot_size"] = limit["size"]
+        node.slot = limit["name"] + (":" + run.state["keys"].get(limit["key"], "") if limit["key"] else "")
+    node.line = backlog.line_name(run.tenant, node.slot, size)
+    if node.base != ROOT and "readmit" in run.state:
+        # A repaired run gave its place up when it failed, so its rows wait until it has one again.
+        _set_status(view, node, "waiting", phase)
+        run.state["readmit"].append(node.path)
+        return
+    view.readied.append(node)
+
+
+def run_on(view: RunView, node: Node, worker: str, deadline: float) -> None:
+    node.status, node.worker, node.sent, node.due_at = "running", worker, False, deadline
+    node.started_at = node.started_at or view.now
+    view.save(node)
+
+
+def open_block(view: RunView, node: Node) -> None:
+    """From here on, the row's children do the work."""
+    slot = node.slot
+    _set_status(view, node, "running", OPEN)
+    node.started_at = node.started_at or view.now
+    node.attempt = node.attempt or 1
+    if node.base == ROOT:
+        node.slot = slot  # A run keeps its place until it ends.
+
+
+def wait(view: RunView, node: Node, status: str, until: float | None, phase: str = "wait") -> None:
+    _set_status(view, node, status, phase)
+    node.due_at = until
+    node.started_at = node.started_at or view.now
+    node.attempt = node.attempt or 1
+
+
+def end(view: RunView, node: Node, status: str, output: int | None = None, error: Error | None = None) -> None:
+    _set_status(view, node, status, node.phase)
+    node.output, node.error, node.ended_at = output, error, view.now
+    view.agenda.appendleft(("follow", node))
+
+
+def succeed(view: RunView, node: Node, payload: str, **data: Any) -> None:
+    end(view, node, "succeeded", view.log("node.succeeded", node, payload, **data))
+
+
+def fail(view: RunView, node: Node, code: str, message: str, **details: Any) -> None:
+    error = error_of(node, code, message, **details)
+    view.log("node.failed", node, error=error)
+    end(view, node, "failed", error=error)
+
+
+def cancel(view: RunView, node: Node, error: Error | None = None, **data: Any) -> None:
+    view.log("node.cancelled", node, error=error, **data)
+    end(view, node, "cancelled", error=error)
+
+
+def error_of(node: Node, code: str, message: str, **details: Any) -> Error:
+    error: Error = storable({"code": code, "message": message, "node": node.name, "path": node.path, **details})
+    return error
+
+
+def pass_over(view: RunView, ids: Iterable[str], keep: Iterable[str], parent: Node, scope: str, lane: int = 0) -> None:
+    """Show nodes as skipped, which also hides their outputs from earlier rounds. Names in `keep` will run."""
+    seen = {spec.name for spec in view.graph.within(list(keep))}
+    for spec in view.graph.within(list(ids)):
+        if spec.name not in seen:
+            seen.add(spec.name)
+            skipped(view, spec.id, parent, scope, lane)
+
+
+def skipped(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) -> None:
+    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, lane)
+    node.status, node.phase, node.ended_at = "skipped", "", view.now
+    view.log("node.skipped", node)
+
+
+def _set_status(view: RunView, node: Node, status: str, phase: str) -> None:
+    needed_person = node.needs_person
+    node.status, node.phase = status, phase
+    node.worker = node.slot = node.due_at = node.route = node.line = node.ended_at = None
+    node.sent = False
+    view.save(node)
+    if node.fan is not None and node.needs_person != needed_person:
+        _count_parked(view, node, -1 if needed_person else 1)
+
+
+def _count_parked(view: RunView, node: Node, change: int) -> None:
+    """An item that waits for a person does not count against its `each`'s limit."""
+    top = node
+    for block in view.ancestors(node):
+        if block.kind == "each":
+            before = top.state.get("people", 0)
+            top.state["people"] = before + change
+            block.state["parked"] += (before + change > 0) - (before > 0)
+            view.save(top)
+            view.save(block)
+            view.agenda.append(("fill", block))
+        top = block

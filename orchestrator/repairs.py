@@ -1,0 +1,201 @@
+"""What operators can do to a run. Each is recorded with who did it, and a refusal changes nothing."""
+
+from typing import Any
+
+from ledgerflow.models import schemas
+from ledgerflow.models.errors import InvalidState
+from ledgerflow.models.graph import ROOT
+from ledgerflow.models.rows import ENDED_RUN, LIVE, OPEN, Node
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import blocks, jobs, nodes, rollback, stopping, unknowns
+
+_BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
+
+
+def cancel(view: RunView, by: str, wait: bool = True) -> None:
+    """Without `wait`, remote jobs are not waited for, and may go on."""
+    run = view.run
+    if run.status == "cancelled":
+        return
+    if run.status in ENDED_RUN:
+        raise InvalidState(f"Run {run.id} has already ended ({run.status}), so there is nothing to cancel.")
+    if "rollback" in run.state:
+        raise InvalidState(f"Run {run.id} is being rolled back, which cannot be cancelled.")
+    if "cancel" not in run.state:
+        run.state["cancel"] = by
+        view.log("run.cancel_requested", by=by)
+        root = view.node(ROOT)
+        if run.state.pop("readmit", None) is not None:
+            nodes.open_block(view, root)
+        stopping.stop_inside(view, root)
+        stopping.stop(view, root)
+    for node in [] if wait else view.live():
+        if node.kind == "job" and node.data is not None:
+            jobs.stop_waiting(view, node, by=by)
+
+
+def retry(view: RunView, path: str | None, by: str) -> None:
+    run = view.run
+    top = view.node(rollback.PATH if "rollback" in run.state else ROOT)
+    if run.state.get("rollback") == "done":
+        raise InvalidState(f"Run {run.id} was rolled back, so its results no longer hold. Start a new run.")
+    if path is None and run.status != "failed":
+        raise InvalidState(f"Run {run.id} is {run.status}, and only a failed run can be retried.{_hint(view)}")
+    for node in _culprits(view, top if path is None else view.node(path)):
+        _reopen(view, node, "retried")
+        view.log("node.retried", node, by=by)
+        _restart(view, node)
+
+
+def skip(view: RunView, path: str, by: str) -> None:
+    node = _take_over(view, path, "skipped")
+    node.state["by"] = by
+    view.log("node.skipped", node, by=by)
+    nodes.end(view, node, "skipped")
+
+
+def supply(view: RunView, path: str, output: Any, by: str) -> None:
+    payload = _checked(view, view.node(path), output)
+    node = _take_over(view, path, "given an output")
+    node.state["by"] = by
+    nodes.succeed(view, node, payload, by=by, supplied=True)
+
+
+def resolve(view: RunView, path: str, happened: bool, output: Any, by: str) -> None:
+    node = view.node(path)
+    if "doubt" not in node.state:
+        hint = " To give a failed node's output by hand, use supply." if node.status == "failed" else ""
+        raise InvalidState(f"{path!r} is {node.status}, not unknown, so there is nothing to resolve.{hint}")
+    payload = _checked(view, node, output) if happened else None
+    view.log("node.resolved", node, by=by, happened=happened)
+    if payload is None:
+        unknowns.run_again(view, node)
+    else:
+        unknowns.happened(view, node, payload, by=by)
+
+
+def roll_back(view: RunView, by: str) -> None:
+    run = view.run
+    if "rollback" in run.state:
+        state = {"done": "is done", "running": "is under way"}.get(
+            run.state["rollback"], "failed; retry goes on with it"
+        )
+        raise InvalidState(f"The rollback of run {run.id} {state}.")
+    if run.status not in ENDED_RUN:
+        raise InvalidState(f"Run {run.id} is {run.status}. Cancel it or let it end, then roll it back.")
+    if not rollback.undoable(view):
+        raise InvalidState(f"Run {run.id} has no finished action with a `compensate`, so there is nothing to undo.")
+    rollback.start(view, run.status, by)
+    _revive(view)
+
+
+def stop_waiting(view: RunView, path: str, by: str) -> None:
+    jobs.stop_waiting(view, _watched_job(view, path), by=by)
+
+
+def request_cancel(view: RunView, path: str, by: str) -> None:
+    job = _watched_job(view, path)
+    if not view.spec(job).options["cancellable"]:
+        raise InvalidState(f"Job {path!r} has no `cancel` function. You can stop waiting for it instead.")
+    jobs.request_cancel(view, job, by)
+
+
+def _watched_job(view: RunView, path: str) -> Node:
+    node = view.node(path)
+    if node.kind != "job" or node.status not in LIVE or node.data is None:
+        raise InvalidState(f"{path!r} is not a submitted job that is still being polled.")
+    return node
+
+
+def _checked(view: RunView, node: Node, output: Any) -> str:
+    return schemas.checked(output, view.spec(node).output, f"The output of {node.name!r}")
+
+
+def _hint(view: RunView) -> str:
+    doubted = [node.path for node in view.live() if node.status == "unknown"] if view.run.human else []
+    return f" The outcome of {doubted[0]!r} is unknown: resolve it." if doubted else ""
+
+
+def _culprits(view: RunView, node: Node) -> list[Node]:
+    """The rows whose own failure made this one fail."""
+    if node.phase == OPEN and node.kind in nodes.FANS and node.state["failed"]:
+        return [culprit for lane in blocks.failed_lanes(view, node) for culprit in _culprits(view, lane)]
+    if node.phase == OPEN and node.status == "failed":
+        return _culprits(view, view.node(node.state["cause"]))
+    return [node]
+
+
+def _take_over(view: RunView, path: str, verb: str) -> Node:
+    node = view.node(path)
+    if node.kind not in _BY_HAND:
+        why = "It needs a person's decision" if node.kind in ("approval", "ask") else "Choose a node inside it"
+        raise InvalidState(f"{path!r} cannot be {verb}. {why}.")
+    if "doubt" in node.state:
+        raise InvalidState(f"The outcome of {path!r} is unknown. Resolve it first.")
+    if node.status not in ("pending", "waiting") or "then" in node.state:
+        _reopen(view, node, verb)
+    return node
+
+
+def _reopen(view: RunView, node: Node, verb: str) -> None:
+    """Undo a failure's way up through the blocks around it."""
+    run = view.run
+    if node.status in LIVE or blocks.result_of(node).status != "failed":
+        hint = "Resolve it instead" if "doubt" in node.state else "To run a finished node again, fork the run from it"
+        raise InvalidState(f"{node.path!r} is {node.status}, so it cannot be {verb}. {hint}.")
+    chain = [node]
+    for block in view.ancestors(node):
+        child = chain[-1]
+        in_fan = block.kind in nodes.FANS and block.phase == OPEN and block.status in ("running", "failed")
+        caused = block.status == "failed" and block.state.get("cause") == child.path
+        if not child.last or child.stopping or block.stopping or not (in_fan or caused):
+            raise InvalidState(
+                f"The run has moved on from the failure of {node.path!r}, so it cannot be {verb}. Fork the run from it."
+            )
+        chain.append(block)
+        if block.status == "running":
+            break
+    if "rollback" in run.state and chain[-1].kind != "rollback":
+        raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
+    for child, block in zip(chain, chain[1:], strict=False):
+        child.last = False
+        view.save(child)
+        if block.kind in nodes.FANS:
+            block.state["failed"] -= 1
+            view.agenda.append(("fill", block))
+        if block.kind in (*nodes.FANS, "first"):
+            block.state["open"] += 1
+        block.error = None
+        nodes.open_block(view, block)
+    node.error = None
+    if run.status in ENDED_RUN:
+        _revive(view)
+        if chain[-1].base == ROOT and chain[-1] is not node and view.graph.root.options.get("limit_to"):
+            nodes.ready(view, chain[-1], "admit")
+            run.state["readmit"] = []
+
+
+def _revive(view: RunView) -> None:
+    run = view.run
+    run.status, run.reason, run.error, run.ended_at = "running", None, None, None
+    if "rollback" in run.state:
+        run.state["rollback"] = "running"
+    view.log("run.running")
+
+
+def _restart(view: RunView, node: Node) -> None:
+    state = node.state
+    for name in ("failures", "crashes", "decision"):
+        state.pop(name, None)
+    if node.kind == "job" and state.pop("abandoned", False):
+        jobs.watch(view, node)
+    elif node.kind == "job":
+        node.attempt += 1
+        jobs.submit(view, node)
+    elif node.phase in ("until", "join", "reuse"):
+        if node.kind == "loop":
+            rounds = view.spec(node).options["max_rounds"]
+            state["max_rounds"] = max(state.get("max_rounds", rounds), state["round"] + rounds)
+        nodes.ready(view, node, node.phase)
+    else:
+        nodes.begin(view, node)

@@ -1,0 +1,47 @@
+"""Delivers a signal to the node that waits for it, or keeps it until one does."""
+
+from typing import Any
+
+from ledgerflow.models import payloads, schemas
+from ledgerflow.models.errors import InvalidState, KeyConflict, NotFound, suggest
+from ledgerflow.models.rows import ENDED_RUN, Node, split_path
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import jobs, waits
+
+
+def send(view: RunView, address: str, payload: Any, key: str | None, by: str | None) -> None:
+    """`address` is a node's name, or the path of one instance of it."""
+    run = view.run
+    name = split_path(address)[0].rpartition("/")[2]
+    receivers = [spec for spec in view.graph.specs.values() if spec.kind in ("wait_for", "job")]
+    specs = [spec for spec in receivers if spec.name == name]
+    if not specs:
+        hint = suggest(name, (spec.name for spec in receivers), "signals")
+        raise NotFound(f"Workflow {run.workflow!r} waits for no signal {name!r}. {hint}")
+    listener = _listener(view, address, name)
+    for spec in [view.spec(listener)] if listener else specs:
+        text = schemas.checked(payload, spec.output if spec.kind == "wait_for" else {}, f"The payload of {name!r}")
+    if key is not None and (earlier := view.signal_by_key(key)):
+        if earlier[0] != address or payloads.loads(earlier[1]) != payloads.loads(text):
+            raise KeyConflict(f"The key {key!r} was already used for a different signal. Choose a new key.")
+        return
+    if run.status in ENDED_RUN:
+        raise InvalidState(f"Run {run.id} has ended ({run.status}), so it cannot take the signal {name!r}.")
+    if listener is None and len(run.state.get("mail", ())) >= waits.MAX_MAIL:
+        raise InvalidState(f"Run {run.id} already keeps {waits.MAX_MAIL} early signals. Send this one again later.")
+    seq = view.log("signal.received", None, text, name=address, key=key, by=by)
+    if listener is None:
+        run.state.setdefault("mail", []).append([address, seq])
+    elif listener.kind == "job":
+        jobs.wake(view, listener)
+    else:
+        waits.receive(view, listener, seq)
+
+
+def _listener(view: RunView, address: str, name: str) -> Node | None:
+    slot = waits.listener_slot(view, name)
+    if address != name:
+        node = view.find(address) if "@" in address.rpartition("/")[2] else view.latest(address)
+        return node if node and node.slot == slot else None
+    sql = "n.slot = %(slot)s AND n.status <> 'pending' ORDER BY n.born LIMIT 1"
+    return next(iter(view.select(sql, lambda node: node.slot == slot, slot=slot)), None)

@@ -1,0 +1,39 @@
+"""Stops part of a run: for a cancel, a `finish`, or the cases of a `first` that lost.
+
+What has not started is cancelled. What is running is told, and its true outcome is still recorded. Only clean-up
+starts afterwards: a guard's `always`, a job's `cancel` and a `reconcile`.
+"""
+
+from ledgerflow.models.rows import OPEN, Node
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import jobs, nodes
+
+
+def stop_inside(view: RunView, block: Node) -> None:
+    path = block.path
+    targets = [node for node in view.live(block.scope) if _reached(view, node, path)]
+    for node in targets:
+        node.state["stopping"] = True
+        view.save(node)
+    for node in targets:
+        stop(view, node)
+
+
+def stop(view: RunView, node: Node) -> None:
+    node.state["stopping"] = True
+    view.save(node)
+    if node.kind == "job" and node.data is not None:
+        jobs.request_cancel(view, node)
+    elif node.status != "running" and node.phase != OPEN and "doubt" not in node.state:
+        nodes.cancel(view, node)
+
+
+def _reached(view: RunView, node: Node, path: str) -> bool:
+    child = node
+    for block in view.ancestors(node):
+        if block.kind == "guard" and child.lane == nodes.ALWAYS:
+            return False
+        if block.path == path:
+            return True
+        child = block
+    return False
