@@ -1,0 +1,105 @@
+"""How a workflow names a model, its price and its limits, and asks for tagged output."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+
+DEFAULT_KEY_ENV = "OPENAI_API_KEY"
+_GATEWAY_FIELDS = {"model", "messages", "stream", "tools", "n", "max_tokens", "max_completion_tokens"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Price:
+    """What a million tokens cost, in the currency of your budgets. Cached input costs `input` unless given."""
+
+    input: float
+    output: float
+    cached_input: float | None = None
+
+    def __post_init__(self) -> None:
+        for amount in (self.input, self.output, self.cached_input or 0):
+            if not isinstance(amount, int | float) or not 0 <= amount < math.inf:
+                raise ValueError(f"A price is the cost of a million tokens, a number of 0 or more; got {amount!r}.")
+
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        cached = self.input if self.cached_input is None else self.cached_input
+        return (
+            (input_tokens - cached_tokens) * self.input + cached_tokens * cached + output_tokens * self.output
+        ) / 1e6
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on an OpenAI-compatible endpoint. Without `base_url`, that is OPENAI_BASE_URL, or else OpenAI.
+
+    The limits hold across all workers. `timeout` is the deadline for one whole request, in seconds. `extra_body` adds
+    a provider's own parameters to each request, such as `{"reasoning_effort": "low"}`.
+    """
+
+    name: str
+    base_url: str | None = None
+    _: KW_ONLY
+    api_key_env: str = DEFAULT_KEY_ENV
+    price: Price | None = None
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    in_flight: int | None = None
+    timeout: float = 120.0
+    extra_body: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise ValueError('A Model needs the name that its endpoint knows it by, such as Model("gpt-4o-mini").')
+        if self.base_url is not None:
+            check_base_url(self.base_url, f"The base_url of model {self.name!r}")
+        if not self.api_key_env.isidentifier():
+            # The value is not quoted, because the usual mistake is to pass the key itself.
+            raise ValueError(f"api_key_env of model {self.name!r} must name an environment variable, not hold a key.")
+        for limit in ("requests_per_minute", "tokens_per_minute", "in_flight"):
+            value = getattr(self, limit)
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise ValueError(f"{limit} of model {self.name!r} must be a whole number above 0; got {value!r}.")
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise ValueError(f"timeout of model {self.name!r} must be a number of seconds; got {self.timeout!r}.")
+        if taken := sorted(_GATEWAY_FIELDS & self.extra_body.keys()):
+            raise ValueError(f"Remove {', '.join(taken)} from extra_body of model {self.name!r}: the node sets that.")
+
+    @property
+    def key(self) -> str:
+        """Identifies the model and its endpoint, for limits shared between workers. Holds no secret."""
+        return self.name if self.base_url is None else f"{self.name}@{self.base_url.rstrip('/')}"
+
+
+def check_base_url(url: str, subject: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"{subject} must be an http or https address, such as http://localhost:8080/v1.")
+    if parts.username or parts.password:
+        raise ValueError(f"{subject} must not hold credentials. Put the key in an environment variable.")
+
+
+class Tags(BaseModel):
+    """Output as named XML tags: subclass it, with one field per tag, in the order the model should write them.
+
+        class Draft(Tags):
+            analysis: str
+            reply: str = Field(description="what the customer will read")
+
+    A `str` field takes its tag's text as written; other types are read as JSON. A field with a default may be left out.
+    """
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        if "think" in cls.tag_names():
+            raise TypeError(f"Rename the field 'think' of {cls.__name__}: <think> holds a model's private reasoning.")
+
+    @classmethod
+    def tag_names(cls) -> list[str]:
+        return [info.alias or name for name, info in cls.model_fields.items()]

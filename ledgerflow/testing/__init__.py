@@ -1,0 +1,1 @@
+"""Test workflows with scripted models."""

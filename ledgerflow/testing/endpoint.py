@@ -1,0 +1,140 @@
+"""An OpenAI-compatible endpoint on the loopback interface that answers from a script."""
+
+from __future__ import annotations
+
+import json
+import socket
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from ledgerflow.testing.script import Script, Scripted, ScriptedReply, ScriptedRequest, http_error, rate_limited, render
+
+
+class ScriptedEndpoint:
+    """Serves `replies` as a `Script` does, at `.url`, for the length of a `with` block.
+
+    `rate_limit=(n, seconds)` admits n requests in any such window, and answers the others with 429 and Retry-After,
+    using up no reply. `.requests` holds every request, and `.throttled` counts those that were answered so.
+    """
+
+    def __init__(self, *replies: ScriptedReply, rate_limit: tuple[int, float] | None = None, port: int = 0) -> None:
+        self.requests: list[ScriptedRequest] = []
+        self.throttled = 0
+        self.connections = 0
+        self._script = Script(*replies)
+        self._rate_limit = rate_limit
+        self._admitted: deque[float] = deque()
+        self._lock = threading.Lock()
+        self._port = port
+        self._server: _Server | None = None
+
+    @property
+    def url(self) -> str:
+        if self._server is None:
+            raise RuntimeError(
+                "The endpoint has not been started. Use it as `with ScriptedEndpoint(...) as endpoint:`."
+            )
+        return f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def __enter__(self) -> Self:
+        self._server = _Server(self, self._port)
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), name="scripted-endpoint", daemon=True).start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._server is not None:
+            self._server.stop()
+
+    def answer(self, request: ScriptedRequest) -> Scripted:
+        with self._lock:
+            self.requests.append(request)
+            if wait := self._seconds_until_admitted():
+                self.throttled += 1
+                return rate_limited(wait)
+        try:
+            return self._script(request)
+        except Exception as error:
+            return http_error(400, f"The script's reply function raised {error!r}")
+
+    def _seconds_until_admitted(self) -> float:
+        if self._rate_limit is None:
+            return 0
+        (limit, window), now = self._rate_limit, time.monotonic()
+        while self._admitted and self._admitted[0] + window <= now:
+            self._admitted.popleft()
+        if len(self._admitted) >= limit:
+            return self._admitted[0] + window - now if self._admitted else window
+        self._admitted.append(now)
+        return 0
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 4096
+
+    def __init__(self, endpoint: ScriptedEndpoint, port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.endpoint = endpoint
+        self.stopping = threading.Event()
+        self._open: set[socket.socket] = set()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.endpoint.connections += 1
+        self._open.add(request)
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        self._open.discard(request)
+        super().close_request(request)
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.shutdown()
+        for connection in self._open.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # Callers time out and get killed; that is what tests use this for.
+            super().handle()
+
+    def do_POST(self) -> None:
+        try:
+            body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))))
+        except ValueError:
+            body = None
+        if not self.path.partition("?")[0].endswith("/chat/completions"):
+            self._send(http_error(404, "Only /v1/chat/completions is served here."), ScriptedRequest({}))
+        elif not isinstance(body, dict) or not isinstance(body.get("messages"), list):
+            self._send(http_error(400, "The body must be a JSON object with a list of messages."), ScriptedRequest({}))
+        else:
+            request = ScriptedRequest(body, headers={name.lower(): value for name, value in self.headers.items()})
+            self._send(self.server.endpoint.answer(request), request)
+
+    def _send(self, scripted: Scripted, request: ScriptedRequest) -> None:
+        headers, pieces = render(scripted, request)
+        self._wait(scripted.delay)
+        self.send_response(scripted.status)
+        for name, value in {"content-length": str(sum(map(len, pieces))), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for piece in pieces:
+            self.wfile.write(piece)
+            self._wait(scripted.pause)
+
+    def _wait(self, seconds: float) -> None:
+        if seconds and self.server.stopping.wait(min(seconds, threading.TIMEOUT_MAX)):
+            raise ConnectionAbortedError
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are kept in `.requests`, not printed."""

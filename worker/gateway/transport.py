@@ -1,0 +1,83 @@
+"""Getting one request to an endpoint. A test kit replaces this part, and keeps all the parsing."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Protocol
+
+import httpx2
+
+from ledgerflow.authoring.endpoints import DEFAULT_KEY_ENV, Model, check_base_url
+from ledgerflow.worker.gateway.errors import ModelError
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+OPENAI_URL = "https://api.openai.com/v1"
+CONNECT_SECONDS = 30.0
+# Below the 5 s after which common servers drop an idle connection: a request that meets the drop is lost.
+KEEP_ALIVE_SECONDS = 4.0
+
+
+class Transport(Protocol):
+    async def send(self, model: Model, body: bytes, label: str) -> httpx2.Response:
+        """Post the body once, and return the response, whatever its status. The caller reads and closes it."""
+
+    async def aclose(self) -> None: ...
+
+
+def base_url(model: Model) -> str:
+    return (model.base_url or os.environ.get("OPENAI_BASE_URL", "").strip() or OPENAI_URL).rstrip("/")
+
+
+def api_key(model: Model) -> str:
+    return os.environ.get(model.api_key_env, "").strip()
+
+
+class OpenAITransport:
+    """One AsyncOpenAI client per endpoint, on aiohttp: the default pool scans all its connections for each request."""
+
+    def __init__(self, max_connections: int) -> None:
+        self._limits = httpx2.Limits(max_connections=max_connections, keepalive_expiry=KEEP_ALIVE_SECONDS)
+        self._clients: dict[tuple[str, str], AsyncOpenAI] = {}
+
+    async def send(self, model: Model, body: bytes, label: str) -> httpx2.Response:
+        import openai  # Slow to import, and a worker may never call a model.
+
+        endpoint = base_url(model), api_key(model)
+        client = self._clients.get(endpoint) or self._clients.setdefault(endpoint, self._connect(model, *endpoint))
+        try:
+            # Bytes in and a raw response out skip the SDK's request transform and its response models.
+            return await client.post("/chat/completions", cast_to=httpx2.Response, content=body, stream=True)
+        except openai.APIStatusError as error:
+            return error.response
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            message = f"No answer from {client.base_url.netloc.decode()}: {str(cause) or type(cause).__name__}"
+            raise ModelError("model_unavailable", message, retryable=True) from None
+
+    def _connect(self, model: Model, url: str, key: str) -> AsyncOpenAI:
+        import openai
+
+        try:
+            check_base_url(url, "OPENAI_BASE_URL")
+            address = httpx2.URL(url)
+        except (ValueError, httpx2.InvalidURL) as error:
+            raise ModelError("model_not_configured", f"Bad address for model {model.name!r}. {error}") from None
+        # A server of one's own often needs no key.
+        if not key and (url == OPENAI_URL or model.api_key_env != DEFAULT_KEY_ENV):
+            raise ModelError("model_not_configured", f"Set {model.api_key_env} to the API key for {model.name!r}.")
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError("model_not_configured", f"{model.api_key_env} holds characters that no API key has.")
+        return openai.AsyncOpenAI(
+            base_url=address,
+            api_key=key or "none",
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            # A redirect would be a second request, on one debit.
+            http_client=openai.DefaultAioHttpClient(limits=self._limits, follow_redirects=False),
+        )
+
+    async def aclose(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].close()
