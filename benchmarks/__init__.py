@@ -1,0 +1,1 @@
+"""ledgerflow beside Absurd, DBOS and LangGraph. Run `python -m benchmarks --help`."""
