@@ -127,6 +127,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(scripted.status)
         for name, value in {"content-length": str(sum(map(len, pieces))), **headers}.items():
             self.send_header(name, value)
+        if self.close_connection:
+            self.send_header("connection", "close")
         self.end_headers()
         for piece in pieces:
             self.wfile.write(piece)

@@ -211,7 +211,7 @@ class ScriptedTransport:
         self._script = Script(*replies)
         self.requests = self._script.requests
 
-    async def send(self, model: Model, body: bytes, label: str) -> httpx2.Response:
+    async def send(self, model: Model, body: bytes, *, label: str, stream: bool) -> httpx2.Response:
         request = ScriptedRequest(json.loads(body), label)
         scripted = self._script(request)
         headers, pieces = render(scripted, request)

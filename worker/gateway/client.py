@@ -120,8 +120,12 @@ class _Exchange:
 
     async def run(self, transport: Transport, model: Model, request: ModelRequest, body: bytes) -> Choice:
         seconds = request.timeout or model.timeout
+        stream = self._on_delta is not None
         try:
-            async with asyncio.timeout(seconds), aclosing(await transport.send(model, body, request.label)) as response:
+            async with (
+                asyncio.timeout(seconds),
+                aclosing(await transport.send(model, body, label=request.label, stream=stream)) as response,
+            ):
                 self.retry_after = retry_after(response.headers)
                 if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
                     return await self._read_stream(response)

@@ -20,7 +20,7 @@ KEEP_ALIVE_SECONDS = 4.0
 
 
 class Transport(Protocol):
-    async def send(self, model: Model, body: bytes, label: str) -> httpx2.Response:
+    async def send(self, model: Model, body: bytes, *, label: str, stream: bool) -> httpx2.Response:
         """Post the body once, and return the response, whatever its status. The caller reads and closes it."""
 
     async def aclose(self) -> None: ...
@@ -41,14 +41,19 @@ class OpenAITransport:
         self._limits = httpx2.Limits(max_connections=max_connections, keepalive_expiry=KEEP_ALIVE_SECONDS)
         self._clients: dict[tuple[str, str], AsyncOpenAI] = {}
 
-    async def send(self, model: Model, body: bytes, label: str) -> httpx2.Response:
+    async def send(self, model: Model, body: bytes, *, label: str, stream: bool) -> httpx2.Response:
         import openai  # Slow to import, and a worker may never call a model.
 
         endpoint = base_url(model), api_key(model)
         client = self._clients.get(endpoint) or self._clients.setdefault(endpoint, self._connect(model, *endpoint))
+        # llama.cpp drops the connection after a stream without saying so, which would lose the next request on it.
+        # Without TLS a new connection costs next to nothing.
+        headers = {"Connection": "close"} if stream and client.base_url.scheme == "http" else {}
         try:
             # Bytes in and a raw response out skip the SDK's request transform and its response models.
-            return await client.post("/chat/completions", cast_to=httpx2.Response, content=body, stream=True)
+            return await client.post(
+                "/chat/completions", cast_to=httpx2.Response, content=body, options={"headers": headers}, stream=True
+            )
         except openai.APIStatusError as error:
             return error.response
         except openai.APIConnectionError as error:
