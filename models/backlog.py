@@ -1,10 +1,11 @@
 """Finds rows that are ready, overdue or abandoned, across all runs."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import orjson
 
-from ledgerflow.models.database import Connection, Database
+from ledgerflow.models.database import Connection, Database, transaction
 from ledgerflow.models.processes import ALIVE
 
 _READY = "status = 'pending' AND NOT sent"
@@ -30,7 +31,10 @@ _TAKE = f"""
             AND due_at <= to_timestamp(%(now)s)
         ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED) head
     WHERE n.run_id = head.run_id AND n.base = head.base AND n.round = head.round
-    RETURNING n.run_id::text, {_PATH}, n.ticket, n.spec, n.fan, n.route, n.rank, n.line"""
+    RETURNING n.run_id::text, {_PATH}, n.ticket, n.born, n.spec, n.fan, n.route, n.rank, n.line"""
+
+_SLOTS_USED = """SELECT slot, count(*) FROM ledgerflow.nodes
+    WHERE slot = ANY (%s) AND (sent OR status <> 'pending') GROUP BY slot"""
 
 
 class Line(NamedTuple):
@@ -51,6 +55,7 @@ class Dispatch(NamedTuple):
     run_id: str
     path: str
     ticket: int
+    born: int
     spec: str
     fan: str | None
     route: str
@@ -82,21 +87,24 @@ def lines(conn: Connection, starts: list[Line], most: int) -> dict[Line, float]:
 
 
 def take(conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
-    """Mark the first rows of these lines as sent until `deadline`."""
-    wanted = orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()]).decode()
-    rows = conn.execute(_TAKE, {"shares": wanted, "now": now, "deadline": deadline})
-    return [Dispatch(*row) for row in rows.fetchall()]
+    """Mark the first rows of these lines as sent until `deadline`, as far as their limits allow."""
 
+    def mark(shares: dict[Line, int]) -> list[Dispatch]:
+        wanted = orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()]).decode()
+        rows = conn.execute(_TAKE, {"shares": wanted, "now": now, "deadline": deadline})
+        return [Dispatch(*row) for row in rows.fetchall()]
 
-def lock_and_count_slots(conn: Connection, slots: list[str]) -> dict[str, int]:
-    """How many rows hold each slot. Nobody else admits a row until this transaction ends."""
-    conn.execute("SELECT pg_advisory_xact_lock(hashtext('ledgerflow.admission'))")
-    rows = conn.execute(
-        "SELECT slot, count(*) FROM ledgerflow.nodes"
-        " WHERE slot = ANY (%s) AND (sent OR status <> 'pending') GROUP BY slot",
-        (slots,),
-    )
-    return dict(rows.fetchall())
+    limits = {line: limit for line in shares if (limit := line.limit)}
+    if not limits:
+        return mark(shares)
+    with transaction(conn):
+        conn.execute("SELECT pg_advisory_xact_lock(hashtext('ledgerflow.admission'))")
+        used = Counter(dict(conn.execute(_SLOTS_USED, ([slot for slot, _ in limits.values()],)).fetchall()))
+        admitted = dict(shares)
+        for line, (slot, size) in limits.items():
+            admitted[line] = max(0, min(shares[line], size - used[slot]))
+            used[slot] += admitted[line]
+        return mark(admitted) if any(admitted.values()) else []
 
 
 def _due(db: Database, where: str, **params: object) -> list[Due]:
@@ -117,6 +125,13 @@ def abandoned(db: Database, most: int) -> list[Due]:
     leased = f"SELECT id FROM ledgerflow.processes WHERE {ALIVE}"
     where = f"n.status = 'running' AND n.due_at IS NOT NULL AND n.worker <> ALL (ARRAY({leased})) LIMIT %(most)s"
     return _due(db, where, most=most)
+
+
+def next_deadline(db: Database) -> float | None:
+    """When the next wait runs out."""
+    sql = "SELECT date_part('epoch', min(due_at)) FROM ledgerflow.nodes WHERE status IN ('waiting', 'waiting_human')"
+    at: float | None = db.query(sql)[0][0]
+    return at
 
 
 def held_by(db: Database, worker: str) -> list[tuple[str, str, int, bool]]:

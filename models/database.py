@@ -1,6 +1,7 @@
 """Connections to the ledger's database, and its clock."""
 
 import contextlib
+import os
 import re
 import threading
 import time
@@ -56,12 +57,13 @@ def unavailable(error: Exception) -> LedgerUnavailable:
 class Database:
     """A few autocommit connections, opened on demand. `lookups` tunes them for the engine's own statements."""
 
-    def __init__(self, url: str, *, size: int = 8, lookups: bool = False) -> None:
+    def __init__(self, url: str, *, size: int = 8, lookups: bool = False, durable: bool = True) -> None:
         self.url = url
         self.pooled = False  # A pooler such as PgBouncer stands between us and Postgres.
         self.skew = 0.0  # Seconds that a test has skipped ahead.
-        self._lookups = lookups
-        self._idle: list[Connection] = []
+        self._session = [LOOKUP_PLANS] * lookups + ["SET synchronous_commit = off"] * (not durable)
+        self._idle: list[tuple[Connection, float]] = []
+        self._pid = os.getpid()
         self._room = threading.BoundedSemaphore(size)
         self._offset: float | None = None
 
@@ -86,8 +88,8 @@ class Database:
             self.pooled = pid != conn.info.backend_pid
             # Through a pooler, prepared statements and settings would reach other clients' sessions.
             conn.prepare_threshold = None if self.pooled else 1
-            if self._lookups and not self.pooled:
-                conn.execute(LOOKUP_PLANS)
+            if self._session and not self.pooled:
+                conn.execute(";".join(self._session))
         except psycopg.errors.UndefinedTable:
             revision = None
         except psycopg.Error as error:
@@ -101,10 +103,7 @@ class Database:
     @contextlib.contextmanager
     def connection(self) -> Iterator[Connection]:
         with self._room:
-            try:
-                conn = self._idle.pop()
-            except IndexError:
-                conn = self.open()
+            conn = self._reuse() or self.open()
             try:
                 yield conn
             except psycopg.Error as error:
@@ -115,7 +114,7 @@ class Database:
                 raise unavailable(error) from None
             finally:
                 if conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                    self._idle.append(conn)
+                    self._idle.append((conn, time.monotonic()))
                 else:
                     conn.close()
 
@@ -134,6 +133,22 @@ class Database:
                 raise
             return self._query(sql, params)  # The connection may have died while it was idle.
 
+    def _reuse(self) -> Connection | None:
+        if self._pid != os.getpid():  # After a fork, the sockets belong to the parent.
+            self._idle, self._pid = [], os.getpid()
+        while True:
+            try:
+                conn, since = self._idle.pop()
+                if time.monotonic() - since > 0.2:
+                    # If the server has hung up, the first read gets its last words and the second fails.
+                    conn.pgconn.consume_input()
+                    conn.pgconn.consume_input()
+                return conn
+            except IndexError:
+                return None
+            except psycopg.OperationalError:
+                conn.close()
+
     def _query(self, sql: str, params: Params) -> list[Any]:
         with self.connection() as conn:
             cursor = conn.execute(sql, params)
@@ -141,7 +156,7 @@ class Database:
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
-        for conn in idle:
+        for conn, _ in idle:
             conn.close()
 
 

@@ -79,6 +79,10 @@ class Graph:
         limits = (spec.options.get("limit_to") for spec in self.specs.values())
         return {limit["key"] for limit in limits if limit and limit["key"]}
 
+    @cached_property
+    def has_secrets(self) -> bool:
+        return '"writeOnly"' in self.to_json()
+
     def within(self, ids: list[str]) -> Iterator[Spec]:
         """These nodes and those inside them that share their scope."""
         for spec in map(self.specs.__getitem__, ids):

@@ -14,7 +14,8 @@ import psycopg
 
 from ledgerflow.models import statements
 from ledgerflow.models.database import Connection, Database, transaction
-from ledgerflow.models.errors import LedgerflowError, NotFound
+from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.models.reads import no_such_run
 from ledgerflow.models.registry import Registry
 from ledgerflow.models.rows import ENDED_RUN, Node, Run
 from ledgerflow.models.view import INPUT, RunView
@@ -124,7 +125,7 @@ class Ledger:
     def _plan_and_write(
         self, conn: Connection, groups: Groups, kept: dict[str, RunView], *, locked: bool
     ) -> tuple[list[RunView], Groups]:
-        old = {run_id: kept.pop(run_id) for run_id in groups if run_id in kept}
+        old = {run_id: view for run_id in groups if (view := kept.pop(run_id, None)) is not None}
         fresh = self._load(conn, [run_id for run_id in groups if run_id not in old])
         now = self.db.now()
         changed: list[RunView] = []
@@ -133,7 +134,7 @@ class Ledger:
             view = old[run_id] if run_id in old else fresh.get(run_id)
             if view is None:
                 for transition in group:
-                    transition.error = NotFound(f"There is no run {run_id}. `ledgerflow runs` lists them.")
+                    transition.error = no_such_run(run_id)
                 continue
             view.conn, view.now = conn, now
             error = _plan(view, group)

@@ -4,6 +4,7 @@ A node's path is its scope, its name and, from the second row of that name on, i
 A helper with a row of its own hangs off its owner's path: `deploy.compensate`.
 """
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass, field
@@ -64,6 +65,7 @@ class Node:
     error: dict[str, Any] | None = None
     state: dict[str, Any] = field(default_factory=dict)
     worker: str | None = None
+    token: int = 0  # Tells the claims of one worker apart.
     route: str | None = None  # "version:queue": which workers can take it.
     rank: int = 0  # Lower goes first.
     line: str | None = None  # Lines of one rank take turns.
@@ -132,3 +134,7 @@ def new_run_id(now: float) -> str:
     milliseconds, fraction = divmod(now * 1000, 1)
     time, random = f"{int(milliseconds):012x}", os.urandom(8).hex()
     return f"{time[:8]}-{time[8:]}-7{int(fraction * 4096):03x}-8{random[:3]}-{random[3:15]}"
+
+
+def idempotency_key(run_id: str, path: str) -> str:
+    return hashlib.sha256(f"{run_id}/{path}".encode()).hexdigest()[:32]

@@ -1,8 +1,11 @@
 """Checks data against a stored JSON Schema, for callers that do not have the workflow's code."""
 
 import json
+from collections.abc import Callable
+from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import jsonschema_rs
 import orjson
@@ -13,10 +16,33 @@ from ledgerflow.models.errors import InvalidInput, suggest
 Schema = dict[str, Any]
 
 
+def _read_by(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def accepts(text: str) -> bool:
+        try:
+            parse(text)
+        except ValueError:
+            return False
+        return True
+
+    return accepts
+
+
+# As lenient as the pydantic types that they stand for: a time needs no zone.
+_FORMATS = {
+    "date-time": _read_by(datetime.fromisoformat),
+    "time": _read_by(time.fromisoformat),
+    "uuid": _read_by(UUID),
+    "duration": _read_by(str),
+    "uri": _read_by(str),
+}
+
+
 @lru_cache(maxsize=512)
 def _validator(schema: bytes) -> Any:
     # Masked, because the values may be secret.
-    return jsonschema_rs.Draft202012Validator(json.loads(schema), mask="the value")
+    return jsonschema_rs.Draft202012Validator(
+        json.loads(schema), mask="the value", validate_formats=True, formats=_FORMATS
+    )
 
 
 def checked(value: Any, schema: Schema, what: str) -> str:

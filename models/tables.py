@@ -66,7 +66,7 @@ nodes = sa.Table(
     metadata,
     *_required(Id, "run_id"),
     *_optional(Time, "due_at", "started_at", "ended_at"),
-    *_required(sa.Integer, "round", "lane", "born", "ticket", "attempt", "rank"),
+    *_required(sa.Integer, "round", "lane", "born", "ticket", "token", "attempt", "rank"),
     *_optional(sa.Integer, "data", "output"),
     *_required(sa.Boolean, "last", "sent"),
     *_required(Key, "base", "spec", "kind", "status", "phase"),

@@ -12,9 +12,10 @@ from ledgerflow.models.rows import ENDED_RUN
 from ledgerflow.models.view import RunView
 
 READY = "ledgerflow_ready"
+WORKERS_CHANGED = "workers"
 SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a person.
 # The orchestrator looks again this long after any wake-up, so a second one inside it can be left out.
-COALESCE_SECONDS = 0.004
+COALESCE_SECONDS = 0.002
 IDS_PER_NOTICE = 200
 POLL_WITHOUT_LISTEN = 0.05
 
@@ -47,6 +48,10 @@ class Announcer:
         for notice in notices:
             with contextlib.suppress(psycopg.Error):  # The write is committed; a lost hint must not undo that.
                 conn.execute("SELECT pg_notify(%s, %s)", notice)
+
+
+def announce_workers(db: Database) -> None:
+    db.query("SELECT pg_notify(%s, %s)", (READY, WORKERS_CHANGED))
 
 
 class Listener:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ledgerflow.models import payloads, schemas
+from ledgerflow.models import payloads, redaction, schemas
 from ledgerflow.models.errors import AlreadyDecided, InvalidInput, NotAllowed
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
@@ -61,8 +61,9 @@ def decide(view: RunView, decision: Decision) -> None:
         return
     edit = None
     if decision.value is not UNCHANGED:
-        text = schemas.checked(decision.value, spec.options["subject"], f"The edited value for {node.name!r}")
-        edit = text if json.loads(text) != json.loads(view.payload(node.data)) else None
+        what, schema, shown = f"The edited value for {node.name!r}", spec.options["subject"], view.payload(node.data)
+        value = redaction.restore(json.loads(payloads.dumps(decision.value, what)), json.loads(shown), schema, what)
+        edit = schemas.checked(value, schema, what) if value != json.loads(shown) else None
     if edit is not None and not spec.options.get("editable", True):
         raise InvalidInput(f"{node.name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
     if edit is None and decision.by in state["votes"]:

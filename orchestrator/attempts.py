@@ -3,13 +3,12 @@
 import copy
 import random
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledgerflow.models.graph import ROOT, Spec
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import jobs, nodes, planner, sources, unknowns
-from ledgerflow.orchestrator import outcomes as said
+from ledgerflow.orchestrator import jobs, nodes, outcomes as said, planner, sources, unknowns
 from ledgerflow.orchestrator.sources import Source
 
 MAX_BACKOFF = 300.0
@@ -21,6 +20,11 @@ _STARTS = ("run", "prepare", "admit")  # Phases that count as an attempt.
 _ROLES = {"resume": ("run",), "prepare": ("prepare", "when")}
 
 
+class Claimant(NamedTuple):
+    worker: str
+    token: int = 0
+
+
 @dataclass(slots=True)
 class Claim:
     """One attempt, with all that a worker needs to run it."""
@@ -29,7 +33,6 @@ class Claim:
     workflow: str
     version: str
     trace_id: str
-    seconds: float
     sources: dict[str, dict[str, Source | None]]  # By role, then by parameter.
     payloads: dict[int, str]  # Those that were at hand.
     fork_of: str | None
@@ -39,21 +42,21 @@ class Claim:
         return self.node.run_id, self.node.path, self.node.ticket
 
 
-def claim(view: RunView, path: str, ticket: int | None, worker: str) -> Claim | None:
+def claim(view: RunView, path: str, ticket: int | None, claimant: Claimant) -> Claim | None:
     """None if the message is a duplicate or out of date. A chord's callback has no ticket, and takes only a join."""
     node = view.find(path)
     if node is None or node.status != "pending":
         return None
     if node.phase != "join" if ticket is None else node.ticket != ticket:
         return None
-    return _take(view, node, worker)
+    return _take(view, node, claimant)
 
 
 def holds(view: RunView, earlier: Claim) -> bool:
     """Whether a claim whose commit was never confirmed did land."""
-    node = view.find(earlier.node.path)
     mine = earlier.node
-    return node is not None and (node.status, node.ticket, node.worker) == ("running", mine.ticket, mine.worker)
+    node = current(view, mine.path, mine.ticket)
+    return node is not None and (node.worker, node.token) == (mine.worker, mine.token)
 
 
 def current(view: RunView, path: str, ticket: int) -> Node | None:
@@ -72,15 +75,15 @@ def report(view: RunView, path: str, ticket: int, outcome: said.Outcome) -> None
     planner.proceed(view)
 
 
-def hand_off(view: RunView, worker: str | None, queue: str, chord: str | None) -> Claim | None:
-    """After `report`: claim what it made ready, to run in place. With no `worker`, only leave a join to its chord."""
+def hand_off(view: RunView, claimant: Claimant | None, queue: str, chord: str | None) -> Claim | None:
+    """After `report`: claim what it made ready, to run in place. A join is left to its chord's callback."""
     for node in view.readied:
         if node.status != "pending":
             continue
         if node.phase == "join" and node.path == chord:
             node.sent, node.due_at = True, view.now + CALLBACK_SECONDS
-        elif worker is not None and _can_run_in_place(view, node, queue):
-            return _take(view, node, worker)
+        elif claimant is not None and _can_run_in_place(view, node, queue):
+            return _take(view, node, claimant)
     return None
 
 
@@ -91,15 +94,20 @@ def _can_run_in_place(view: RunView, node: Node, queue: str) -> bool:
     return not (spec.unrepeatable and node.phase == "run")
 
 
-def _take(view: RunView, node: Node, worker: str) -> Claim:
-    run, spec, phase = view.run, view.spec(node), node.phase
-    nodes.run_on(view, node, worker, view.now + spec.timeout)
+def _take(view: RunView, node: Node, claimant: Claimant) -> Claim:
+    worker, phase = claimant.worker, node.phase
+    nodes.run_on(view, node, worker, claimant.token, view.now + view.spec(node).timeout)
     if phase in _STARTS or not node.attempt:
         node.attempt += 1
     if phase == "run":
         view.log("node.started", node, worker=worker)
     elif phase != "poll":
         view.log("node.started", node, worker=worker, phase=phase)
+    return describe(view, node)
+
+
+def describe(view: RunView, node: Node) -> Claim:
+    run, spec, phase = view.run, view.spec(node), node.phase
     found: dict[str, dict[str, Source | None]] = {}
     at_hand: dict[int, str] = {}
     for role in _ROLES.get(phase, (phase,)):
@@ -112,7 +120,7 @@ def _take(view: RunView, node: Node, worker: str) -> Claim:
     snapshot = Node(**vars(node))
     snapshot.state = copy.deepcopy(node.state) if node.state else {}
     fork_of = run.state["fork"]["run"] if phase == "reuse" else None
-    return Claim(snapshot, run.workflow, run.version, run.trace_id, spec.timeout, found, at_hand, fork_of)
+    return Claim(snapshot, run.workflow, run.version, run.trace_id, found, at_hand, fork_of)
 
 
 def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
@@ -135,8 +143,10 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
             jobs.cancelled(view, node)
         else:
             jobs.polled(view, node)
-    elif node.stopping or isinstance(outcome, said.Stopped):
+    elif node.stopping:
         nodes.cancel(view, node)
+    elif isinstance(outcome, said.Stopped):
+        nodes.fail(view, node, "cancelled", f"{node.name!r} raised Cancelled, though nobody had asked it to stop.")
     elif isinstance(outcome, said.Parked):
         nodes.ready(view, node, "resume", outcome.seconds)
     else:
@@ -166,7 +176,7 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
     if isinstance(outcome, said.Failed):
         failed = outcome
     elif isinstance(outcome, said.TimedOut):
-        failed = said.Failed("timeout", f"{name!r} did not finish within its timeout of {spec.timeout:g} s.")
+        failed = said.timeout(name, spec.timeout)
     else:
         failed = said.Failed("worker_crashed", f"The process that ran {name!r} died or lost its lease.")
     error = nodes.error_of(node, failed.code, failed.message, **failed.details)
@@ -174,7 +184,7 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
         unknowns.reconciled(view, node, False, False, f"reconcile failed: {error['message']}")
     elif node.phase == "cancel" or (node.phase == "poll" and not failed.definite):
         jobs.polled(view, node, error)
-    elif spec.unrepeatable and node.phase == "run" and not failed.definite:
+    elif spec.unrepeatable and node.phase == "run" and not (failed.definite or failed.before_call):
         gone = isinstance(outcome, said.Crashed) and outcome.alone
         unknowns.doubt(view, node, error, over=isinstance(outcome, said.Failed) or gone)
     elif (delay := _retry_delay(node, spec, outcome)) is not None and not node.stopping:

@@ -60,8 +60,8 @@ def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
     view.readied.append(node)
 
 
-def run_on(view: RunView, node: Node, worker: str, deadline: float) -> None:
-    node.status, node.worker, node.sent, node.due_at = "running", worker, False, deadline
+def run_on(view: RunView, node: Node, worker: str, token: int, deadline: float) -> None:
+    node.status, node.worker, node.token, node.sent, node.due_at = "running", worker, token, False, deadline
     node.started_at = node.started_at or view.now
     view.save(node)
 

@@ -26,6 +26,11 @@ class Failed(Outcome):
     definite: bool = False  # Trying again cannot help, and an action is known to have had no effect.
     details: dict[str, Any] = field(default_factory=dict)
     retry_after: float = 0
+    before_call: bool = False  # The node's function was never called, so even an action may try again.
+
+
+def timeout(name: str, seconds: float) -> Failed:
+    return Failed("timeout", f"{name!r} did not finish within its timeout of {seconds:g} s.")
 
 
 @dataclass

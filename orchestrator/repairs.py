@@ -1,5 +1,6 @@
 """What operators can do to a run. Each is recorded with who did it, and a refusal changes nothing."""
 
+from itertools import pairwise
 from typing import Any
 
 from ledgerflow.models import schemas
@@ -12,7 +13,7 @@ from ledgerflow.orchestrator import blocks, jobs, nodes, rollback, stopping, unk
 _BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
 
 
-def cancel(view: RunView, by: str, wait: bool = True) -> None:
+def cancel(view: RunView, wait: bool, by: str) -> None:
     """Without `wait`, remote jobs are not waited for, and may go on."""
     run = view.run
     if run.status == "cancelled":
@@ -34,7 +35,7 @@ def cancel(view: RunView, by: str, wait: bool = True) -> None:
             jobs.stop_waiting(view, node, by=by)
 
 
-def retry(view: RunView, path: str | None, by: str) -> None:
+def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str) -> None:
     run = view.run
     top = view.node(rollback.PATH if "rollback" in run.state else ROOT)
     if run.state.get("rollback") == "done":
@@ -157,7 +158,7 @@ def _reopen(view: RunView, node: Node, verb: str) -> None:
             break
     if "rollback" in run.state and chain[-1].kind != "rollback":
         raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
-    for child, block in zip(chain, chain[1:], strict=False):
+    for child, block in pairwise(chain):
         child.last = False
         view.save(child)
         if block.kind in nodes.FANS:

@@ -68,6 +68,7 @@ def upgrade() -> None:
         sa.Column("lane", sa.Integer(), nullable=False),
         sa.Column("born", sa.Integer(), nullable=False),
         sa.Column("ticket", sa.Integer(), nullable=False),
+        sa.Column("token", sa.Integer(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),
         sa.Column("rank", sa.Integer(), nullable=False),
         sa.Column("data", sa.Integer(), nullable=True),

@@ -1,0 +1,1 @@
+"""What workflows are written with, and how they become a stored graph."""

@@ -1,0 +1,67 @@
+"""What a node can know about the attempt that it is running in."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from ledgerflow.models import rows
+
+
+class Artifact(BaseModel, frozen=True):
+    """A reference to stored data. Return it from a node, and read it in any later one."""
+
+    digest: str
+    name: str
+    size: int
+
+
+class Artifacts:
+    """Large data and snapshots. Equal content is stored once. With no ledger behind it, it keeps them in memory."""
+
+    def __init__(
+        self, store: Callable[[str, bytes], str] | None = None, fetch: Callable[[str], bytes] | None = None
+    ) -> None:
+        self._memory: dict[str, bytes] = {}
+        self._store, self._fetch = store or self._keep, fetch or self._memory.__getitem__
+
+    def put(self, name: str, content: bytes | str) -> Artifact:
+        if not isinstance(content, bytes | str):
+            raise TypeError(f"An artifact holds bytes or text, not {type(content).__name__}. Serialise it first.")
+        data = content.encode("utf-8", "surrogatepass") if isinstance(content, str) else content
+        return Artifact(digest=self._store(name, data), name=name, size=len(data))
+
+    def get(self, artifact: Artifact) -> bytes:
+        return self._fetch(artifact.digest)
+
+    def text(self, artifact: Artifact) -> str:
+        return self.get(artifact).decode("utf-8", "surrogatepass")
+
+    def _keep(self, name: str, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()
+        self._memory[digest] = content
+        return digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """Give a parameter this type to receive it. `Context()` makes one for a unit test."""
+
+    run_id: str = "test"
+    trace_id: str = "test"
+    path: str = "test"
+    attempt: int = 1
+    artifacts: Artifacts = field(default_factory=Artifacts, repr=False)
+    stop: threading.Event = field(default_factory=threading.Event, repr=False)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this node in this run, and different for every other."""
+        return rows.idempotency_key(self.run_id, self.path)
+
+    @property
+    def cancelled(self) -> bool:
+        """The run was cancelled or this attempt timed out. Long work should look, and raise `Cancelled`."""
+        return self.stop.is_set()

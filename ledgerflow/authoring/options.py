@@ -1,0 +1,93 @@
+"""The options that nodes and blocks take."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import Any
+
+from ledgerflow.models.errors import BuildError
+
+Duration = float | timedelta
+MAX_SECONDS = 100 * 365 * 86400
+
+
+def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS:
+        raise BuildError(f"{what} must be seconds or a timedelta, up to 100 years, not {duration!r}.")
+    if not value and not zero:
+        raise BuildError(f"{what} must be above zero.")
+    return float(value)
+
+
+def optional_seconds(duration: Duration | None, what: str) -> float | None:
+    return None if duration is None else seconds(duration, what)
+
+
+def count(value: int, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**31:
+        raise BuildError(f"{what} must be a whole number, at least {least}, not {value!r}.")
+    return value
+
+
+@dataclass(frozen=True)
+class Retry:
+    """`attempts` in all. The wait starts at `backoff` and doubles, up to five minutes."""
+
+    attempts: int = 3
+    backoff: Duration = 0.5
+
+    def __post_init__(self) -> None:
+        count(self.attempts, "Retry's attempts")
+        seconds(self.backoff, "Retry's backoff", zero=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The most that the model calls inside a workflow, block or node may use."""
+
+    requests: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.amounts():
+            raise BuildError("A Budget needs requests=, tokens= or cost=.")
+        for name, amount in self.amounts().items():
+            if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
+                raise BuildError(f"A Budget's {name} must be a number, zero or more, not {amount!r}.")
+
+    def amounts(self) -> dict[str, float]:
+        return {name: amount for name, amount in vars(self).items() if amount is not None}
+
+
+@dataclass(frozen=True)
+class Limit:
+    """At most `size` at a time, across all workers.
+
+    With `key`, a dotted path into the run's input, each value has its own limit. Limits with one `name` are shared.
+    """
+
+    size: int
+    _: KW_ONLY
+    key: str | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        count(self.size, "A Limit's size")
+        if self.name is not None and not self.name.replace("-", "_").replace(".", "_").isidentifier():
+            raise BuildError(f"A Limit's name takes letters, digits, '.', '-' and '_', unlike {self.name!r}.")
+
+
+@dataclass(frozen=True)
+class Resource:
+    """Injects what `factory` gives, as in `db: Annotated[Session, Resource(open_session)]`.
+
+    The factory is called for each attempt; one that yields cleans up after its `yield`. With `shared`, it is called
+    once in each worker process, and all threads get the same object.
+    """
+
+    factory: Callable[[], Any]
+    _: KW_ONLY
+    shared: bool = False

@@ -1,0 +1,91 @@
+"""A workflow: checked when it is built, and usable as a step of another."""
+
+import copy
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ledgerflow.authoring import typecheck
+from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
+from ledgerflow.authoring.functions import Codec, Function, Parameter
+from ledgerflow.authoring.names import Name
+from ledgerflow.authoring.options import Budget, Limit
+from ledgerflow.models.errors import BuildError
+from ledgerflow.models.graph import ROOT, Graph, Spec
+from ledgerflow.models.schemas import Schema
+
+
+class NoInput(BaseModel):
+    pass
+
+
+class Workflow(Element):
+    """`limit` caps how many of its runs are under way. Runs with different values at the input's `tenant` path take
+    turns. With `rollback="auto"`, a failed run is compensated unasked. These three apply to runs, not to sub-workflows.
+    """
+
+    kind = "workflow"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        input: type[BaseModel] = NoInput,
+        steps: Steps,
+        budget: Budget | None = None,
+        limit: int | Limit | None = None,
+        tenant: str | None = None,
+        rollback: Literal["manual", "auto"] = "manual",
+        description: str = "",
+    ) -> None:
+        check_name(name)
+        if not (isinstance(input, type) and issubclass(input, BaseModel)):
+            raise BuildError(f"input= of workflow {name!r} must be a pydantic model, not {input!r}.")
+        if rollback not in ("manual", "auto"):
+            raise BuildError(f"rollback= of workflow {name!r} is 'manual' or 'auto', not {rollback!r}.")
+        super().__init__(name, budget=budget)
+        self.input, self.steps, self.description = input, steps, description
+        builder = Builder(name, input)
+        try:
+            root = builder.new_spec(self, ROOT, name, None)
+            builder.set_output(root, self._build_body(builder, root))
+            builder.limit(root, limit)
+            root.options.update(tenant=builder.input_path(tenant, "tenant="), rollback=rollback)
+            builder.finish()
+        except BuildError as error:
+            raise BuildError(f"Workflow {name!r}: {error}") from None
+        # Defaults that differ from call to call, and validators that only a worker can run, are settled once.
+        core = str(input.__pydantic_core_schema__)
+        root.options["normalise_input"] = "'default_factory'" in core or "'function-" in core
+        self.graph = Graph(name, _input_schema(input), builder.specs)
+        self.code = builder.code
+
+    def build(self, builder: Builder, spec: Spec) -> Any:
+        """As a sub-workflow, it takes each field of its input by name. A field with a default need not be there."""
+        visible = {name for scope in builder.scope.chain() for name in scope.visible} | self.bind.keys()
+        parameters = [
+            Parameter(name, info.annotation, optional=not info.is_required())
+            for name, info in self.input.model_fields.items()
+            if info.is_required() or name in visible
+        ]
+        builder.function(spec, "prepare", Function(dict, parameters))
+        return self._build_body(builder, spec)
+
+    def _build_body(self, builder: Builder, spec: Spec) -> Any:
+        spec.doc = self.description
+        codec = builder.code[spec.id].data = Codec(self.input, f"The input of {self.name!r}")
+        spec.options["input"] = codec.schema
+        fields = {name: Name("input", name, info.annotation) for name, info in self.input.model_fields.items()}
+        outer_exits, builder.exits = builder.exits, []
+        with builder.private(spec, fields, sees_outside=False):
+            output = builder.sequence(spec, "do", self.steps)
+        outputs, builder.exits = [output, *builder.exits], outer_exits
+        return typecheck.union(type_ for type_ in outputs if type_ is not ENDS)
+
+
+def _input_schema(model: type[BaseModel]) -> Schema:
+    schema = copy.deepcopy(model.model_json_schema())
+    # A misspelt field would otherwise be dropped in silence. A model that sets `extra` has made its own choice.
+    if "extra" not in model.model_config and schema.get("properties", {}).keys() == model.model_fields.keys():
+        schema["additionalProperties"] = False
+    return schema

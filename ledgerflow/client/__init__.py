@@ -1,0 +1,7 @@
+"""The one client. The CLI, the HTTP API and the workbench all go through it."""
+
+from ledgerflow.client.approval import Approval
+from ledgerflow.client.client import Client, Page
+from ledgerflow.client.run import Run
+
+__all__ = ["Approval", "Client", "Page", "Run"]

@@ -1,0 +1,44 @@
+"""An open approval or question."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ledgerflow.client.session import Session
+from ledgerflow.models.documents import Document
+from ledgerflow.orchestrator import approvals
+from ledgerflow.orchestrator.approvals import UNCHANGED, Decision
+
+
+class Approval:
+    """Its `id` stands for the exact subject that it shows: once that changes, it can no longer be decided."""
+
+    def __init__(self, session: Session, document: Document) -> None:
+        self._session, self.document = session, document
+        self.id: str = document["id"]
+        self.run_id: str = document["run_id"]
+        self.kind: str = document["kind"]
+        self.node: str = document["node"]
+        self.path: str = document["path"]
+        self.subject: Any = document["subject"]
+
+    def approve(
+        self, *, value: Any = UNCHANGED, by: str | None = None, comment: str = "", groups: Sequence[str] = ()
+    ) -> None:
+        """With `value`, approve an edited subject. `groups` are those that `by` belongs to."""
+        self._decide(True, by, comment, groups, value)
+
+    def reject(self, *, comment: str = "", by: str | None = None, groups: Sequence[str] = ()) -> None:
+        self._decide(False, by, comment, groups, UNCHANGED)
+
+    def answer(self, value: Any, *, by: str | None = None, groups: Sequence[str] = ()) -> None:
+        """Answer an `ask`."""
+        self._decide(True, by, "", groups, value)
+
+    def _decide(self, approve: bool, by: str | None, comment: str, groups: Sequence[str], value: Any) -> None:
+        subject = int(self.id.rpartition(".")[2])
+        groups = [groups] if isinstance(groups, str) else groups
+        decision = Decision(self.path, subject, approve, self._session.actor(by), groups, str(comment or ""), value)
+        self._session.change(self.run_id, lambda view: approvals.decide(view, decision))
+
+    def __repr__(self) -> str:
+        return f"<Approval {self.path} of run {self.run_id}>"

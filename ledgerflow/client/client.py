@@ -1,0 +1,200 @@
+"""Starts and finds runs. It needs only the database, not the workflows' code."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+import psycopg
+
+from ledgerflow.client.approval import Approval
+from ledgerflow.client.run import Run
+from ledgerflow.client.session import Session, checked_run_id
+from ledgerflow.models import artifacts, documents, payloads, reads, refusals, settings
+from ledgerflow.models.database import Connection
+from ledgerflow.models.documents import Document
+from ledgerflow.models.errors import AlreadyDecided, InvalidInput, NotFound, suggest
+from ledgerflow.models.graph import Graph
+from ledgerflow.models.rows import RUN_STATUSES
+from ledgerflow.orchestrator import starts
+
+if TYPE_CHECKING:
+    from ledgerflow.authoring.workflow import Workflow
+
+MAX_LIST = 1000
+
+
+@dataclass(frozen=True)
+class Page:
+    """Run summaries, newest first. Pass `next_cursor` as `cursor` for the next page; it is None on the last."""
+
+    runs: list[Document]
+    next_cursor: str | None
+
+
+class Client:
+    """Safe to share between threads. `by` is who its changes are recorded as: by default, the system's user."""
+
+    def __init__(self, database_url: str | None = None, *, by: str | None = None, connections: int = 8) -> None:
+        self.session = Session(database_url or settings.database_url(), by, connections)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.session.ledger.db.close()
+        self.session.db.close()
+
+    def start(
+        self,
+        workflow: "str | Workflow",
+        input: Any = None,
+        *,
+        key: str | None = None,
+        conn: Any = None,
+        trace_id: str | None = None,
+        priority: int = 0,
+        tenant: str | None = None,
+        by: str | None = None,
+    ) -> Run:
+        """The same `key` gives the same run. Higher `priority` goes first.
+
+        With `conn`, a psycopg connection or a SQLAlchemy connection or session, the run exists only if that commits.
+        """
+        start = starts.Start(_data(input), key, trace_id, priority, tenant, self.session.actor(by))
+        return self._start(workflow, [start], conn)[0]
+
+    def start_many(
+        self,
+        workflow: "str | Workflow",
+        inputs: Iterable[Any],
+        *,
+        keys: Iterable[str | None] | None = None,
+        conn: Any = None,
+        priority: int = 0,
+        tenant: str | None = None,
+        by: str | None = None,
+    ) -> list[Run]:
+        """One run for each input. If any input is bad, none starts."""
+        inputs, actor = list(inputs), self.session.actor(by)
+        keys = [None] * len(inputs) if keys is None else list(keys)
+        if len(keys) != len(inputs):
+            raise InvalidInput(f"There are {len(inputs)} inputs but {len(keys)} keys. Give one key for each input.")
+        pairs = zip(inputs, keys, strict=True)
+        return self._start(
+            workflow, [starts.Start(_data(i), key, None, priority, tenant, actor) for i, key in pairs], conn
+        )
+
+    def run(self, id: str) -> Run:
+        return Run(self.session, reads.run(self.session.ledger.db, checked_run_id(id)).id)
+
+    def find(self, workflow: "str | Workflow", key: str) -> Run | None:
+        found = self.session.ledger.runs_by_key(payloads.storable(_name(workflow)), [payloads.label(key, "The key")])
+        return Run(self.session, found[key][0]) if found else None
+
+    def runs(
+        self,
+        *,
+        workflow: str | None = None,
+        status: str | None = None,
+        key: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> Page:
+        """`since` and `until` are about when a run was started."""
+        if status is not None and status not in RUN_STATUSES:
+            raise InvalidInput(f"There is no status {status[:40]!r}. {suggest(status[:40], RUN_STATUSES, 'statuses')}")
+        try:
+            before = None if cursor is None else checked_run_id(cursor)
+        except NotFound:
+            raise InvalidInput("The cursor is not one that a list gave. Pass a page's next_cursor.") from None
+        workflow, key = payloads.storable([workflow, key])
+        db, most = self.session.db, _limit(limit) + 1
+        found = reads.runs(db, most, workflow=workflow, status=status, key=key, since=since, until=until, before=before)
+        return Page([documents.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
+
+    def workflows(self) -> dict[str, str]:
+        """The current version of each workflow, by name."""
+        return self.session.ledger.registry.versions()
+
+    def graph(self, workflow: str, version: str | None = None) -> Graph:
+        registry = self.session.ledger.registry
+        return registry.graph(version) if version else registry.current(workflow)
+
+    def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
+        """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
+        who = None if by is None else payloads.storable([by, *groups, *(f"group:{group}" for group in groups)])
+        graph = self.session.ledger.registry.graph
+        return [
+            Approval(self.session, documents.approval(node, workflow, graph(version), subject))
+            for node, workflow, version, subject in reads.awaiting_people(self.session.db, None, _limit(limit), who)
+        ]
+
+    def unknowns(self, *, limit: int = 100) -> list[Document]:
+        """Actions of all runs whose outcome a person has to resolve."""
+        found = reads.unknown_outcomes(self.session.ledger.db, _limit(limit))
+        return [{"run_id": node.run_id, "workflow": workflow, **documents.node(node)} for node, workflow in found]
+
+    def refused_starts(self, *, limit: int = 100) -> list[Document]:
+        """The latest starts that were sent through the broker and refused."""
+        return refusals.latest(self.session.db, _limit(limit))
+
+    def approval(self, id: str) -> Approval:
+        """Raises `AlreadyDecided` if it is no longer open as it was shown."""
+        run_id, _, subject = id.rpartition(".")
+        db, run = self.session.ledger.db, self.run(run_id or id)
+        seq = int(subject) if run_id and subject.isascii() and subject.isdigit() and len(subject) < 10 else 0
+        shown = reads.events(db, run.id, seq - 1, 1) if seq else []
+        node = reads.node(db, run.id, shown[0].path) if shown and shown[0].path else None
+        if node is None or node.kind not in ("approval", "ask"):
+            raise NotFound(f"There is no approval {id[:60]!r}. `ledgerflow show {run.id}` lists the run's open ones.")
+        if node.status != "waiting_human" or node.data != seq:
+            raise AlreadyDecided(f"{node.path!r} was already decided, or its subject has changed. Nothing was changed.")
+        row = reads.run(db, run.id)
+        graph = self.session.ledger.registry.graph(row.version)
+        text = reads.payloads(db, run.id, [seq])[seq]
+        return Approval(self.session, documents.approval(node, row.workflow, graph, text))
+
+    def artifact(self, digest: str) -> bytes:
+        return artifacts.get(self.session.db, digest)
+
+    def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
+        ids = starts.start(self.session.ledger, _name(workflow), batch, _driver_connection(conn))
+        return [Run(self.session, id) for id in ids]
+
+
+def _name(workflow: "str | Workflow") -> str:
+    name = getattr(workflow, "name", workflow)
+    if not isinstance(name, str):
+        raise InvalidInput(f"Give the workflow's name as text, not {type(workflow).__name__}.")
+    return name
+
+
+def _data(input: Any) -> Any:
+    if hasattr(input, "model_dump"):
+        return input.model_dump(by_alias=True, round_trip=True)
+    return {} if input is None else input
+
+
+def _limit(limit: int) -> int:
+    if not 1 <= limit <= MAX_LIST:
+        raise InvalidInput(f"limit must be from 1 to {MAX_LIST}.")
+    return limit
+
+
+def _driver_connection(conn: Any) -> Connection | None:
+    if conn is None or isinstance(conn, psycopg.Connection):
+        return conn
+    if callable(getattr(conn, "connection", None)):  # A SQLAlchemy session.
+        conn = conn.connection()
+    driver = getattr(getattr(conn, "connection", None), "driver_connection", None)
+    if not isinstance(driver, psycopg.Connection):
+        raise InvalidInput("conn= takes a psycopg 3 connection, or a SQLAlchemy connection or session that uses one.")
+    if not conn.in_transaction():
+        conn.begin()  # Or SQLAlchemy would think that there is nothing to commit.
+    return driver

@@ -1,0 +1,66 @@
+"""All that the ledger knows about one node."""
+
+from typing import Any
+
+from ledgerflow.client.session import Session
+from ledgerflow.models import documents, payloads, reads
+from ledgerflow.models.documents import Document
+from ledgerflow.models.graph import Ref
+from ledgerflow.models.redaction import redact
+from ledgerflow.models.rows import Node, idempotency_key
+from ledgerflow.models.schemas import Schema
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import sources
+
+
+def node_document(session: Session, run_id: str, path: str) -> Document:
+    document = session.ledger.transact(run_id, lambda view: _describe(view, view.node(path)))
+    document["events"] = [documents.event(row) for row in reads.events(session.ledger.db, run_id, 0, None, path)]
+    return document
+
+
+def _describe(view: RunView, node: Node) -> Document:
+    spec = view.graph.specs.get(node.spec)  # A later version of the workflow may have dropped it.
+    document = documents.node(node, view.run.status)
+    document.update(description="", inputs={}, output=None, output_schema={})
+    if spec is None or node.kind == "rollback":
+        return document
+    refs = spec.reads.get("run") or spec.reads.get("prepare") or spec.reads.get("poll") or {}
+    ran = node.status != "skipped" and "reuse" not in node.state
+    document.update(
+        description=spec.doc,
+        inputs={name: _input(view, node, ref) for name, ref in refs.items() if ran},
+        output=redact(payloads.loads(view.payload(node.output)), spec.output),
+        output_schema=spec.output,
+    )
+    if node.kind == "action":
+        document["idempotency_key"] = idempotency_key(node.run_id, node.path)
+    return document
+
+
+def _input(view: RunView, node: Node, ref: Ref) -> Any:
+    if (source := sources.locate(view, node, ref, as_of=node.born)) is None:
+        return None
+    schemas = _schemas(view, node, ref, source)
+
+    def value(seq: int | None) -> Any:
+        data = payloads.loads(view.payload(seq))
+        if source.item is not None:
+            data = [data[source.item]]
+        for schema in schemas:
+            data = redact(data, schema)
+        return sources.part(data, None if source.item is None else 0, ref)
+
+    return value(source.seq) if source.rounds is None else [value(seq) for seq in source.rounds]
+
+
+def _schemas(view: RunView, node: Node, ref: Ref, source: sources.Source) -> list[Schema]:
+    """Every schema that the stored value may have, since any of them may mark a secret."""
+    specs = view.graph.specs
+    if source.owner is not None:
+        options = specs[source.owner].options
+        return [options["input"], view.graph.input] if ref.source == "input" else [options["items"]]
+    if ref.source == "node":
+        return [spec.output for spec in specs.values() if spec.name == ref.name]
+    owner = specs[specs[node.spec].parent or ""]
+    return [owner.output] if ref.source == "owner" else [specs[node.spec].options.get("arguments", {})]

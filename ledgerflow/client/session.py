@@ -1,0 +1,89 @@
+"""What a client and its runs share: the ledger, who is acting, and a way to wait."""
+
+import contextlib
+import getpass
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from ledgerflow.models import payloads, reads, wakeups
+from ledgerflow.models.database import Database
+from ledgerflow.models.ledger import Ledger
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import planner
+
+T = TypeVar("T")
+LISTEN_IDLE_SECONDS = 3
+_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def checked_run_id(run_id: object) -> str:
+    text = str(run_id).strip().lower()
+    if not _RUN_ID.fullmatch(text):
+        raise reads.no_such_run(str(run_id))
+    return text
+
+
+class Watcher:
+    """Wakes those who wait for a run. All of them share one listening connection, kept only while it is in use."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._lock = threading.Lock()
+        self._waiters: dict[str, list[Callable[[], object]]] = {}
+        self._thread: threading.Thread | None = None
+        self._used = 0.0
+
+    @contextlib.contextmanager
+    def watch(self, run_id: str, wake: Callable[[], object]) -> Iterator[None]:
+        with self._lock:
+            self._waiters.setdefault(run_id, []).append(wake)
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._listen, name="ledgerflow-watcher", daemon=True)
+                self._thread.start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._used = time.monotonic()
+                self._waiters[run_id].remove(wake)
+                if not self._waiters[run_id]:
+                    del self._waiters[run_id]
+
+    def _listen(self) -> None:
+        with contextlib.closing(wakeups.Listener(self._db, wakeups.SETTLED)) as listener:
+            while True:
+                notices = listener.wait(1)
+                with self._lock:
+                    if not self._waiters and time.monotonic() - self._used > LISTEN_IDLE_SECONDS:
+                        self._thread = None
+                        return
+                    for run_id in self._waiters if notices is None else ",".join(notices).split(","):
+                        for wake in self._waiters.get(run_id, ()):
+                            wake()
+
+
+class Session:
+    def __init__(self, url: str, by: str | None, connections: int) -> None:
+        self.ledger = Ledger(url, connections=connections)
+        # Lists and pages get plans made for their own filters, unlike the ledger's lookups by key.
+        self.db = Database(url, size=connections)
+        self.watcher = Watcher(self.ledger.db)
+        self._by = by
+
+    def actor(self, by: str | None) -> str:
+        if by is None and self._by is None:
+            self._by = "unknown"
+            with contextlib.suppress(OSError, KeyError):  # A container's user may have no name.
+                self._by = getpass.getuser()
+        return payloads.label(self._by if by is None else by, "The name of who acts (`by`)")
+
+    def change(self, run_id: str, change: Callable[[RunView], T]) -> T:
+        def planned(view: RunView) -> T:
+            result = change(view)
+            planner.proceed(view)
+            return result
+
+        return self.ledger.transact(run_id, planned)

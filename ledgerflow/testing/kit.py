@@ -1,0 +1,143 @@
+"""Runs workflows in the test's own thread: the real planner, ledger and executors, with no broker and no waiting."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+from ledgerflow.authoring import options
+from ledgerflow.authoring.builder import Element
+from ledgerflow.authoring.options import Duration
+from ledgerflow.authoring.workflow import Workflow
+from ledgerflow.client import Client
+from ledgerflow.models import backlog
+from ledgerflow.models.backlog import Dispatch
+from ledgerflow.models.errors import LedgerflowError, suggest
+from ledgerflow.models.tables import metadata
+from ledgerflow.orchestrator import attempts, deadlines
+from ledgerflow.orchestrator.attempts import Claim, Claimant
+from ledgerflow.orchestrator.outcomes import Outcome, Succeeded
+from ledgerflow.testing.run import KitRun
+from ledgerflow.worker import executors
+from ledgerflow.worker.attempt import Attempt, Host
+from ledgerflow.worker.committer import Committer
+
+_KIT = Claimant("kit")
+_FOREVER = 10**9
+
+
+class Kit:
+    """It empties the ledger at `database_url`. Nodes run one at a time, and their timeouts are not enforced."""
+
+    def __init__(self, database_url: str) -> None:
+        self.client = Client(database_url, by="test")
+        self.ledger = self.client.session.ledger
+        self._committer = Committer(self.ledger)
+        self.host = Host({}, self.ledger, self._committer.transact)
+        self._replacements: dict[str, Any] = {}
+        self.ledger.db.query(";".join(f"DELETE FROM {table}" for table in reversed(metadata.sorted_tables)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    def register(self, *workflows: Workflow) -> None:
+        """Make workflows known to `kit.client`. `run` and `start` do this themselves."""
+        self.host.workflows.update({workflow.graph.version: workflow for workflow in workflows})
+        self.ledger.registry.register([workflow.graph for workflow in workflows], promote=True)
+
+    def start(self, workflow: Workflow, input: Any = None, **options: Any) -> KitRun:
+        """Start a run without running anything yet."""
+        self.register(workflow)
+        return KitRun(self.client.session, self.client.start(workflow, input, **options).id, self.drain)
+
+    def run(self, workflow: Workflow, input: Any = None, **options: Any) -> KitRun:
+        """Run a workflow until it ends or waits."""
+        run = self.start(workflow, input, **options)
+        self.drain()
+        return run
+
+    def replace(self, node: Element | str, replacement: Any) -> None:
+        """Let a node give this value, raise this exception, or call this function with any of its own parameters."""
+        self._replacements[node if isinstance(node, str) else node.name] = replacement
+
+    def provide(self, factory: Callable[[], Any], value: Any) -> None:
+        """Inject `value` wherever `Resource(factory)` is asked for."""
+        self.host.resources.replacements[factory] = value
+
+    def advance(self, duration: Duration) -> None:
+        """Skip time forward. Every timeout, sleep and poll on the way happens, in order."""
+        db = self.ledger.db
+        until = db.now() + options.seconds(duration, "The time to skip", zero=True)
+        self.drain()
+        while (due := backlog.next_deadline(db)) is not None and due <= until:
+            self._skip_to(due)
+            deadlines.fire_timers(self.ledger)
+            self.drain()
+        self._skip_to(until)
+
+    def drain(self) -> None:
+        """Run all that is ready. The pauses between attempts are skipped."""
+        self._check_replacements()
+        while rows := self.take():
+            for row in rows:
+                if claim := self.claim(row):
+                    self.report(claim, self.execute(claim))
+
+    # The parts of `drain`, for tests that stage a crash, a duplicate or a race between them.
+
+    def take(self) -> list[Dispatch]:
+        """What an orchestrator would send next."""
+        db, workflows = self.ledger.db, self.host.workflows
+        routes = {
+            f"{version}:{spec.queue}" for version, flow in workflows.items() for spec in flow.graph.specs.values()
+        }
+        with db.connection() as conn:
+            heads = backlog.lines(conn, [backlog.first_line(route) for route in routes], _FOREVER)
+            for due in sorted({db.now(), *(at for at in heads.values() if at > db.now())}):
+                self._skip_to(due)
+                if rows := backlog.take(conn, dict.fromkeys(heads, 1000), db.now(), db.now() + _FOREVER):
+                    return sorted(rows, key=lambda row: (row.rank, row.run_id, row.born))
+        return []
+
+    def claim(self, row: Dispatch) -> Claim | None:
+        return self._committer.transact(
+            row.run_id, partial(attempts.claim, path=row.path, ticket=row.ticket, claimant=_KIT)
+        )
+
+    def execute(self, claim: Claim) -> Outcome:
+        node = claim.node
+        replaced = node.phase in ("run", "resume", "poll", "cancel") and self._stand_in_for(node.name) is not None
+        return executors.execute(Attempt(self.host, claim), self._stand_in if replaced else None)
+
+    def report(self, claim: Claim, outcome: Outcome) -> None:
+        run_id, path, ticket = claim.key
+        self._committer.transact(run_id, partial(attempts.report, path=path, ticket=ticket, outcome=outcome))
+
+    def _skip_to(self, time: float) -> None:
+        self.ledger.db.skew += max(0, time - self.ledger.db.now() + 1e-5)
+
+    def _stand_in_for(self, name: str) -> str | None:
+        return next((known for known in (name, name.removesuffix(".submit")) if known in self._replacements), None)
+
+    def _stand_in(self, attempt: Attempt) -> Outcome:
+        if attempt.node.name not in self._replacements:
+            return Succeeded("null")  # The submission of a job that is replaced as a whole.
+        value = self._replacements[attempt.node.name]
+        attempt.called = True
+        if isinstance(value, BaseException):
+            raise value
+        if callable(value):
+            wanted = inspect.signature(value).parameters
+            given = {"ctx": attempt.context, **(attempt.arguments("run") if "run" in attempt.claim.sources else {})}
+            value = value(**{name: argument for name, argument in given.items() if name in wanted})
+            value = attempt.run_async(lambda: value) if inspect.iscoroutine(value) else value
+        return Succeeded(executors.stored(attempt, value))
+
+    def _check_replacements(self) -> None:
+        specs = (spec for flow in self.host.workflows.values() for spec in flow.graph.specs.values())
+        names = {spec.name for spec in specs if spec.kind in ("step", "action", "llm", "agent", "team", "job")}
+        for name in self._replacements.keys() - names:
+            raise LedgerflowError(f"There is no node {name!r} to replace. {suggest(name, names)}")

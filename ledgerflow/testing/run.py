@@ -1,0 +1,65 @@
+"""A run in the test kit. Whatever is done to it, it then goes as far as it can."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ledgerflow.client import Approval, Run
+from ledgerflow.client.run import Timeout
+from ledgerflow.client.session import Session
+from ledgerflow.models.errors import NotFound, suggest
+
+_BLOCKS = ("parallel", "each", "route", "loop", "guard", "first", "workflow", "rollback")
+
+
+class KitRun(Run):
+    def __init__(self, session: Session, id: str, drain: Callable[[], None]) -> None:
+        super().__init__(session, id)
+        self._drain = drain
+
+    @property
+    def reason(self) -> str | None:
+        reason: str | None = self.state(limit=0)["reason"]
+        return reason
+
+    @property
+    def path(self) -> list[str]:
+        """The names of the nodes that the run has reached, in order, without blocks and skipped nodes."""
+        nodes = self.state(limit=10_000)["nodes"]
+        return [node["name"] for node in nodes if node["status"] != "skipped" and node["kind"] not in _BLOCKS]
+
+    def output(self, path: str) -> Any:
+        return self.node(path)["output"]
+
+    def approve(self, node: str | None = None, **how: Any) -> None:
+        """Approve the first open approval, or the one with this name or path. Takes what `Approval.approve` takes."""
+        self._open(node).approve(**how)
+        self._drain()
+
+    def reject(self, node: str | None = None, **how: Any) -> None:
+        self._open(node).reject(**how)
+        self._drain()
+
+    def answer(self, value: Any, node: str | None = None, **how: Any) -> None:
+        self._open(node).answer(value, **how)
+        self._drain()
+
+    def fork(self, path: str, *, key: str | None = None, by: str | None = None) -> "KitRun":
+        run = KitRun(self._session, super().fork(path, key=key, by=by).id, self._drain)
+        self._drain()
+        return run
+
+    def _open(self, node: str | None) -> Approval:
+        approvals = self.approvals()
+        for approval in approvals:
+            if node in (None, approval.node, approval.path):
+                return approval
+        hint = suggest(node or "", (approval.path for approval in approvals), "open approvals")
+        raise NotFound(f"The run is {self.status()}, and has no such open approval. {hint}")
+
+    def _change(self, change: Callable[..., None], *args: Any, by: str | None) -> None:
+        super()._change(change, *args, by=by)
+        self._drain()
+
+    def _await(self, statuses: tuple[str, ...], timeout: Timeout) -> tuple[str, str | None, Any, str | None]:
+        self._drain()
+        return super()._await(statuses, 0)  # Nothing more can happen unless the test makes it.

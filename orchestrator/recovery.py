@@ -1,0 +1,50 @@
+"""Finds what crashes left behind: attempts of dead workers, and messages that were lost."""
+
+import math
+import time
+
+from ledgerflow.models import backlog, processes, settings
+from ledgerflow.models.errors import LedgerUnavailable
+from ledgerflow.models.ledger import Ledger
+from ledgerflow.orchestrator import deadlines
+from ledgerflow.orchestrator.dispatcher import live_queues
+from ledgerflow.orchestrator.publisher import Publisher
+
+MOST_RESENT = 2000
+ORDER_SLACK = 1.0  # Two orchestrators may publish slightly out of order.
+
+
+class Recovery:
+    def __init__(self, ledger: Ledger, broker_url: str) -> None:
+        self._ledger = ledger
+        self._publisher = Publisher(broker_url, ledger.registry)
+        self._longest_gap = settings.lease_seconds() / 2
+        self._contact_since = self._last_contact = -math.inf
+
+    def sweep(self) -> None:
+        try:
+            self._recover_attempts()
+        except LedgerUnavailable:
+            self._last_contact = -math.inf
+            raise
+        self._resend_lost_messages()
+
+    def _recover_attempts(self) -> None:
+        # After an outage every lease looks dead, so only unbroken contact with the database counts against one.
+        now = time.monotonic()
+        if now - self._last_contact > self._longest_gap:
+            self._contact_since = now
+        processes.expire(self._ledger.db, now - self._contact_since)
+        self._last_contact = now
+        while deadlines.recover_abandoned(self._ledger) == deadlines.BATCH:
+            self._last_contact = time.monotonic()
+
+    def _resend_lost_messages(self) -> None:
+        db = self._ledger.db
+        if not (overdue := backlog.overdue(db, "pending", db.now(), MOST_RESENT)):
+            return
+        oldest: dict[str | None, float] = {}
+        for queue in live_queues(db):
+            deadline = self._publisher.oldest_deadline(queue.name) - ORDER_SLACK
+            oldest.update({route: min(deadline, oldest.get(route, math.inf)) for route in queue.routes})
+        deadlines.resend(self._ledger, [row for row in overdue if row.due_at < oldest.get(row.route, math.inf)])

@@ -1,0 +1,189 @@
+"""One claimed attempt inside a worker: its code, its arguments, and the calls to user functions."""
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ledgerflow.authoring.context import Artifacts, Context
+from ledgerflow.authoring.functions import Function
+from ledgerflow.authoring.workflow import Workflow
+from ledgerflow.models import artifacts, payloads, redaction
+from ledgerflow.models.errors import InvalidInput, LedgerflowError
+from ledgerflow.models.graph import ROOT
+from ledgerflow.models.ledger import Ledger
+from ledgerflow.models.rows import Node
+from ledgerflow.models.view import INPUT, RunView
+from ledgerflow.orchestrator import attempts
+from ledgerflow.orchestrator.attempts import Claim
+from ledgerflow.orchestrator.outcomes import Failed, Outcome, Released
+from ledgerflow.orchestrator.service import patiently
+from ledgerflow.worker.event_loop import Running
+from ledgerflow.worker.resources import Resources
+from ledgerflow.worker.values import Values
+
+T = TypeVar("T")
+
+
+class Ended(BaseException):
+    """Ends an attempt with this outcome. Not an `Exception`, so that no handler on the way swallows it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@dataclass
+class Host:
+    """What the attempts in one process share. `transact` waits out an outage, so its change may run twice."""
+
+    workflows: dict[str, Workflow]  # By version.
+    ledger: Ledger
+    transact: Callable[[str, Callable[[RunView], Any]], Any]
+    holds_lease: Callable[[str | None], bool] = lambda worker: True
+    resources: Resources = field(default_factory=Resources)
+
+    def __post_init__(self) -> None:
+        self.values = Values(self.ledger.db)
+
+
+class Attempt:
+    def __init__(self, host: Host, claim: Claim) -> None:
+        self.host, self.claim, self.node = host, claim, claim.node
+        self.workflow = host.workflows[claim.version]
+        self.spec = self.workflow.graph.specs[claim.node.spec]
+        self.code = self.workflow.code[claim.node.spec]
+        self.called = False  # Whether any of the user's functions has been entered.
+        self.returned = False
+        self.timed_out = False
+        self.on_interrupt: Callable[[], object] | None = None
+        self._interrupted = False
+        self._stop: threading.Event | None = None
+        self._running: Running[Any] | None = None
+
+    @cached_property
+    def context(self) -> Context:
+        node, db = self.node, self.host.ledger.db
+        store = Artifacts(
+            lambda name, content: patiently(lambda: artifacts.put(db, node.run_id, node.path, name, content)),
+            lambda digest: patiently(lambda: artifacts.get(db, digest)),
+        )
+        stop = self._stop = threading.Event()
+        if self._interrupted:
+            stop.set()
+        ids = {"run_id": node.run_id, "trace_id": self.claim.trace_id, "path": node.path}
+        return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop)
+
+    def interrupt(self, *, timed_out: bool = False) -> None:
+        """Tell the code to stop. Async code is cancelled, except an action that still has time to finish."""
+        if self._interrupted and not timed_out:
+            return
+        self._interrupted, self.timed_out = True, self.timed_out or timed_out
+        if self._stop:
+            self._stop.set()
+        if self._running and self._cancellable:
+            self._running.cancel()
+        if self.on_interrupt:
+            self.on_interrupt()
+
+    def call(self, role: str) -> Any:
+        """Call one of the node's functions with the values that its parameters name."""
+        function = self.code.functions[role]
+        arguments = self.arguments(role)
+        if not any(parameter.resource for parameter in function.parameters):
+            return self.invoke(function, **arguments)
+        with contextlib.ExitStack() as cleanup:
+            for parameter in function.parameters:
+                if parameter.resource:
+                    arguments[parameter.name] = self.host.resources.get(parameter.resource, cleanup)
+            return self.invoke(function, **arguments)
+
+    def invoke(self, function: Function, /, *args: Any, **arguments: Any) -> Any:
+        if self.spec.unrepeatable and self.node.phase == "run" and not self._may_act():
+            raise Ended(Released())
+        self.called = True
+        if function.is_async:
+            return self.run_async(lambda: function.call(*args, **arguments))
+        result = function.call(*args, **arguments)
+        return self.run_async(lambda: result) if inspect.iscoroutine(result) else result
+
+    def run_async(self, work: Callable[[], Awaitable[T]]) -> T:
+        running = Running(work)
+        self._running = running
+        if self._interrupted and self._cancellable:
+            running.cancel()
+        try:
+            return running.result()
+        finally:
+            self._running = None
+
+    def arguments(self, role: str) -> dict[str, Any]:
+        refs, located = self.spec.reads[role], self.claim.sources[role]
+        arguments: dict[str, Any] = {}
+        for parameter in self.code.functions[role].parameters:
+            name = parameter.name
+            if parameter.context:
+                arguments[name] = self.context
+            elif parameter.resource:
+                continue
+            elif (source := located[name]) is not None:
+                try:
+                    data = self.host.values.load(self.claim, self.workflow.code, refs[name], source)
+                    if data is not None or not (parameter.optional and refs[name].fields):
+                        arguments[name] = parameter.codec.load(data, f"Parameter {name!r} of {self.node.name!r}")
+                except InvalidInput as error:
+                    raise refusal(error) from None
+            elif not parameter.optional:
+                message = (
+                    f"{self.node.name!r} needs {refs[name].name!r}, which was skipped. "
+                    "Give the parameter a default, or skip this node or supply its output too."
+                )
+                raise Ended(Failed("missing_input", message, definite=True))
+        return arguments
+
+    def transact(self, change: Callable[[RunView, Node], T]) -> T:
+        """Write to the ledger in the middle of the attempt. Ends the attempt if it no longer counts."""
+        path, ticket = self.node.path, self.node.ticket
+
+        def guarded(view: RunView) -> list[T]:
+            node = attempts.current(view, path, ticket)
+            return [] if node is None else [change(view, node)]
+
+        results: list[T] = self.host.transact(self.node.run_id, guarded)
+        if not results:
+            raise Ended(Released())
+        return results[0]
+
+    def secrets(self) -> list[str]:
+        """The secret values that this attempt may have seen: the run's input and its own arguments."""
+        values, code = self.host.values, self.workflow.code
+        sent = payloads.loads(values.texts(self.node.run_id, [INPUT], self.claim.payloads)[0]) if self._marked else {}
+        found = redaction.secrets_in(sent, self.workflow.graph.input)
+        for role, located in self.claim.sources.items() if self._marked else ():
+            for name, source in located.items():
+                ref = self.spec.reads[role][name]
+                if source is None or (ref.source == "input" and source.owner == ROOT):
+                    continue
+                schemas = [code[source.owner].data.schema] if source.owner else []
+                schemas += [spec.output for spec in self.workflow.graph.specs.values() if spec.name == ref.name]
+                for text in values.texts(self.node.run_id, list(source.rounds or [source.seq]), self.claim.payloads):
+                    found += [secret for one in schemas for secret in redaction.secrets_in(payloads.loads(text), one)]
+        return found
+
+    @property
+    def _marked(self) -> bool:
+        return self.workflow.graph.has_secrets
+
+    @property
+    def _cancellable(self) -> bool:
+        return self.timed_out or (self.spec.kind != "action" and self.node.phase in ("run", "resume"))
+
+    def _may_act(self) -> bool:
+        """False if this process was paused for so long that the ledger may have given the attempt up."""
+        return self.host.holds_lease(self.node.worker) and self.host.ledger.db.now() < (self.node.due_at or 0)
+
+
+def refusal(error: LedgerflowError, code: str | None = None) -> Ended:
+    return Ended(Failed(code or error.code, str(error), definite=True))

@@ -1,0 +1,219 @@
+"""What a worker does for each kind of node, in each of its phases."""
+
+import asyncio
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ledgerflow.authoring.blocks import DEFAULT_CASE, case_label
+from ledgerflow.authoring.functions import Codec
+from ledgerflow.authoring.values import Cancelled, Done, Fail, NotDone
+from ledgerflow.authoring.waits import wake_time
+from ledgerflow.models import payloads, processes, reads, redaction
+from ledgerflow.models.errors import BuildError, InvalidInput, PayloadTooLarge
+from ledgerflow.orchestrator import outcomes
+from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Prepared, Stopped, Succeeded, Unresolved
+from ledgerflow.orchestrator.service import patiently
+from ledgerflow.worker.attempt import Attempt, Ended, refusal
+
+MAX_MESSAGE, MAX_TRACEBACK, MAX_RAW = 4000, 4000, 64_000
+_CONDITIONS = ("prepare", "until")
+
+
+def execute(attempt: Attempt, executor: "Executor | None" = None) -> Outcome:
+    """Never raises: whatever happens is an outcome."""
+    node = attempt.node
+    try:
+        outcome = (executor or BY_PHASE.get(node.phase) or EXECUTORS[node.kind])(attempt)
+    except Ended as ended:
+        outcome = ended.outcome
+    except Fail as error:
+        outcome = Failed(error.code, error.message, definite=True)
+    except Cancelled:
+        outcome = outcomes.timeout(node.name, attempt.spec.timeout) if attempt.timed_out else Stopped()
+    except BaseException as error:
+        outcome = _unexpected(attempt, error)
+    if isinstance(outcome, Failed):
+        _scrub(attempt, outcome)
+    return outcome
+
+
+def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
+    node = attempt.node
+    if isinstance(error, asyncio.CancelledError) and attempt.timed_out:
+        return outcomes.timeout(node.name, attempt.spec.timeout)
+    if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and node.kind != "action":
+        return Stopped()
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
+    details = {"type": type(error).__name__, "traceback": "".join(traceback.format_list(frames))[-MAX_TRACEBACK:]}
+    message = "".join(traceback.format_exception_only(error)).strip()
+    if node.phase in _CONDITIONS:
+        return Failed("condition_error", f"A function of {node.name!r} raised {message}", True, details)
+    return Failed("error", message, details=details, before_call=not attempt.called)
+
+
+def _is_ours(filename: str) -> bool:
+    return filename.startswith(__file__.removesuffix("executors.py")) or "concurrent/futures" in filename
+
+
+def _scrub(attempt: Attempt, failed: Failed) -> None:
+    secrets = attempt.secrets()
+    failed.message = redaction.scrub(failed.message, secrets)[:MAX_MESSAGE]
+    for name, value in failed.details.items():
+        if isinstance(value, str):
+            failed.details[name] = redaction.scrub(value, secrets)[:MAX_RAW]
+
+
+def stored(attempt: Attempt, value: Any, codec: Codec | None = None, limit: int = payloads.MAX_BYTES) -> str:
+    """A node's output as payload text. A bad one fails the node for good."""
+    try:
+        return (codec or attempt.code.output).dump(value, f"The output of {attempt.node.name!r}", limit)
+    except InvalidInput as error:
+        code = "output_too_large" if isinstance(error, PayloadTooLarge) else "invalid_output"
+        if attempt.spec.unrepeatable:  # It did act, so a plain retry must not be on offer.
+            raise Ended(Failed(code, f"The action returned, but what it returned was refused. {error}")) from None
+        raise refusal(error, code) from None
+
+
+def check_problem(attempt: Attempt, output: Any) -> str | None:
+    """Why the node's `check` refuses an output, if it does."""
+    check = attempt.code.functions.get("check")
+    if check is None or attempt.invoke(check, output):
+        return None
+    name = getattr(check.call, "__name__", "<lambda>")
+    return f"The output of {attempt.node.name!r} did not pass its check{'' if name == '<lambda>' else ' ' + name}."
+
+
+def _function(attempt: Attempt) -> Outcome:
+    output = attempt.call("run")
+    payload = stored(attempt, output)
+    if problem := check_problem(attempt, output):
+        return Failed("check_failed", problem, details={"raw": payload})
+    return Succeeded(payload)
+
+
+def _finish(attempt: Attempt) -> Outcome:
+    return Succeeded(stored(attempt, attempt.call("run"), attempt.code.data, payloads.MAX_JOINED_BYTES))
+
+
+def _reconcile(attempt: Attempt) -> Outcome:
+    doubt, db = attempt.node.state["doubt"], attempt.host.ledger.db
+    # Asked first: only then does "not done" also mean "never will be".
+    over = doubt["over"] or patiently(lambda: processes.has_exited(db, doubt["worker"]))
+    verdict = attempt.call("reconcile")
+    if isinstance(verdict, Done):
+        return Succeeded(stored(attempt, verdict.value))
+    return Unresolved(verdict is NotDone or isinstance(verdict, NotDone), over)
+
+
+def _poll(attempt: Attempt) -> Outcome:
+    result = attempt.call("poll")
+    return Parked() if result is None else Succeeded(stored(attempt, result))
+
+
+def _cancel(attempt: Attempt) -> Outcome:
+    attempt.call("cancel")
+    return Parked()
+
+
+def _admit(attempt: Attempt) -> Outcome:
+    if attempt.node.data != 1:
+        return Prepared()  # Admitted before; the input is settled.
+    try:
+        return Prepared(payload=payloads.dumps(attempt.host.values.input(attempt.claim, attempt.code, 1), "The input"))
+    except InvalidInput as error:
+        raise refusal(error) from None
+
+
+def _reuse(attempt: Attempt) -> Outcome:
+    return Succeeded(attempt.host.values.texts(attempt.claim.fork_of or "", [attempt.node.state["reuse"]])[0])
+
+
+def _prepared_data(attempt: Attempt, value: Any) -> str:
+    return stored(attempt, value, attempt.code.data, payloads.MAX_JOINED_BYTES)
+
+
+def _workflow(attempt: Attempt) -> Outcome:
+    return Prepared(payload=_prepared_data(attempt, attempt.call("prepare")))
+
+
+def _approval(attempt: Attempt) -> Outcome:
+    subject = _prepared_data(attempt, attempt.call("prepare"))
+    needed = attempt.call("when") if "when" in attempt.code.functions else True
+    if needed is None:  # A forgotten `return` must not approve.
+        return Failed("condition_error", f"when= of {attempt.node.name!r} gave None. Return True or False.", True)
+    return Prepared(bool(needed), subject)
+
+
+def _each(attempt: Attempt) -> Outcome:
+    items, name = attempt.call("prepare"), attempt.node.name
+    if not isinstance(items, list | tuple):
+        return Failed("not_a_list", f"{name!r} needs a list to run over, but got {type(items).__name__}.", True)
+    if len(items) > payloads.MAX_ITEMS:
+        message = (
+            f"{name!r} got {len(items)} items, over the limit of {payloads.MAX_ITEMS}. Split them over several runs."
+        )
+        return Failed("too_many_items", message, True)
+    return Prepared(len(items), _prepared_data(attempt, list(items)))
+
+
+def _route(attempt: Attempt) -> Outcome:
+    case, cases = case_label(attempt.call("prepare")), attempt.spec.lists
+    if case not in cases and DEFAULT_CASE not in cases:
+        return Failed("no_route", f"{attempt.node.name!r} has no case {case[:200]!r}. Add it, or add default=.", True)
+    return Prepared(case if case in cases else DEFAULT_CASE)
+
+
+def _sleep(attempt: Attempt) -> Outcome:
+    try:
+        return Prepared(wake_time(attempt.node.name, attempt.call("prepare")))
+    except BuildError as error:
+        raise refusal(error, "condition_error") from None
+
+
+def _join(attempt: Attempt) -> Outcome:
+    node, spec = attempt.node, attempt.spec
+    if node.kind == "parallel":
+        seqs = [node.state["outputs"][lane] for lane in spec.lists]
+        names = (payloads.dumps(attempt.workflow.graph.specs[ids[-1]].name, "A name") for ids in spec.lists.values())
+        pairs = zip(names, attempt.host.values.texts(node.run_id, seqs), strict=True)
+        text = "{" + ",".join(f"{name}:{output}" for name, output in pairs) + "}"
+    else:
+        results = patiently(lambda: reads.item_results(attempt.host.ledger.db, node.run_id, node.path))
+        collects = spec.options["on_error"] == "collect"
+        text = "[" + ",".join(_collected(*result) if collects else result[1] or "null" for result in results) + "]"
+    try:
+        payloads.check_size(text, f"The joined output of {node.name!r}", payloads.MAX_JOINED_BYTES)
+    except PayloadTooLarge as error:
+        raise refusal(error, "output_too_large") from None
+    return Succeeded(text)
+
+
+def _collected(error: dict[str, Any] | None, output: str | None) -> str:
+    if error is None:
+        return f'{{"ok":true,"value":{output or "null"}}}'
+    fields = {name: error[name] for name in ("node", "path", "code", "message", "raw") if name in error}
+    return payloads.dumps({"ok": False, **fields}, "A failure")
+
+
+Executor = Callable[[Attempt], Outcome]
+BY_PHASE: dict[str, Executor] = {
+    "admit": _admit,
+    "reuse": _reuse,
+    "reconcile": _reconcile,
+    "poll": _poll,
+    "cancel": _cancel,
+    "join": _join,
+    "until": lambda attempt: Prepared(bool(attempt.call("until"))),
+}
+EXECUTORS: dict[str, Executor] = {
+    "step": _function,
+    "action": _function,
+    "finish": _finish,
+    "workflow": _workflow,
+    "approval": _approval,
+    "ask": _approval,
+    "each": _each,
+    "route": _route,
+    "sleep": _sleep,
+}

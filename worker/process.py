@@ -1,0 +1,93 @@
+"""The worker process."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from celery import signals
+
+from ledgerflow.authoring import app as user_app
+from ledgerflow.models import payloads, settings, wakeups
+from ledgerflow.models.errors import LedgerflowError, LedgerUnavailable, suggest
+from ledgerflow.models.ledger import Ledger
+from ledgerflow.models.processes import BEATS_PER_LEASE, Lease
+from ledgerflow.orchestrator import celery_app
+from ledgerflow.orchestrator.service import every, patiently
+from ledgerflow.worker import tasks
+from ledgerflow.worker.runtime import Runtime
+from ledgerflow.worker.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+DEFAULT_CONCURRENCY = 100
+
+
+class Worker:
+    """Serves `queues`, or every queue that the workflows use. With `prefork`, each attempt gets its own process."""
+
+    def __init__(self, concurrency: int | None = None, queues: Sequence[str] = (), *, prefork: bool = False) -> None:
+        database_url = settings.database_url()
+        self._concurrency = concurrency or (os.cpu_count() or 1 if prefork else DEFAULT_CONCURRENCY)
+        self._app = celery_app.create(settings.broker_url(), self._concurrency)
+        workflows = user_app.load()
+        self._graphs = [workflow.graph for workflow in workflows]
+        used = {spec.queue for graph in self._graphs for spec in graph.specs.values()}
+        for queue in set(queues) - used:
+            raise LedgerflowError(f"No node uses the queue {queue!r}. {suggest(queue, used, 'queues')}")
+        # Workers with the same graphs share broker queues, so a message never reaches code that cannot run it.
+        deployment = payloads.digest(sorted(graph.version for graph in self._graphs))[:10]
+        self._queues = {f"ledgerflow.{queue}.{deployment}": queue for queue in queues or used}
+        routes = {f"{graph.version}:{queue}": name for graph in self._graphs for name, queue in self._queues.items()}
+        self._ledger = Ledger(database_url, connections=6)
+        self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes)
+        self._runtime = Runtime(workflows, self._ledger, self._lease, prefork=prefork)
+        self._stop = threading.Event()
+        self._restart = False
+
+    def run(self) -> None:
+        promote = settings.get("PROMOTE") == "1"
+        patiently(lambda: self._ledger.registry.register(self._graphs, promote=promote))
+        tasks.register(self._app, self._runtime, self._queues)
+        signals.worker_ready.connect(self._ready)
+        signals.worker_shutting_down.connect(self._drain)
+        name = f"worker-{os.getpid()}@{socket.gethostname()}"
+        celery_app.work(self._app, name, [*self._queues, celery_app.START_QUEUE], self._concurrency)
+        self._stop.set()
+        if not self._runtime.errands:
+            with contextlib.suppress(LedgerUnavailable):
+                self._lease.release()
+        self._leave()
+
+    def _ready(self, sender: Any, **_: object) -> None:
+        runtime, lease, stop = self._runtime, self._lease, self._stop
+        runtime.monitor.consumer = sender
+        patiently(lease.renew)
+        watchdog = Watchdog(runtime, self._concurrency, self._replace, self._leave)
+        every(lease.seconds / BEATS_PER_LEASE, "heartbeat", lease.renew, stop)
+        every(lease.seconds / BEATS_PER_LEASE, "claim check", watchdog.compare_with_ledger, stop)
+        every(0.1, "timeout check", watchdog.enforce_timeouts, stop)
+        every(0.25, "monitor", runtime.monitor.flush, stop)
+        gc.freeze()  # The imported modules never become garbage, and walking them costs every full collection.
+        patiently(lambda: wakeups.announce_workers(self._ledger.db))
+        log.info("The worker is ready, with %s", ", ".join(graph.workflow for graph in self._graphs))
+
+    def _drain(self, **_: object) -> None:
+        self._lease.status = "draining"
+
+    def _replace(self) -> None:
+        self._restart, self._lease.status = True, "draining"
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def _leave(self) -> None:
+        """Without waiting for threads: those that are left will never end."""
+        logging.shutdown()
+        sys.stdout.flush()
+        if self._restart:
+            os.execv(sys.executable, sys.orig_argv)
+        os._exit(0)

@@ -1,0 +1,132 @@
+"""Serves one broker message: claim, run, report, and go on in place for as long as hand-off allows."""
+
+import itertools
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ledgerflow.authoring.workflow import Workflow
+from ledgerflow.models import settings
+from ledgerflow.models.errors import NotFound
+from ledgerflow.models.ledger import Ledger
+from ledgerflow.models.processes import Lease
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import attempts
+from ledgerflow.orchestrator.attempts import Claim, Claimant
+from ledgerflow.orchestrator.outcomes import Failed, Outcome, Succeeded
+from ledgerflow.worker import executors, isolation
+from ledgerflow.worker.attempt import Attempt, Host
+from ledgerflow.worker.committer import Committer
+from ledgerflow.worker.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, slots=True)
+class Errand:
+    """What one thread is doing for one message."""
+
+    run_id: str
+    queue: str
+    chord: str | None  # The fan-out whose chord the message belongs to.
+    hands_off_until: float
+    attempt: Attempt | None = None
+    offer: Claim | None = None  # The latest claim that a transition made, whether or not it has landed.
+
+
+class Runtime:
+    def __init__(self, workflows: list[Workflow], ledger: Ledger, lease: Lease, *, prefork: bool = False) -> None:
+        self.lease, self.committer, self.monitor = lease, Committer(ledger), Monitor()
+        by_version = {workflow.graph.version: workflow for workflow in workflows}
+        self.host = Host(by_version, ledger, self.committer.transact, lambda worker: lease.holds and lease.id == worker)
+        self.errands: set[Errand] = set()
+        self._prefork = prefork
+        self._slice = 0 if prefork else settings.handoff_seconds()
+        self._tokens = itertools.count(1)
+        self._errands_by_run: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def serve(
+        self,
+        run_id: str,
+        path: str,
+        ticket: int | None,
+        queue: str,
+        chord: str | None,
+        in_place: Callable[[Errand], None],
+    ) -> None:
+        """`in_place` must call `advance`. It is there so that a handed-off node is a Celery task of its own."""
+        errand = Errand(run_id, queue, chord, time.monotonic() + self._slice)
+        while not self.lease.holds:
+            time.sleep(0.05)  # A claim made now would be taken for a dead worker's.
+        with self._lock:
+            self.errands.add(errand)
+            self._errands_by_run[run_id] += 1
+        try:
+            self._commit(errand, path, 0, lambda view, claimant: self._claim(view, path, ticket, claimant))
+            if errand.attempt:
+                self.advance(errand)
+            while attempt := errand.attempt:
+                in_place(errand)
+                if errand.attempt is attempt:
+                    break  # It raised. The watchdog recovers the claim.
+        except NotFound:
+            log.info("Run %s was erased, so its message is dropped", run_id)
+        finally:
+            with self._lock:
+                self.errands.remove(errand)
+                self._errands_by_run[run_id] -= 1
+                if not self._errands_by_run[run_id]:
+                    del self._errands_by_run[run_id]
+                    self.committer.forget(run_id)
+
+    def advance(self, errand: Errand) -> None:
+        """Run the errand's attempt and report it, which may give the errand its next attempt."""
+        attempt = errand.attempt
+        assert attempt is not None
+        watched = self.monitor.started(attempt)
+        alone = self._prefork or attempt.node.state.get("crashes", 0) >= attempts.ISOLATE_AFTER
+        outcome = isolation.execute(attempt, bounded=not self._prefork) if alone else executors.execute(attempt)
+        attempt.returned = True
+        try:
+            self._report(errand, attempt, outcome)
+        except NotFound:
+            raise
+        except Exception as error:
+            log.exception("Could not record %s of run %s", attempt.node.path, errand.run_id)
+            outcome = Failed("internal_error", f"The result could not be recorded: {type(error).__name__}.")
+            self._report(errand, attempt, outcome)
+        if watched:
+            self.monitor.ended(attempt, outcome, watched)
+
+    def _claim(self, view: RunView, path: str, ticket: int | None, claimant: Claimant) -> Claim | None:
+        return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
+
+    def _report(self, errand: Errand, attempt: Attempt, outcome: Outcome) -> None:
+        path, ticket = attempt.node.path, attempt.node.ticket
+
+        def report(view: RunView, claimant: Claimant) -> Claim | None:
+            attempts.report(view, path, ticket, outcome)
+            goes_on = time.monotonic() < errand.hands_off_until and self.lease.status == "alive" and self.lease.holds
+            goes_on = goes_on and view.run.version in self.host.workflows
+            return attempts.hand_off(view, claimant if goes_on else None, errand.queue, errand.chord)
+
+        self._commit(errand, path, len(outcome.payload) if isinstance(outcome, Succeeded) else 0, report)
+
+    def _commit(
+        self, errand: Errand, path: str, size: int, change: Callable[[RunView, Claimant], Claim | None]
+    ) -> None:
+        token = next(self._tokens) % 2**31
+        errand.offer = None
+
+        def once(view: RunView) -> Claim | None:
+            # If the reply to an earlier try was lost, its claim may stand. Then that is the outcome.
+            if errand.offer is None or not attempts.holds(view, errand.offer):
+                errand.offer = change(view, Claimant(self.lease.id, token))
+            return errand.offer
+
+        claim = self.committer.transact(errand.run_id, once, path, size)
+        errand.attempt = Attempt(self.host, claim) if claim else None
