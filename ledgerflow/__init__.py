@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ledgerflow.authoring.agents import agent as agent, team as team, tool as tool
     from ledgerflow.authoring.blocks import (
         each as each,
         finish as finish,
@@ -15,8 +16,12 @@ if TYPE_CHECKING:
     )
     from ledgerflow.authoring.context import Artifact as Artifact, Context as Context
     from ledgerflow.authoring.endpoints import Model as Model, Price as Price, Tags as Tags
+    from ledgerflow.authoring.hooks import Hooks as Hooks
+    from ledgerflow.authoring.llm import llm as llm
     from ledgerflow.authoring.options import Budget as Budget, Limit as Limit, Resource as Resource, Retry as Retry
+    from ledgerflow.authoring.patterns import cascade as cascade, classify as classify, vote as vote
     from ledgerflow.authoring.people import approval as approval, ask as ask, back_to as back_to, escalate as escalate
+    from ledgerflow.authoring.schedules import Schedule as Schedule
     from ledgerflow.authoring.tasks import action as action, step as step, use as use
     from ledgerflow.authoring.values import (
         Approved as Approved,
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
     from ledgerflow.authoring.waits import job as job, sleep as sleep, wait_for as wait_for
     from ledgerflow.authoring.workflow import Workflow as Workflow
     from ledgerflow.client import Approval as Approval, Client as Client, Run as Run
+    from ledgerflow.client.aio import AsyncClient as AsyncClient
     from ledgerflow.models.errors import (
         AlreadyDecided as AlreadyDecided,
         BuildError as BuildError,
@@ -53,6 +59,12 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that a service which only starts runs, or a CLI query, imports little.
 _EXPORTS = {
+    "authoring.llm": "llm",
+    "authoring.agents": "agent team tool",
+    "authoring.patterns": "cascade classify vote",
+    "authoring.schedules": "Schedule",
+    "authoring.hooks": "Hooks",
+    "client.aio": "AsyncClient",
     "authoring.workflow": "Workflow",
     "authoring.tasks": "action step use",
     "authoring.blocks": "each finish first guard loop parallel route",

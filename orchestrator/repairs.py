@@ -8,7 +8,7 @@ from ledgerflow.models.errors import InvalidState
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import ENDED_RUN, LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import blocks, jobs, nodes, rollback, stopping, unknowns
+from ledgerflow.orchestrator import blocks, budgets, jobs, nodes, rollback, stopping, unknowns
 
 _BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
 
@@ -42,7 +42,10 @@ def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str
         raise InvalidState(f"Run {run.id} was rolled back, so its results no longer hold. Start a new run.")
     if path is None and run.status != "failed":
         raise InvalidState(f"Run {run.id} is {run.status}, and only a failed run can be retried.{_hint(view)}")
-    for node in _culprits(view, top if path is None else view.node(path)):
+    culprits = _culprits(view, top if path is None else view.node(path))
+    if add_budget:
+        budgets.top_up(view, culprits, add_budget, by)
+    for node in culprits:
         _reopen(view, node, "retried")
         view.log("node.retried", node, by=by)
         _restart(view, node)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import psycopg
@@ -20,6 +21,7 @@ from ledgerflow.orchestrator import starts
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.workflow import Workflow
+    from ledgerflow.client.operations import Operations
 
 MAX_LIST = 1000
 
@@ -37,6 +39,13 @@ class Client:
 
     def __init__(self, database_url: str | None = None, *, by: str | None = None, connections: int = 8) -> None:
         self.session = Session(database_url or settings.database_url(), by, connections)
+
+    @cached_property
+    def ops(self) -> "Operations":
+        """Health, deploys, webhooks and retention."""
+        from ledgerflow.client.operations import Operations
+
+        return Operations(self.session)
 
     def __enter__(self) -> Self:
         return self

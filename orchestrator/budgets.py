@@ -1,0 +1,1 @@
+"""Budgets of requests, tokens and cost."""
