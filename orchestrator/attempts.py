@@ -17,6 +17,7 @@ MAX_CRASHES = 10
 CALLBACK_SECONDS = 2.0  # How long a join is left to its chord's callback.
 
 _STARTS = ("run", "prepare", "admit")  # Phases that count as an attempt.
+AFTERCARE = ("poll", "cancel", "reconcile")  # Phases that find out what happened, and go on after a cancel.
 _ROLES = {"resume": ("run",), "prepare": ("prepare", "when")}
 
 
@@ -49,6 +50,8 @@ def claim(view: RunView, path: str, ticket: int | None, claimant: Claimant) -> C
         return None
     if node.phase != "join" if ticket is None else node.ticket != ticket:
         return None
+    if node.slot and not node.sent:
+        return None  # A database crash took its admission back, and another row may have the place by now.
     return _take(view, node, claimant)
 
 
@@ -138,7 +141,10 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
         unknowns.reconciled(view, node, outcome.not_done, outcome.attempt_over)
     elif isinstance(outcome, said.Failed | said.TimedOut | said.Crashed):
         _went_wrong(view, node, view.spec(node), outcome)
+    elif node.phase == "reconcile":
+        unknowns.reconciled(view, node, False, False, "reconcile raised Cancelled.")
     elif node.kind == "job":
+        node.state.pop("crashes", None)
         if isinstance(outcome, said.Stopped):
             jobs.cancelled(view, node)
         else:
@@ -178,12 +184,15 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
     elif isinstance(outcome, said.TimedOut):
         failed = said.timeout(name, spec.timeout)
     else:
+        node.state["crashes"] = node.state.get("crashes", 0) + 1  # In any phase, so that the culprit gets isolated.
         failed = said.Failed("worker_crashed", f"The process that ran {name!r} died or lost its lease.")
     error = nodes.error_of(node, failed.code, failed.message, **failed.details)
     if node.phase == "reconcile":
         unknowns.reconciled(view, node, False, False, f"reconcile failed: {error['message']}")
     elif node.phase == "cancel" or (node.phase == "poll" and not failed.definite):
         jobs.polled(view, node, error)
+    elif node.phase == "poll":
+        jobs.failed(view, node, failed)
     elif spec.unrepeatable and node.phase == "run" and not (failed.definite or failed.before_call):
         gone = isinstance(outcome, said.Crashed) and outcome.alone
         unknowns.doubt(view, node, error, over=isinstance(outcome, said.Failed) or gone)
@@ -196,11 +205,10 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
 
 
 def _retry_delay(node: Node, spec: Spec, outcome: said.Outcome) -> float | None:
-    """Counts the failure or crash, and says when to try again, if at all."""
+    """Counts the failure, and says when to try again, if at all."""
     state: dict[str, Any] = node.state
     if isinstance(outcome, said.Crashed):
-        crashes = state["crashes"] = state.get("crashes", 0) + 1
-        return None if crashes >= (ISOLATE_AFTER + 1 if outcome.alone else MAX_CRASHES) else 0
+        return None if state["crashes"] >= (ISOLATE_AFTER + 1 if outcome.alone else MAX_CRASHES) else 0
     failures = state["failures"] = state.get("failures", 0) + 1
     if failures >= spec.attempts or (isinstance(outcome, said.Failed) and outcome.definite):
         return None
@@ -209,7 +217,7 @@ def _retry_delay(node: Node, spec: Spec, outcome: said.Outcome) -> float | None:
 
 
 def _again(view: RunView, node: Node, phase: str) -> None:
-    if node.stopping and phase not in ("poll", "cancel", "reconcile"):
+    if node.stopping and phase not in AFTERCARE:
         nodes.cancel(view, node)
     else:
         nodes.ready(view, node, phase)

@@ -4,6 +4,10 @@ from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import nodes, waits
 from ledgerflow.orchestrator.nodes import Error
+from ledgerflow.orchestrator.outcomes import Failed
+
+# The engine's own refusals of a poll's arguments or result. They do not mean that the job failed.
+_REFUSALS = ("invalid_input", "missing_input", "invalid_output", "output_too_large")
 
 
 def submit(view: RunView, job: Node) -> None:
@@ -48,6 +52,12 @@ def polled(view: RunView, job: Node, error: Error | None = None) -> None:
         nodes.ready(view, job, "cancel")
     else:
         _wait(view, job)
+
+
+def failed(view: RunView, job: Node, failure: Failed) -> None:
+    if failure.code in _REFUSALS:
+        job.state["abandoned"] = True  # So a retry polls again, and does not submit.
+    nodes.fail(view, job, failure.code, failure.message, **failure.details)
 
 
 def wake(view: RunView, job: Node) -> None:

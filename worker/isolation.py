@@ -8,6 +8,9 @@ import multiprocessing
 import os
 import signal
 import threading
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from queue import SimpleQueue
 
 from ledgerflow.authoring import app
 from ledgerflow.models import settings
@@ -33,13 +36,7 @@ def execute(attempt: Attempt, *, bounded: bool) -> Outcome:
     if bounded and not _suspects.acquire(timeout=min(attempt.spec.timeout / 4, 10)):
         return Released()
     try:
-        child = _processes.Process(target=_run_child, args=(node.run_id, node.path, node.ticket))
-        child.start()
-        attempt.on_interrupt = lambda: _signal(child.pid, signal.SIGKILL if attempt.timed_out else signal.SIGUSR1)
-        if attempt.timed_out:
-            child.kill()
-        child.join()
-        attempt.on_interrupt = None
+        child = _run_to_its_end(attempt)
     finally:
         if bounded:
             _suspects.release()
@@ -52,16 +49,37 @@ def execute(attempt: Attempt, *, bounded: bool) -> Outcome:
     return Crashed(alone=True)
 
 
-def _signal(pid: int | None, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        if pid:
-            os.kill(pid, number)
+def _run_to_its_end(attempt: Attempt) -> BaseProcess:
+    theirs, ours = _processes.Pipe(duplex=False)
+    child = _processes.Process(target=_run_child, args=(*attempt.claim.key, theirs))
+
+    def interrupt() -> None:
+        with contextlib.suppress(OSError):
+            if attempt.timed_out:
+                child.kill()
+            else:
+                ours.send_bytes(b"stop")
+
+    with ours:
+        with theirs:
+            child.start()
+        attempt.on_interrupt = interrupt
+        if attempt.context.cancelled:
+            interrupt()
+        child.join()
+        attempt.on_interrupt = None
+    if child.pid and child.exitcode not in (_REPORTED, _FAILED):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)  # Programs that it started could still act.
+    return child
 
 
-def _run_child(run_id: str, path: str, ticket: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent drains.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
+    os.setpgid(0, 0)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # The parent drains. SIG_IGN would pass on to the node's programs.
+    started: SimpleQueue[Attempt] = SimpleQueue()
+    threading.Thread(target=_obey, args=(parent, started), daemon=True).start()
     ledger = Ledger(settings.database_url(), connections=1)
     transact = Committer(ledger).transact
 
@@ -71,7 +89,7 @@ def _run_child(run_id: str, path: str, ticket: int) -> None:
 
     if claim := transact(run_id, describe):
         attempt = Attempt(Host({flow.graph.version: flow for flow in app.load()}, ledger, transact), claim)
-        signal.signal(signal.SIGUSR1, lambda *_: attempt.interrupt())
+        started.put(attempt)
         outcome = executors.execute(attempt)
         transact(run_id, lambda view: attempts.report(view, path, ticket, outcome))
         if isinstance(outcome, outcomes.Failed):
@@ -79,7 +97,9 @@ def _run_child(run_id: str, path: str, ticket: int) -> None:
     raise SystemExit(_REPORTED)
 
 
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _obey(parent: Connection, started: SimpleQueue[Attempt]) -> None:
+    """Pass the parent's word to stop on to the attempt, and die with the parent."""
+    with contextlib.suppress(EOFError):
+        while parent.recv_bytes():
+            threading.Thread(target=lambda: started.get().interrupt(), daemon=True).start()
+    os.killpg(0, signal.SIGKILL)

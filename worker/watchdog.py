@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakSet
 
 from ledgerflow.models import backlog
 from ledgerflow.models.ledger import Transition
@@ -23,17 +24,17 @@ class Watchdog:
         self._runtime, self._replace, self._leave = runtime, replace, leave
         self._most_hung = (concurrency + 1) // 2
         self._draining_since: float | None = None
+        self._given_up: WeakSet[Attempt] = WeakSet()
 
     def enforce_timeouts(self) -> None:
         runtime = self._runtime
         now = runtime.host.ledger.db.now()
-        running = self._attempts()
-        overdue = [attempt for attempt in running if (attempt.node.due_at or now) < now]
+        # One that has returned has its result, and may only be waiting for the database.
+        overdue = [a for a in self._attempts() if not a.returned and (a.node.due_at or now) < now]
         fresh = [attempt for attempt in overdue if not attempt.timed_out]
         for attempt in fresh:
             attempt.interrupt(timed_out=True)
         self._report([attempt.claim.key for attempt in fresh], TimedOut())
-        # One that has returned may only be waiting for the database.
         hung = sum(not a.returned and (a.node.due_at or now) + HUNG_SECONDS < now for a in overdue)
         if runtime.lease.status == "draining":
             self._draining_since = self._draining_since or time.monotonic()
@@ -48,9 +49,14 @@ class Watchdog:
         before = self._attempts()
         rows = backlog.held_by(runtime.host.ledger.db, runtime.lease.id)
         stopping = {(run_id, path, ticket): stop for run_id, path, ticket, stop in rows}
-        for attempt in before:
-            if stopping.get(attempt.claim.key, True) and not attempt.returned:
-                attempt.interrupt()
+        lost = [a for a in before if a.claim.key not in stopping and not a.returned and a not in self._given_up]
+        # Given up in the ledger first. A row of an expired lease may still be there, and would fail as cancelled.
+        self._report([attempt.claim.key for attempt in lost], Crashed())
+        self._given_up.update(lost)
+        # A poll that gave up because of the cancel would pass for the remote side's confirmation.
+        cancelled = [a for a in before if stopping.get(a.claim.key) and a.node.phase not in attempts.AFTERCARE]
+        for attempt in (*lost, *cancelled):
+            attempt.interrupt()
         # A claim is an offer before it is an attempt, so reading them in this order misses none.
         held = {claim.key for errand in list(runtime.errands) if (claim := errand.offer)}
         held.update(attempt.claim.key for attempt in (*before, *self._attempts()))
