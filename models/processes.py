@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,16 @@ class Process:
 class Lease:
     """This process's row. It has a connection of its own, so that no other work can delay it."""
 
-    def __init__(self, url: str, role: str, *, concurrency: int = 0, routes: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        role: str,
+        *,
+        concurrency: int = 0,
+        routes: dict[str, str] | None = None,
+        schedules: Sequence[str] = (),
+    ) -> None:
+        self._schedules = list(schedules)
         self.db = Database(url, size=1, lookups=True)
         self.seconds = settings.lease_seconds()
         self.status = "alive"
@@ -67,7 +77,12 @@ class Lease:
     def _register(self) -> None:
         host, pid = socket.gethostname(), os.getpid()
         row = {"id": f"{host[:40]}-{pid}-{os.urandom(3).hex()}", "host": host, "pid": pid, "status": self.status}
-        identity = {"machine": _machine(), "started": _start_ticks(pid), "lease": self.seconds}
+        identity = {
+            "machine": _machine(),
+            "started": _start_ticks(pid),
+            "lease": self.seconds,
+            "schedules": self._schedules,
+        }
         self.db.query(
             """INSERT INTO ledgerflow.processes
                    (id, role, host, pid, concurrency, identity, routes, started_at, seen_at, status)

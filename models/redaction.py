@@ -1,5 +1,6 @@
 """Keeps secrets out of what people and logs see. A field is secret if its schema says `writeOnly`."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -48,11 +49,60 @@ def restore(edited: Any, original: Any, schema: Schema, what: str) -> Any:
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """Text without these secrets, the environment's, or passwords in addresses."""
+    return _scrubber(secrets)(text)
+
+
+def scrub_data(data: Any, secrets: Iterable[str] = ()) -> Any:
+    """Like `scrub`, for every text inside plain data."""
+    clean = _scrubber(secrets)
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {clean(key): walk(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [walk(item) for item in value]
+        return clean(value) if isinstance(value, str) else value
+
+    return walk(data)
+
+
+def has_secrets(schema: Schema) -> bool:
+    return b'"writeOnly"' in orjson.dumps(schema)
+
+
+def narrow(root: Schema, path: Path) -> Schema:
+    """The schema of what lies at a path. A part of a secret is secret. Its `anyOf` is empty if there is no such part."""
+    found: list[Any] = [root]
+    secret = False
+    for key in path:
+        options = [option for schema in found for option in _alternatives(schema, root)]
+        secret = secret or any(option.get("writeOnly") for option in options)
+        parts = (_item(one, key) if isinstance(key, int) else _property(one, key) for one in options)
+        found = [{} if part is True else part for part in parts if part is True or isinstance(part, dict)]
+    return {"anyOf": found, "$defs": root.get("$defs", {}), **({"writeOnly": True} if secret else {})}
+
+
+def _scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
     variables = (value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_VARIABLE.search(name))
-    for secret in sorted({*secrets, *variables}, key=len, reverse=True):
-        if len(secret) >= MIN_SCRUBBED:
-            text = text.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
-    return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+    known = (secret for secret in {*secrets, *variables} if len(secret) >= MIN_SCRUBBED)
+    spellings = {form for secret in known for form in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])}
+    longest_first = sorted(spellings, key=len, reverse=True)
+
+    def clean(text: str) -> str:
+        for secret in longest_first:
+            text = text.replace(secret, MASK)
+        return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+
+    return clean
+
+
+def _alternatives(schema: Any, root: Schema) -> Iterator[Schema]:
+    if isinstance(schema, dict):
+        yield schema
+        if "$ref" in schema:
+            yield from _alternatives(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root)
+        for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())):
+            yield from _alternatives(option, root)
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -64,19 +114,11 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _map_secrets(data: Any, root: Schema, change: Callable[[Any, Path], Any]) -> Any:
-    if b'"writeOnly"' not in orjson.dumps(root):
+    if not has_secrets(root):
         return data
 
-    def alternatives(schema: Any) -> Iterator[Schema]:
-        if isinstance(schema, dict):
-            yield schema
-            if "$ref" in schema:
-                yield from alternatives(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]))
-            for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())):
-                yield from alternatives(option)
-
     def walk(value: Any, schemas: list[Any], path: Path) -> Any:
-        options = [option for schema in schemas for option in alternatives(schema)]
+        options = [option for schema in schemas for option in _alternatives(schema, root)]
         if value is None or not options:
             return value
         if any(option.get("writeOnly") for option in options):

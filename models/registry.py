@@ -13,9 +13,9 @@ CURRENT_SECONDS = 0.25  # How long a workflow's current version is trusted witho
 _REGISTER = """
     WITH new AS (
         INSERT INTO ledgerflow.graphs (version, workflow, graph, registered_at)
-        VALUES (%(version)s, %(workflow)s, %(graph)s, now()) ON CONFLICT DO NOTHING RETURNING version)
-    INSERT INTO ledgerflow.workflows (name, version)
-    SELECT %(workflow)s, %(version)s WHERE %(promote)s OR EXISTS (SELECT FROM new)
+        VALUES (%(version)s, %(workflow)s, %(graph)s, now())
+        ON CONFLICT (version) DO UPDATE SET registered_at = now() WHERE %(promote)s RETURNING workflow, version)
+    INSERT INTO ledgerflow.workflows (name, version) SELECT workflow, version FROM new
     ON CONFLICT (name) DO UPDATE SET version = excluded.version"""
 
 

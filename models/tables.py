@@ -33,7 +33,7 @@ graphs = sa.Table(
     sa.Column("version", Key, primary_key=True),
     *_required(Key, "workflow"),
     *_required(sa.Text, "graph"),
-    *_required(Time, "registered_at"),
+    *_required(Time, "registered_at"),  # When it last became current.
 )
 
 workflows = sa.Table(
@@ -59,6 +59,7 @@ runs = sa.Table(
     sa.Index("runs_by_key", "key", "workflow", unique=True, postgresql_where=sa.text("key IS NOT NULL")),
     sa.Index("runs_by_workflow", "workflow", "id"),
     sa.Index("runs_by_status", "status", "id"),
+    sa.Index("runs_live", "version", "id", postgresql_where=sa.text("ended_at IS NULL")),
 )
 
 nodes = sa.Table(
@@ -154,7 +155,7 @@ deliveries = sa.Table(
     *_optional(Time, "due_at"),  # Empty once it is given up.
     *_optional(sa.Text, "error"),
     sa.PrimaryKeyConstraint("run_id", "seq", "webhook"),
-    sa.Index("deliveries_due", "due_at"),
+    sa.Index("deliveries_due", "webhook", "due_at"),
 )
 
 tokens = sa.Table(
@@ -179,9 +180,21 @@ refused_starts = sa.Table(
 schedules = sa.Table(
     "schedules",
     metadata,
-    sa.Column("name", Key, primary_key=True),
-    *_required(sa.Text, "workflow", "cron", "zone", "input", "missed"),
+    *_required(Key, "workflow", "name", "digest"),
+    *_required(sa.Text, "cron", "zone", "input", "missed"),
     *_required(Time, "due_at"),
+    sa.PrimaryKeyConstraint("workflow", "name"),
+)
+
+# Each pairing of a graph and its schedules that a worker has started with, to tell old code from new.
+releases = sa.Table("releases", metadata, sa.Column("digest", Key, primary_key=True))
+
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    sa.Column("run_id", Id, primary_key=True),
+    *_required(Key, "workflow", "erased_by"),
+    *_required(Time, "at"),
 )
 
 model_limits = sa.Table(

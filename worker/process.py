@@ -20,7 +20,7 @@ from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.processes import BEATS_PER_LEASE, Lease
 from ledgerflow.orchestrator import celery_app
 from ledgerflow.orchestrator.service import every, patiently
-from ledgerflow.worker import tasks
+from ledgerflow.worker import tasks, tracing
 from ledgerflow.worker.runtime import Runtime
 from ledgerflow.worker.watchdog import Watchdog
 
@@ -35,7 +35,8 @@ class Worker:
         database_url = settings.database_url()
         self._concurrency = concurrency or (os.cpu_count() or 1 if prefork else DEFAULT_CONCURRENCY)
         self._app = celery_app.create(settings.broker_url(), self._concurrency)
-        workflows = user_app.load()
+        self._code = user_app.read()
+        workflows = self._code.workflows
         self._graphs = [workflow.graph for workflow in workflows]
         used = {spec.queue for graph in self._graphs for spec in graph.specs.values()}
         for queue in set(queues) - used:
@@ -44,15 +45,16 @@ class Worker:
         deployment = payloads.digest(sorted(graph.version for graph in self._graphs))[:10]
         self._queues = {f"ledgerflow.{queue}.{deployment}": queue for queue in queues or used}
         routes = {f"{graph.version}:{queue}": name for graph in self._graphs for name, queue in self._queues.items()}
+        declared = [one.digest for one in self._code.schedules]
         self._ledger = Ledger(database_url, connections=6)
-        self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes)
+        self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes, schedules=declared)
         self._runtime = Runtime(workflows, self._ledger, self._lease, prefork=prefork)
         self._stop = threading.Event()
         self._restart = False
 
     def run(self) -> None:
         promote = settings.get("PROMOTE") == "1"
-        patiently(lambda: self._ledger.registry.register(self._graphs, promote=promote))
+        patiently(lambda: self._code.publish(self._ledger, promote=promote))
         tasks.register(self._app, self._runtime, self._queues)
         signals.worker_ready.connect(self._ready)
         signals.worker_shutting_down.connect(self._drain)
@@ -86,6 +88,7 @@ class Worker:
 
     def _leave(self) -> None:
         """Without waiting for threads: those that are left will never end."""
+        tracing.flush()
         logging.shutdown()
         sys.stdout.flush()
         if self._restart:

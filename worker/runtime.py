@@ -17,7 +17,7 @@ from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import attempts
 from ledgerflow.orchestrator.attempts import Claim, Claimant
 from ledgerflow.orchestrator.outcomes import Failed, Outcome, Succeeded
-from ledgerflow.worker import executors, isolation
+from ledgerflow.worker import isolation, observe
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
 from ledgerflow.worker.monitor import Monitor
@@ -89,7 +89,7 @@ class Runtime:
         assert attempt is not None
         watched = self.monitor.started(attempt)
         alone = self._prefork or attempt.node.state.get("crashes", 0) >= attempts.ISOLATE_AFTER
-        outcome = isolation.execute(attempt, bounded=not self._prefork) if alone else executors.execute(attempt)
+        outcome = isolation.execute(attempt, bounded=not self._prefork) if alone else observe.execute(attempt)
         attempt.returned = True
         try:
             self._report(errand, attempt, outcome)

@@ -1,6 +1,7 @@
 """A workflow: checked when it is built, and usable as a step of another."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from ledgerflow.authoring import typecheck
 from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
 from ledgerflow.authoring.functions import Codec, Function, Parameter
+from ledgerflow.authoring.hooks import Hooks
 from ledgerflow.authoring.names import Name
 from ledgerflow.authoring.options import Budget, Limit
 from ledgerflow.models.errors import BuildError
@@ -21,7 +23,7 @@ class NoInput(BaseModel):
 
 class Workflow(Element):
     """`limit` caps how many of its runs are under way. Runs with different values at the input's `tenant` path take
-    turns. With `rollback="auto"`, a failed run is compensated unasked. These three apply to runs, not to sub-workflows.
+    turns. With `rollback="auto"`, a failed run is compensated unasked. These and `hooks` apply to runs, not to sub-workflows.
     """
 
     kind = "workflow"
@@ -37,13 +39,18 @@ class Workflow(Element):
         tenant: str | None = None,
         rollback: Literal["manual", "auto"] = "manual",
         description: str = "",
+        hooks: Sequence[Hooks] = (),
     ) -> None:
         check_name(name)
         if not (isinstance(input, type) and issubclass(input, BaseModel)):
             raise BuildError(f"input= of workflow {name!r} must be a pydantic model, not {input!r}.")
         if rollback not in ("manual", "auto"):
             raise BuildError(f"rollback= of workflow {name!r} is 'manual' or 'auto', not {rollback!r}.")
+        if not isinstance(hooks, list | tuple) or not all(isinstance(one, Hooks) for one in hooks):
+            raise BuildError(f"hooks= of workflow {name!r} takes a list, as in hooks=[Hooks(after=record)].")
         super().__init__(name, budget=budget)
+        self.own_hooks = list(hooks)
+        self.hooks = list(hooks)  # Loading the app adds those of its module.
         self.input, self.steps, self.description = input, steps, description
         builder = Builder(name, input)
         try:

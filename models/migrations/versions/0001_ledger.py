@@ -28,7 +28,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "seq", "webhook"),
         schema="ledgerflow",
     )
-    op.create_index("deliveries_due", "deliveries", ["due_at"], unique=False, schema="ledgerflow")
+    op.create_index("deliveries_due", "deliveries", ["webhook", "due_at"], unique=False, schema="ledgerflow")
+    op.create_table(
+        "erasures",
+        sa.Column("run_id", sa.Uuid(as_uuid=False), nullable=False),
+        sa.Column("workflow", sa.Text(collation="C"), nullable=False),
+        sa.Column("erased_by", sa.Text(collation="C"), nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
+        schema="ledgerflow",
+    )
     op.create_table(
         "events",
         sa.Column("run_id", sa.Uuid(as_uuid=False), nullable=False),
@@ -148,6 +157,12 @@ def upgrade() -> None:
         schema="ledgerflow",
     )
     op.create_table(
+        "releases",
+        sa.Column("digest", sa.Text(collation="C"), nullable=False),
+        sa.PrimaryKeyConstraint("digest"),
+        schema="ledgerflow",
+    )
+    op.create_table(
         "runs",
         sa.Column("id", sa.Uuid(as_uuid=False), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
@@ -187,16 +202,25 @@ def upgrade() -> None:
     )
     op.create_index("runs_by_status", "runs", ["status", "id"], unique=False, schema="ledgerflow")
     op.create_index("runs_by_workflow", "runs", ["workflow", "id"], unique=False, schema="ledgerflow")
+    op.create_index(
+        "runs_live",
+        "runs",
+        ["version", "id"],
+        unique=False,
+        schema="ledgerflow",
+        postgresql_where=sa.text("ended_at IS NULL"),
+    )
     op.create_table(
         "schedules",
+        sa.Column("workflow", sa.Text(collation="C"), nullable=False),
         sa.Column("name", sa.Text(collation="C"), nullable=False),
-        sa.Column("workflow", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(collation="C"), nullable=False),
         sa.Column("cron", sa.Text(), nullable=False),
         sa.Column("zone", sa.Text(), nullable=False),
         sa.Column("input", sa.Text(), nullable=False),
         sa.Column("missed", sa.Text(), nullable=False),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("name"),
+        sa.PrimaryKeyConstraint("workflow", "name"),
         schema="ledgerflow",
     )
     op.create_table(
