@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from ledgerflow.models.database import Connection, Database, transaction
+from ledgerflow.models.database import Connection, Database, call, transaction
 from ledgerflow.models.processes import ALIVE
 
 _READY = "status = 'pending' AND NOT sent"
@@ -16,22 +16,21 @@ _ORDER = "ORDER BY route, rank, line, due_at LIMIT 1"
 # Skips from one line's first row to the next line's, so the cost does not depend on the length of any line.
 _LINES = f"""
     WITH RECURSIVE lines AS (
-        SELECT head.*, 1 AS place FROM json_to_recordset(%(starts)s::json) AS l(route text, rank int, line text),
+        SELECT head.*, 1 AS place FROM json_to_recordset($1::json) AS l(route text, rank int, line text),
             LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line COLLATE "C") {_ORDER}) head
         UNION ALL
         SELECT head.*, place + 1 FROM lines l,
-            LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line) {_ORDER}) head WHERE place < %(most)s)
-    SELECT route, rank, line, date_part('epoch', due_at) FROM lines"""
+            LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line) {_ORDER}) head WHERE place < $2)
+    SELECT json_build_array(route, rank, line, date_part('epoch', due_at)) FROM lines"""
 
 _TAKE = f"""
-    UPDATE ledgerflow.nodes n SET sent = true, due_at = to_timestamp(%(deadline)s)
-    FROM json_to_recordset(%(shares)s::json) AS l(route text, rank int, line text, share int), LATERAL (
-        SELECT run_id, base, round FROM ledgerflow.nodes
-        WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.line COLLATE "C"
-            AND due_at <= to_timestamp(%(now)s)
-        ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED) head
-    WHERE n.run_id = head.run_id AND n.base = head.base AND n.round = head.round
-    RETURNING n.run_id::text, {_PATH}, n.ticket, n.born, n.spec, n.fan, n.route, n.rank, n.line"""
+    UPDATE ledgerflow.nodes n SET sent = true, due_at = to_timestamp($3) WHERE ctid = ANY (ARRAY(
+        SELECT head.ctid FROM json_to_recordset($1::json) AS l(route text, rank int, line text, share int), LATERAL (
+            SELECT ctid FROM ledgerflow.nodes
+            WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.line COLLATE "C"
+                AND due_at <= to_timestamp($2)
+            ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED) head))
+    RETURNING json_build_array(run_id, {_PATH}, ticket, born, spec, fan, route, rank, line)"""
 
 _SLOTS_USED = """SELECT slot, count(*) FROM ledgerflow.nodes
     WHERE slot = ANY (%s) AND (sent OR status <> 'pending') GROUP BY slot"""
@@ -82,17 +81,16 @@ def first_line(route: str) -> Line:
 
 def lines(conn: Connection, starts: list[Line], most: int) -> dict[Line, float]:
     """Up to `most` lines after each start, with the time when each one's first row is due."""
-    rows = conn.execute(_LINES, {"starts": orjson.dumps([s._asdict() for s in starts]).decode(), "most": most})
-    return {Line(route, rank, line): due_at for route, rank, line, due_at in rows.fetchall()}
+    rows = call(conn, _LINES, orjson.dumps([start._asdict() for start in starts]), most)
+    return {Line(route, rank, line): due_at for route, rank, line, due_at in rows}
 
 
 def take(conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
     """Mark the first rows of these lines as sent until `deadline`, as far as their limits allow."""
 
     def mark(shares: dict[Line, int]) -> list[Dispatch]:
-        wanted = orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()]).decode()
-        rows = conn.execute(_TAKE, {"shares": wanted, "now": now, "deadline": deadline})
-        return [Dispatch(*row) for row in rows.fetchall()]
+        wanted = orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()])
+        return [Dispatch(*row) for row in call(conn, _TAKE, wanted, now, deadline)]
 
     limits = {line: limit for line in shares if (limit := line.limit)}
     if not limits:
@@ -115,8 +113,10 @@ def _due(db: Database, where: str, **params: object) -> list[Due]:
 def overdue(db: Database, status: str, before: float, most: int) -> list[Due]:
     """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait."""
     assert status in ("pending", "running", "waiting", "waiting_human")
-    sent = "AND n.sent" if status == "pending" else ""
-    where = f"n.status = '{status}' {sent} AND n.due_at <= to_timestamp(%(before)s) ORDER BY n.due_at LIMIT %(most)s"
+    also = "AND n.sent" if status == "pending" else ""
+    if status == "running":  # After a restart, workers first get the time to hand in the results that they kept.
+        also = "AND pg_postmaster_start_time() < to_timestamp(%(before)s) - interval '2 s'"
+    where = f"n.status = '{status}' {also} AND n.due_at <= to_timestamp(%(before)s) ORDER BY n.due_at LIMIT %(most)s"
     return _due(db, where, before=before, most=most)
 
 

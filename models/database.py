@@ -3,14 +3,16 @@
 import contextlib
 import os
 import re
-import threading
 import time
 from collections.abc import Iterator
+from queue import SimpleQueue
 from typing import Any
 
 import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
 from psycopg.types.json import set_json_loads
 
 from ledgerflow.models.errors import LedgerUnavailable
@@ -25,8 +27,9 @@ LOOKUP_PLANS = (
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off;"
     "SET jit = off; SET plan_cache_mode = force_generic_plan"
 )
+_TUPLES_OK = ExecStatus.TUPLES_OK
 # A process that is paused inside a transaction must not keep its locks.
-BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+BEGIN = b"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 
 
 def connect(url: str) -> Connection:
@@ -64,7 +67,9 @@ class Database:
         self._session = [LOOKUP_PLANS] * lookups + ["SET synchronous_commit = off"] * (not durable)
         self._idle: list[tuple[Connection, float]] = []
         self._pid = os.getpid()
-        self._room = threading.BoundedSemaphore(size)
+        self._room: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of the cost.
+        for _ in range(size):
+            self._room.put(None)
         self._offset: float | None = None
 
     def now(self) -> float:
@@ -80,10 +85,13 @@ class Database:
     def open(self) -> Connection:
         conn = connect(self.url)
         try:
+            asked = time.monotonic()
             revision, pid, now = conn.execute(
                 "SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_backend_pid(),"
                 " date_part('epoch', clock_timestamp())"
             ).fetchall()[0]
+            if time.monotonic() - asked > 2:  # A pause here would leave this process's clock behind.
+                raise psycopg.OperationalError("it was too slow to answer")
             self.set_clock(now)
             self.pooled = pid != conn.info.backend_pid
             # Through a pooler, prepared statements and settings would reach other clients' sessions.
@@ -102,7 +110,8 @@ class Database:
 
     @contextlib.contextmanager
     def connection(self) -> Iterator[Connection]:
-        with self._room:
+        self._room.get()
+        try:
             conn = self._reuse() or self.open()
             try:
                 yield conn
@@ -117,6 +126,8 @@ class Database:
                     self._idle.append((conn, time.monotonic()))
                 else:
                     conn.close()
+        finally:
+            self._room.put(None)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -162,11 +173,41 @@ class Database:
 
 @contextlib.contextmanager
 def transaction(conn: Connection) -> Iterator[None]:
-    conn.execute(BEGIN, prepare=False)
+    _checked(conn, conn.pgconn.exec_(BEGIN))
     try:
         yield
     except BaseException:
         with contextlib.suppress(psycopg.Error):
-            conn.execute("ROLLBACK", prepare=False)
+            conn.pgconn.exec_(b"ROLLBACK")
         raise
-    conn.execute("COMMIT", prepare=False)
+    _checked(conn, conn.pgconn.exec_(b"COMMIT"))
+
+
+def call(conn: Connection, sql: str, *params: bytes | str | float) -> list[Any]:
+    """Run a statement of the hot path, whose parameters are $1, $2... and whose one column is JSON.
+
+    It goes straight to libpq: a cursor would double the cost of a step in Python, and take the GIL back more often.
+    """
+    pgconn = conn.pgconn
+    values = [value if type(value) is bytes else str(value).encode() for value in params]
+    if conn.prepare_threshold is None:
+        result = pgconn.exec_params(sql.encode(), values)
+    else:
+        names = vars(conn).setdefault("ledgerflow_statements", {})
+        if (name := names.get(sql)) is None:
+            name = f"ledgerflow_{os.urandom(6).hex()}".encode()
+            _checked(conn, pgconn.prepare(name, sql.encode()))
+            names[sql] = name
+        result = pgconn.exec_prepared(name, values)
+    if result.status != _TUPLES_OK:
+        _checked(conn, result)
+    return [orjson.loads(result.get_value(row, 0) or b"null") for row in range(result.ntuples)]
+
+
+def _checked(conn: Connection, result: PGresult) -> None:
+    if result.status not in (_TUPLES_OK, ExecStatus.COMMAND_OK):
+        error = psycopg.errors.error_from_result(result)
+        # psycopg drops all prepared statements after a rollback of its own. A new connection is the simple cure.
+        if conn.broken or error.sqlstate in (None, psycopg.errors.InvalidSqlStatementName.sqlstate):
+            raise psycopg.OperationalError(str(error))
+        raise error

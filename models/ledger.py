@@ -5,7 +5,8 @@ saw, so it needs no lock and may start from a view that was kept from the last w
 it is run again on a fresh view under the run's row lock. So a transition must change nothing but its view.
 """
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ import orjson
 import psycopg
 
 from ledgerflow.models import statements
-from ledgerflow.models.database import Connection, Database, transaction
+from ledgerflow.models.database import Connection, Database, call, transaction
 from ledgerflow.models.errors import LedgerflowError
 from ledgerflow.models.reads import no_such_run
 from ledgerflow.models.registry import Registry
@@ -23,6 +24,7 @@ from ledgerflow.models.wakeups import Announcer
 
 T = TypeVar("T")
 MAX_KEPT_ROWS = 5000
+CONTENDED_SECONDS = 0.05
 
 
 @dataclass(slots=True)
@@ -47,6 +49,7 @@ class Ledger:
         self.db = Database(url, size=connections, lookups=True)
         self.registry = Registry(self.db)
         self._announcer = Announcer()
+        self._contended: dict[str, float] = {}
 
     def transact(self, run_id: str, change: Callable[[RunView], T]) -> T:
         transition = Transition(run_id, change)
@@ -64,7 +67,16 @@ class Ledger:
             groups.setdefault(transition.run_id, []).append(transition)
         kept = {} if kept is None else kept
         with self.db.connection() as conn:
-            unsettled = self._attempt(conn, groups, kept, locked=False)
+            # A run that several workers are writing would only lose the race again, so it goes straight to the lock.
+            now = time.monotonic()
+            unsettled = {
+                id: groups.pop(id) for id, until in list(self._contended.items()) if until > now and id in groups
+            }
+            if groups and (lost := self._attempt(conn, groups, kept, locked=False)):
+                self._contended = {id: until for id, until in self._contended.items() if until > now} | dict.fromkeys(
+                    lost, now + CONTENDED_SECONDS
+                )
+                unsettled |= lost
             if unsettled:
                 unsettled = self._attempt(conn, unsettled, kept, locked=True)
             # What is left holds a transition that raises or a row that Postgres refuses. It must fail alone.
@@ -77,9 +89,12 @@ class Ledger:
     def create(self, views: Sequence[RunView], conn: Connection | None = None) -> set[str]:
         """Write new runs, in the caller's transaction if given one. Returns the ids of those whose key was free."""
         if conn is not None:
-            return self._write(conn, views, new=True)
+            sql, *params = _statement(views, new=True)
+            # Through a cursor, so that psycopg begins the caller's transaction if it has not yet.
+            cursor = psycopg.RawCursor(conn, row_factory=psycopg.rows.scalar_row)
+            return set(cursor.execute(sql, [param.decode() for param in params]).fetchall())
         with self.db.connection() as own:
-            created = self._write(own, views, new=True)
+            created = set(call(own, *_statement(views, new=True)))
             self._announcer.ready = True
             self._announcer.flush(own)
             return created
@@ -104,7 +119,7 @@ class Ledger:
         try:
             if locked:
                 with transaction(conn):
-                    conn.execute(statements.LOCK, (",".join(groups),))
+                    call(conn, statements.LOCK, _array(groups))
                     written, unsettled = self._plan_and_write(conn, groups, {}, locked=True)
             else:
                 written, unsettled = self._plan_and_write(conn, groups, kept, locked=False)
@@ -145,13 +160,13 @@ class Ledger:
             consistent = locked or (run_id in fresh and not view.reads)
             if not consistent or (error is not None and (len(group) > 1 or not isinstance(error, LedgerflowError))):
                 unsettled[run_id] = group
-        won = self._write(conn, changed, new=False) if changed else set()
+        won = set(call(conn, *_statement(changed, new=False))) if changed else set()
         unsettled.update((view.run.id, groups[view.run.id]) for view in changed if view.run.id not in won)
         return [view for view in changed if view.run.id in won], unsettled
 
     def _load(self, conn: Connection, ids: list[str]) -> dict[str, RunView]:
         views: dict[str, RunView] = {}
-        for ((fields, nodes, input),) in conn.execute(statements.LOAD, (",".join(ids),)).fetchall() if ids else ():
+        for fields, nodes, input in call(conn, statements.LOAD, _array(ids)) if ids else ():
             run = Run(*fields)
             rows = None if nodes is None else [Node(*node) for node in nodes]
             view = views[run.id] = RunView(run, self.registry.graph(run.version, conn), rows)
@@ -159,19 +174,22 @@ class Ledger:
                 view.payloads[INPUT] = input
         return views
 
-    def _write(self, conn: Connection, views: Sequence[RunView], *, new: bool) -> set[str]:
-        for view in views:
-            view.seal()
-        events = [event for view in views for event in view.events]
-        sql = statements.write(new=new, webhooks=any(event.type in statements.TOPICS for event in events))
-        rows = {
-            "runs": orjson.dumps([view.run for view in views]).decode(),
-            "nodes": orjson.dumps([node for view in views for node in view.changed.values()]).decode(),
-            "events": orjson.dumps(events).decode(),
-        }
-        # The caller's connection may have another row factory.
-        cursor = psycopg.Cursor(conn, row_factory=psycopg.rows.scalar_row)
-        return set(cursor.execute(sql, rows).fetchall())
+
+def _array(ids: Iterable[str]) -> bytes:
+    return f"{{{','.join(ids)}}}".encode()
+
+
+def _statement(views: Sequence[RunView], *, new: bool) -> tuple[str, bytes, bytes, bytes, bytes]:
+    for view in views:
+        view.seal()
+    events = [event for view in views for event in view.events]
+    return (
+        statements.write(new=new, webhooks=any(event.type in statements.TOPICS for event in events)),
+        _array(view.run.id for view in views),
+        orjson.dumps([view.run for view in views]),
+        orjson.dumps([node for view in views for node in view.changed.values()]),
+        orjson.dumps(events),
+    )
 
 
 def _plan(view: RunView, group: list[Transition]) -> Exception | None:

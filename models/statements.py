@@ -17,7 +17,9 @@ TOPICS = {
     "node.unknown": "needs_person",
     "node.reminded": "needs_person",
 }
+_IDS = "ANY ($1::uuid[])"
 _SQL_TYPES = {"dict": "json", "float": "float8", "bool": "bool", "int": "int", "str": "text"}
+_NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
 _RUN_CONSTANTS = ("id", "workflow", "key", "input_digest", "trace_id", "priority", "tenant", "created_at")
 
 
@@ -30,20 +32,20 @@ def _columns(row: Any) -> dict[str, str]:
     }
 
 
-def _incoming(row: Any, parameter: str) -> str:
+def _incoming(row: Any, parameter: int) -> str:
     types = ", ".join(f"{name} {type_}" for name, type_ in _columns(row).items())
-    return f"json_to_recordset(%({parameter})s::json) AS x({types})"
+    return f"json_to_recordset(${parameter}::json) AS x({types})"
 
 
 def _values(row: Any) -> dict[str, str]:
     return {name: f"to_timestamp(x.{name})" if sql == "float8" else f"x.{name}" for name, sql in _columns(row).items()}
 
 
-def _insert(table: str, row: Any) -> str:
+def _insert(table: str, row: Any, parameter: int) -> str:
     values = _values(row)
     return (
         f"INSERT INTO ledgerflow.{table} ({', '.join(values)})"
-        f" SELECT {', '.join(values.values())} FROM {_incoming(row, table)}"
+        f" SELECT {', '.join(values.values())} FROM {_incoming(row, parameter)}"
     )
 
 
@@ -58,17 +60,20 @@ def as_array(row: Any, alias: str) -> str:
 def write(*, new: bool, webhooks: bool) -> str:
     """Writes the changes of many runs. A run's rows are written only if its own guard holds; returns those ids."""
     if new:
-        runs = f"{_insert('runs', Run)} ON CONFLICT (key, workflow) WHERE key IS NOT NULL DO NOTHING RETURNING id"
+        runs = (
+            f"{_insert('runs', Run, 2)} WHERE x.id = {_IDS}"
+            " ON CONFLICT (key, workflow) WHERE key IS NOT NULL DO NOTHING RETURNING id"
+        )
     else:
         changes = ", ".join(f"{name} = {value}" for name, value in _values(Run).items() if name not in _RUN_CONSTANTS)
         runs = (
-            f"UPDATE ledgerflow.runs r SET {changes} FROM {_incoming(Run, 'runs')}"
-            " WHERE r.id = x.id AND r.rev = x.rev - 1 RETURNING r.id"
+            f"UPDATE ledgerflow.runs r SET {changes} FROM {_incoming(Run, 2)}"
+            f" WHERE r.id = {_IDS} AND r.id = x.id AND r.rev = x.rev - 1 RETURNING r.id"
         )
     won = "WHERE x.run_id = ANY (ARRAY(SELECT id FROM won))"
-    changes = ", ".join(f"{name} = excluded.{name}" for name in list(_columns(Node))[3:])
-    nodes = f"{_insert('nodes', Node)} {won} ON CONFLICT (run_id, base, round) DO UPDATE SET {changes}"
-    events = f"{_insert('events', Event)} {won}"
+    changes = ", ".join(f"{name} = excluded.{name}" for name in _columns(Node) if name not in _NODE_CONSTANTS)
+    nodes = f"{_insert('nodes', Node, 3)} {won} ON CONFLICT (run_id, base, round) DO UPDATE SET {changes}"
+    events = f"{_insert('events', Event, 4)} {won}"
     if webhooks:
         topics = ", ".join(f"('{type_}', '{topic}')" for type_, topic in TOPICS.items())
         events += f""" RETURNING run_id, seq, type), outbox AS (
@@ -76,12 +81,11 @@ def write(*, new: bool, webhooks: bool) -> str:
             SELECT e.run_id, e.seq, w.name, t.topic, now()
             FROM ledgerflow.webhooks w, events e, (VALUES {topics}) t (type, topic)
             WHERE t.type = e.type AND t.topic = ANY (w.topics)"""
-    return f"WITH won AS ({runs}), nodes AS ({nodes}), events AS ({events}) SELECT id::text FROM won"
+    return f"WITH won AS ({runs}), nodes AS ({nodes}), events AS ({events}) SELECT to_json(id) FROM won"
 
 
 RUN = as_array(Run, "r")
 NODE = as_array(Node, "n")
-_IDS = "ANY (string_to_array(%s, ',')::uuid[])"
 
 LOCK = f"SELECT 1 FROM ledgerflow.runs WHERE id = {_IDS} ORDER BY id FOR NO KEY UPDATE"
 LOAD = f"""
@@ -90,9 +94,10 @@ LOAD = f"""
         (SELECT payload FROM ledgerflow.events e WHERE e.run_id = r.id AND seq = 1 AND octet_length(payload) < 4096))
     FROM ledgerflow.runs r WHERE r.id = {_IDS}"""
 SELECT_NODES = f"SELECT {NODE} FROM ledgerflow.nodes n WHERE n.run_id = %(run)s AND "
+# The limit keeps the planner from turning the join around, which would read the whole run.
 SELECT_PATHS = f"""
-    SELECT {NODE} FROM json_to_recordset(%(paths)s::json) AS x(base text, round int)
-    JOIN ledgerflow.nodes n ON n.run_id = %(run)s AND n.base = x.base COLLATE "C" AND n.round = x.round"""
+    SELECT {NODE} FROM json_to_recordset($2::json) AS x(base text, round int), LATERAL (
+        SELECT * FROM ledgerflow.nodes WHERE run_id = $1 AND base = x.base COLLATE "C" AND round = x.round LIMIT 1) n"""
 PAYLOADS = "SELECT seq, payload FROM ledgerflow.events WHERE run_id = %s AND seq = ANY (%s::int[])"
 SIGNAL_BY_KEY = """SELECT data->>'name', payload FROM ledgerflow.events
     WHERE run_id = %s AND type = 'signal.received' AND data->>'key' = %s"""

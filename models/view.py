@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from ledgerflow.models import statements
-from ledgerflow.models.database import Connection
+from ledgerflow.models.database import Connection, call
 from ledgerflow.models.errors import NotFound, suggest
 from ledgerflow.models.graph import ROOT, Graph, Spec
 from ledgerflow.models.payloads import storable
@@ -60,8 +60,10 @@ class RunView:
         if self._complete:
             return
         if missing := [split_path(path) for path in paths if path not in self._rows]:
-            keys = orjson.dumps([{"base": base, "round": round} for base, round in missing]).decode()
-            self._read(statements.SELECT_PATHS, paths=keys)
+            keys = orjson.dumps([{"base": base, "round": round} for base, round in missing])
+            self.reads += 1
+            for fields in call(self.conn, statements.SELECT_PATHS, self.run.id, keys):
+                self._remember(Node(*fields))
 
     def latest(self, base: str) -> Node | None:
         """The newest row of a name."""

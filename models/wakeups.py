@@ -6,7 +6,7 @@ import time
 import psycopg
 
 from ledgerflow.models import settings
-from ledgerflow.models.database import Connection, Database, connect
+from ledgerflow.models.database import Connection, Database, call, connect
 from ledgerflow.models.errors import LedgerUnavailable
 from ledgerflow.models.rows import ENDED_RUN
 from ledgerflow.models.view import RunView
@@ -47,7 +47,7 @@ class Announcer:
             notices += [(SETTLED, ",".join(ids[i : i + IDS_PER_NOTICE])) for i in range(0, len(ids), IDS_PER_NOTICE)]
         for notice in notices:
             with contextlib.suppress(psycopg.Error):  # The write is committed; a lost hint must not undo that.
-                conn.execute("SELECT pg_notify(%s, %s)", notice)
+                call(conn, "SELECT NULL FROM pg_notify($1, $2)", *notice)
 
 
 def announce_workers(db: Database) -> None:

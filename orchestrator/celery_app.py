@@ -1,5 +1,6 @@
 """The Celery configuration that every process shares."""
 
+import gc
 import ssl
 import warnings
 from typing import Any
@@ -8,6 +9,8 @@ from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 
 from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.orchestrator import transport
+from ledgerflow.orchestrator.pool import ThreadPool
 
 NODE_TASK = "ledgerflow.node"
 JOIN_TASK = "ledgerflow.join"
@@ -30,6 +33,7 @@ def create(broker_url: str, concurrency: int = 1) -> Celery:
     app.conf.update(
         broker_url=broker_url,
         broker_transport_options={**timeouts, "max_connections": connections, "socket_keepalive": True},
+        broker_transport=f"{transport.__name__}:Transport",
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         accept_content=["json"],
@@ -60,8 +64,9 @@ def work(app: Celery, name: str, queues: list[str], concurrency: int) -> None:
     signals.setup_logging.connect(_keep_our_logging)
     warnings.filterwarnings("ignore", category=SecurityWarning)  # About pickle as root; only JSON is accepted.
     options: dict[str, Any] = {"without_gossip": True, "without_mingle": True, "quiet": True}
+    gc.set_threshold(20_000, 20, 20)  # Steps make many short-lived objects and almost no cycles.
     app.set_default()
-    app.Worker(hostname=name, queues=queues, pool="threads", concurrency=concurrency, **options).start()
+    app.Worker(hostname=name, queues=queues, pool=ThreadPool, concurrency=concurrency, **options).start()
 
 
 def _keep_our_logging(**_: object) -> None:

@@ -10,6 +10,7 @@ from redis import RedisError
 from ledgerflow.models.backlog import Dispatch
 from ledgerflow.models.registry import Registry
 from ledgerflow.orchestrator import celery_app
+from ledgerflow.orchestrator.transport import LEDGER_HEADER
 
 BROKER_ERRORS = (KombuError, RedisError, OSError)
 
@@ -29,7 +30,7 @@ class Publisher:
     def oldest_deadline(self, queue: str) -> float:
         """Queues keep their order, so a row with an earlier deadline than this has no message in the queue."""
         oldest = self._backend.client.lindex(queue, -1)
-        return float("inf") if oldest is None else float(orjson.loads(oldest)["headers"].get("deadline", 0))
+        return float("inf") if oldest is None else float(orjson.loads(oldest)["headers"].get(LEDGER_HEADER, 0))
 
     def publish(self, queue: str, rows: list[Dispatch], deadline: float) -> None:
         fans: dict[tuple[str, str | None], list[Dispatch]] = {}
@@ -66,7 +67,8 @@ class Publisher:
             argsrepr=f"({row.run_id!r}, {row.path!r})",
             kwargsrepr="{}",
             ignore_result=True,
+            origin="orchestrator",
             **chord,
         )
-        headers["deadline"] = deadline
+        headers[LEDGER_HEADER] = deadline
         self._producer.publish(body, exchange="", routing_key=queue, serializer="json", headers=headers, **properties)

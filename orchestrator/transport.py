@@ -1,0 +1,110 @@
+"""kombu's Redis transport with fewer round trips. The messages, the keys and late acknowledgement are unchanged."""
+
+import time
+from typing import Any
+
+from kombu.transport import redis as kombu_redis, virtual
+from kombu.utils.json import loads
+
+FLUSH_SECONDS = 0.1
+BURST = 16
+BACKLOG_SECONDS = 0.005  # A message that comes this soon after the last suggests that more are waiting.
+LEDGER_HEADER = "deadline"  # Marks the messages that the ledger sends again if they are lost.
+
+_redis: Any = kombu_redis
+_virtual: Any = virtual
+
+
+class QoS(_redis.QoS):  # type: ignore[misc]
+    """Writes the list of unacknowledged messages in batches, so that a short task costs it nothing."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._unwritten: dict[str, Any] = {}
+        self._acknowledged: list[str] = []
+        self._timer: Any = None
+
+    def append(self, message: Any, delivery_tag: str) -> None:
+        if LEDGER_HEADER not in message.headers:
+            super().append(message, delivery_tag)  # Redis has the only copy.
+            return
+        _virtual.QoS.append(self, message, delivery_tag)
+        self._unwritten[delivery_tag] = message
+        self._flush_soon()
+
+    def ack(self, delivery_tag: str) -> None:
+        _virtual.QoS.ack(self, delivery_tag)
+        if self._unwritten.pop(delivery_tag, None) is None:
+            self._acknowledged.append(delivery_tag)
+            self._flush_soon()
+
+    def reject(self, delivery_tag: str, requeue: bool = False) -> None:
+        self.write()
+        super().reject(delivery_tag, requeue)
+
+    def restore_unacked(self, client: Any = None) -> None:
+        self.write()
+        super().restore_unacked(client)
+
+    def write(self) -> None:
+        unwritten, acknowledged = self._unwritten, self._acknowledged
+        self._unwritten, self._acknowledged, self._timer = {}, [], None
+        with self.pipe_or_acquire() as pipe:
+            if unwritten:
+                entries = {
+                    tag: _redis.dumps(
+                        [message._raw, message.delivery_info["exchange"], message.delivery_info["routing_key"]]
+                    )
+                    for tag, message in unwritten.items()
+                }
+                pipe.zadd(self.unacked_index_key, dict.fromkeys(entries, time.time()))
+                pipe.hset(self.unacked_key, mapping=entries)
+            if acknowledged:
+                pipe.zrem(self.unacked_index_key, *acknowledged).hdel(self.unacked_key, *acknowledged)
+            pipe.execute()
+
+    def _flush_soon(self) -> None:
+        if self._timer is None:
+            self._timer = self.channel.connection.hub.call_later(FLUSH_SECONDS, self._write_if_open)
+
+    def _write_if_open(self) -> None:
+        if not self.channel.closed:
+            self.write()
+
+
+class Channel(_redis.Channel):  # type: ignore[misc]
+    QoS = QoS
+    _shared_client: Any = None
+    _last_message = 0.0
+
+    def _create_client(self, asynchronous: bool = False) -> Any:
+        """kombu builds a new client for every command, which costs more than the command."""
+        if asynchronous:
+            return super()._create_client(asynchronous)
+        if self._shared_client is None or self._shared_client.connection_pool is not self.pool:
+            self._shared_client = super()._create_client()
+        return self._shared_client
+
+    def _brpop_read(self, **options: Any) -> Any:
+        busy = time.monotonic() - self._last_message < BACKLOG_SECONDS
+        delivered = super()._brpop_read(**options)
+        if busy and (room := min(self.qos.can_consume_max_estimate() or 0, BURST)) > 1 and self._last_queue:
+            for item in self._create_client().rpop(self._last_queue, room) or ():
+                self.connection._deliver(loads(item), self._last_queue)
+        self._last_message = time.monotonic()
+        return delivered
+
+    @property
+    def _last_queue(self) -> str | None:
+        """The queue that gave the last message, if it is one whose lost messages the ledger sends again."""
+        name: str = self._queue_cycle.items[-1]
+        return name if name.startswith("ledgerflow.") else None
+
+
+class Transport(_redis.Transport):  # type: ignore[misc]
+    Channel = Channel
+    hub: Any = None
+
+    def register_with_event_loop(self, connection: Any, loop: Any) -> None:
+        self.hub = loop
+        super().register_with_event_loop(connection, loop)
