@@ -2,14 +2,7 @@
 
 import click
 
-from ledgerflow.models import settings
-
-
-def _configure_logs() -> None:
-    import logging
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("ledgerflow").setLevel(logging.INFO)
+from ledgerflow.models import logs, settings
 
 
 @click.command()
@@ -29,7 +22,7 @@ def worker(concurrency: int | None, queues: tuple[str, ...], pool: str) -> None:
     """Run the nodes of the workflows in LEDGERFLOW_APP."""
     from ledgerflow.worker.process import Worker
 
-    _configure_logs()
+    logs.configure()
     Worker(concurrency, queues, prefork=pool == "prefork").run()
 
 
@@ -38,7 +31,7 @@ def orchestrator() -> None:
     """Send ready nodes to the workers, and recover from crashes."""
     from ledgerflow.orchestrator import process
 
-    _configure_logs()
+    logs.configure()
     process.run()
 
 
@@ -47,5 +40,5 @@ def beat() -> None:
     """Run the poller: timeouts, remote jobs, schedules, webhooks and retention."""
     from ledgerflow.orchestrator import poller
 
-    _configure_logs()
+    logs.configure()
     poller.run()

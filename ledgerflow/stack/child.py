@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -134,6 +134,16 @@ def stop_all(children: Iterable[Child], grace: float = GRACE_SECONDS) -> None:
     finally:
         for child in children:
             child.kill()
+
+
+@contextlib.contextmanager
+def interrupted_by(*signals: signal.Signals) -> Iterator[None]:
+    """Makes these signals act as Ctrl-C does, unless they are ignored, as under nohup."""
+    with contextlib.ExitStack() as restore:
+        for number in signals:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield
 
 
 def open_private(path: str, flags: int) -> int:

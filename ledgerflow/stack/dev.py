@@ -6,7 +6,6 @@ import json
 import os
 import secrets
 import signal
-import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,9 +15,9 @@ import watchfiles
 
 from ledgerflow.models.errors import LedgerflowError
 from ledgerflow.models.settings import DEV_FILE
-from ledgerflow.stack.child import GRACE_SECONDS, Child
+from ledgerflow.stack.child import GRACE_SECONDS, Child, interrupted_by
 from ledgerflow.stack.folders import data_home, locked, write_private
-from ledgerflow.stack.servers import HOST, free_port, port_is_free
+from ledgerflow.stack.servers import HOST, free_port, listening, port_is_free
 from ledgerflow.stack.stack import Stack
 
 FLOWER_PORT = 5555
@@ -32,11 +31,11 @@ def run_dev(app: str, *, port: int, flower: bool, on_ready: Callable[[Stack], No
     With `flower`, `stack.env` has LEDGERFLOW_FLOWER_URL and LEDGERFLOW_FLOWER_AUTH.
     """
     project = Path.cwd()
-    with contextlib.suppress(KeyboardInterrupt), _interrupted_by(signal.SIGTERM, signal.SIGHUP), _only_dev_in(project):
+    with contextlib.suppress(KeyboardInterrupt), interrupted_by(signal.SIGTERM, signal.SIGHUP), _only_dev_in(project):
         if port < 1 or not port_is_free(port):
             raise LedgerflowError(f"Port {port} is in use or not allowed. Choose another with --port.")
         commands = [["worker"], ["orchestrator"], ["beat"], ["serve", "--port", str(port)]]
-        env = {}
+        env = {"LEDGERFLOW_PROMOTE": "1"}  # Or undoing an edit would leave the edited version current.
         if flower:
             flower_port = free_port(0 if port == FLOWER_PORT else FLOWER_PORT)
             commands.append(["flower", "--port", str(flower_port)])
@@ -117,7 +116,7 @@ def _supervise(
                     raise LedgerflowError(f"Another program took {server.name}'s port. Run `ledgerflow dev` again.")
         for role in roles.values():
             role.tend()
-        if not announced and _listening(port):
+        if not announced and listening(port):
             announced = True
             on_ready(stack)
 
@@ -138,21 +137,6 @@ def _only_dev_in(project: Path) -> Iterator[None]:
             yield
         finally:
             dev_file.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _interrupted_by(*signals: signal.Signals) -> Iterator[None]:
-    """Makes these signals act as Ctrl-C does, unless they are ignored, as under nohup."""
-    with contextlib.ExitStack() as restore:
-        for number in signals:
-            if signal.getsignal(number) != signal.SIG_IGN:
-                restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
-        yield
-
-
-def _listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
 
 
 def _say(message: str) -> None:

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import signal
 import socket
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,6 +35,11 @@ def port_is_free(port: int) -> bool:
     return True
 
 
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
 def free_port(preferred: int = 0) -> int:
     port = preferred
     for _ in PORTS:
@@ -54,6 +60,7 @@ class Server(abc.ABC):
         self.port = 0
         self._password = ""
         self._child: Child | None = None
+        self.addressed = threading.Event()  # Its address is known, though it may not answer yet.
 
     def __enter__(self) -> Self:
         self.start()
@@ -84,6 +91,7 @@ class Server(abc.ABC):
             while True:
                 self.port = free_port(self.port)
                 write_private(saved, json.dumps([self._password, self.port]))
+                self.addressed.set()
                 self._child = self._launch(lock.fileno())
                 if self._became_ready(self._child):
                     return

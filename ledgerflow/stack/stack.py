@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -51,11 +51,18 @@ class Stack:
         addresses = {"LEDGERFLOW_DATABASE_URL": self.database_url, "LEDGERFLOW_BROKER_URL": self.broker_url}
         return {**os.environ, **addresses, **self._extra_env}
 
-    def start(self) -> None:
+    def start(self, *commands: Sequence[str]) -> None:
+        """The processes in `commands` load while the servers start, and wait for the ledger themselves."""
         make_folder(self.folder)
         try:
             with ThreadPoolExecutor() as pool:
                 starting = [pool.submit(server.start) for server in (self.postgres, self.redis)]
+                if commands:
+                    for server, future in zip((self.postgres, self.redis), starting, strict=True):
+                        while not (server.addressed.wait(0.01) or future.done()):
+                            pass
+                    for command in commands:
+                        self.spawn(*command)
                 from ledgerflow.models.migrate import migrate  # Slow, so it loads while the servers start.
 
                 for server in starting:

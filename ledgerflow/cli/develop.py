@@ -1,0 +1,168 @@
+"""Commands for those who write workflows: `demo`, `dev`, `check` and `draw`."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ledgerflow.cli import output
+from ledgerflow.cli.output import Exit
+from ledgerflow.models import settings
+from ledgerflow.models.errors import BuildError, InvalidInput, LedgerflowError, LedgerUnavailable, NotFound, suggest
+
+if TYPE_CHECKING:
+    from ledgerflow.authoring.workflow import Workflow
+    from ledgerflow.models.graph import Graph
+    from ledgerflow.stack import Stack
+
+WORKER_SECONDS = 30
+MAX_STRANDED = 20
+
+
+def _load(app: str) -> "list[Workflow]":
+    """Whatever goes wrong in the user's module is reported with its file and line."""
+    from ledgerflow.authoring import app as user_app, locations
+
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            return user_app.load(app)
+    except (Exception, SystemExit) as error:
+        problem = error.msg if isinstance(error, SyntaxError) else str(error)
+        problem = problem if isinstance(error, LedgerflowError) else f"{type(error).__name__}: {problem}"
+        raise BuildError(": ".join(filter(None, [locations.of_error(error), problem]))) from None
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Approve the review without asking.")
+@click.option("--notes", metavar="FILE", help="Your own meeting notes, as text. Needs OPENAI_API_KEY.")
+@click.option("--web", is_flag=True, help="Do the review in the browser.")
+def demo(yes: bool, notes: str | None, web: bool) -> None:
+    """Take meeting notes to reviewed tasks, with nothing to set up.
+
+    With OPENAI_API_KEY set it calls that model. Without, a local endpoint gives scripted replies to the sample notes.
+    """
+    from ledgerflow.cli import files
+    from ledgerflow.demo import tour
+
+    click.get_current_context().exit(tour.run(None if notes is None else files.read(notes), yes=yes, web=web))
+
+
+@click.command()
+@click.argument("app", envvar="LEDGERFLOW_APP", required=False)
+@click.option("--port", type=click.IntRange(1, 65535), help="The workbench's port.  [default: 8000, if it is free]")
+@click.option("--flower", is_flag=True, help="Run Flower too.")
+def dev(app: str | None, port: int | None, flower: bool) -> None:
+    """Run your workflows on a private Postgres and Redis.
+
+    APP is their module or file, by default LEDGERFLOW_APP. Data is kept across restarts, and changed code is reloaded.
+    """
+    from ledgerflow.stack import dev, free_port
+
+    if not app:
+        raise InvalidInput("Name the module that holds your workflows, as in `ledgerflow dev flows.py`.")
+    graphs, port = [workflow.graph for workflow in _load(app)], port or free_port(8000)
+    dev.run_dev(app, port=port, flower=flower, on_ready=lambda stack: _welcome(stack, graphs, port))
+
+
+def _welcome(stack: "Stack", graphs: "list[Graph]", port: int) -> None:
+    from ledgerflow.client import Client
+    from ledgerflow.web import signin
+
+    deadline, versions = time.monotonic() + WORKER_SECONDS, {graph.workflow: graph.version for graph in graphs}
+    with Client(stack.database_url) as client:
+        while not versions.items() <= client.workflows().items() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        facts = {"Workbench": signin.link(client, f"http://127.0.0.1:{port}", client.session.actor(None))}
+    if url := stack.env.get("LEDGERFLOW_FLOWER_URL"):
+        own_login = "LEDGERFLOW_FLOWER_AUTH" in os.environ
+        facts["Flower"] = url if own_login else f"{url}  (login {stack.env['LEDGERFLOW_FLOWER_AUTH']})"
+    facts |= {"Workflows": ", ".join(versions), "Data": str(stack.folder)}
+    click.secho("\nledgerflow dev is ready. Ctrl-C stops it.\n", fg="green", bold=True)
+    output.say("\n".join(f"  {name:<10} {value}" for name, value in facts.items()))
+    output.say(f"\nIn another terminal in this folder: ledgerflow start {graphs[-1].workflow} --input FILE --wait\n")
+    sys.stdout.flush()
+
+
+@click.command()
+@click.argument("app", required=False)
+@click.option("--strict", is_flag=True, help="Fail on advice too.")
+@click.option("--offline", is_flag=True, help="Do not ask the database about live runs.")
+@output.json_option
+def check(app: str | None, strict: bool, offline: bool, as_json: bool) -> None:
+    """Find build errors, likely mistakes and runs a deploy would strand.
+
+    APP is the workflows' module or file, by default LEDGERFLOW_APP.
+    """
+    from ledgerflow.authoring import advice, locations
+    from ledgerflow.authoring.app import app_name
+
+    workflows = _load(app or app_name())
+    found = [
+        {"workflow": flow.name, "node": one.spec, "code": one.code, "message": one.message}
+        | {"at": locations.of_element(flow.code[one.spec].element)}
+        for flow in workflows
+        for one in advice.advise(flow.graph)
+    ]
+    versions = {flow.name: flow.graph.version for flow in workflows}
+    if not as_json:
+        for one in found:
+            place = output.line(f"{one['at']}: {one['workflow']}" if one["at"] else one["workflow"])
+            click.echo(f"{click.style(place, bold=True)}: {click.style(one['code'], fg='yellow')}")
+            output.say(f"  {one['message']}\n")
+        output.say(f"Built {', '.join(versions)}. Advice: {len(found) or 'none'}.")
+    stranded = None if offline or not settings.get("DATABASE_URL") else _stranded(workflows)
+    if as_json:
+        output.print_json({"workflows": versions, "advice": found, "stranded": stranded})
+    elif stranded:
+        output.say("\nThis code cannot continue these live runs. Keep a worker with their code until they end.")
+        output.table(list(stranded[0]), (one.values() for one in stranded[:MAX_STRANDED]))
+        if len(stranded) > MAX_STRANDED:
+            output.say(f"And {len(stranded) - MAX_STRANDED} more: see --json.")
+    elif stranded is not None:
+        output.say("No live run would be stranded.")
+    click.get_current_context().exit(Exit.FAILED if stranded or (strict and found) else Exit.OK)
+
+
+def _stranded(workflows: "list[Workflow]") -> list[dict[str, Any]]:
+    try:
+        return output.connect().ops.stranded_by([flow.graph for flow in workflows])
+    except LedgerUnavailable as error:
+        raise LedgerUnavailable(f"Live runs were not checked (--offline leaves them out). {error}") from None
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--app", envvar="LEDGERFLOW_APP", metavar="MODULE", help="Draw this code.  [default: LEDGERFLOW_APP]")
+@click.option("--version", help="Draw this version from the ledger, or 'current'.")
+@click.option("--format", "format_", type=click.Choice(["tree", "mermaid"]), default="tree", show_default=True)
+@output.json_option
+def draw(name: str | None, app: str | None, version: str | None, format_: str, as_json: bool) -> None:
+    """Draw workflows as a tree or a Mermaid flow chart.
+
+    Without NAME it draws them all. Without an app, it draws what workers have registered.
+    """
+    from ledgerflow.authoring import drawing
+
+    if name and name.endswith(".py"):
+        app, name = name, None
+    if app and not version:
+        known = {workflow.name: workflow.graph for workflow in _load(app)}
+        if name and name not in known:
+            raise NotFound(f"There is no workflow {name!r} in {app}. {suggest(name, known, 'workflows')}")
+        graphs = [known[name]] if name else list(known.values())
+    else:
+        client, version = output.connect(), None if version == "current" else version
+        graphs = [client.graph(one, version) for one in ([name or ""] if name or version else client.workflows())]
+        if not graphs:
+            raise NotFound("No worker has registered a workflow yet. To draw code, give its module as --app.")
+    pictures = [
+        {"workflow": one.workflow, "version": one.version, "tree": drawing.tree(one), "mermaid": drawing.mermaid(one)}
+        for one in graphs
+    ]
+    if as_json:
+        output.print_json(pictures)
+    else:
+        output.say("\n\n".join(picture[format_] for picture in pictures))

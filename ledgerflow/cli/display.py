@@ -1,0 +1,134 @@
+"""Runs, nodes and events as people read them in a terminal."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ledgerflow.cli import next_steps, output
+from ledgerflow.cli.output import line
+
+if TYPE_CHECKING:
+    from ledgerflow.client import Run
+    from ledgerflow.models.documents import Document
+
+MAX_NODES = 60
+MAX_VALUE_LINES = 40
+_LOOKS = {
+    "pending": ("·", None),
+    "running": ("▸", "cyan"),
+    "waiting": ("…", "blue"),
+    "waiting_human": ("◆", "yellow"),
+    "unknown": ("?", "magenta"),
+    "succeeded": ("✓", "green"),
+    "completed": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "skipped": ("-", None),
+    "cancelling": ("×", "yellow"),
+    "cancelled": ("×", None),
+}
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{max(0, seconds) * 1000:.0f} ms"
+
+
+def took(start: str | None, end: str | None) -> str:
+    if start is None:
+        return ""
+    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    return duration((until - datetime.fromisoformat(start)).total_seconds())
+
+
+def local(time: str | None) -> str:
+    return "" if time is None else f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def headline(state: "Document") -> str:
+    status = click.style(state["status"], fg=_LOOKS[state["status"]][1], bold=True)
+    reason = f" ({line(state['reason'])})" if state["reason"] else ""
+    return f"{click.style(line(state['workflow']), bold=True)}  {status}{reason}"
+
+
+def node_lines(state: "Document", most: int = MAX_NODES) -> list[str]:
+    from rich.cells import cell_len
+
+    nodes = state["nodes"]
+    if len(nodes) > most:  # Those in need of attention, then those outside fan-outs, then the latest.
+        calm = ("succeeded", "skipped", "pending", "running", "cancelled", "waiting")
+        kept = sorted(reversed(nodes), key=lambda node: (node["status"] in calm, "]/" in node["path"]))[:most]
+        paths = {node["path"] for node in kept}
+        nodes = [node for node in nodes if node["path"] in paths]
+    depths: dict[str | None, int] = {}
+    for node in state["nodes"]:
+        depths[node["path"]] = depths.get(node["parent"], -1) + 1
+    names = ["  " * depths[node["path"]] + line(node["path"]) for node in nodes]
+    width, lines = max(map(cell_len, names), default=0), []
+    for name, node in zip(names, nodes, strict=True):
+        mark, colour = _LOOKS[node["status"]]
+        name += " " * (width - cell_len(name))
+        status = click.style(f"{node['status']:<13}", fg=colour)
+        facts = f"{took(node['started_at'], node['ended_at']):>7}  {line(', '.join(_facts(node)))}".rstrip()
+        lines.append(f"  {click.style(mark, fg=colour)} {name}  {status} {click.style(facts, dim=True)}")
+    return lines
+
+
+def _facts(node: "Document") -> list[str]:
+    details, error = node["details"], node["error"]
+    facts = [f"{name} {details[name]}" for name in ("case", "round", "polls", "by") if details.get(name)]
+    facts += [details["decision"]] if "decision" in details else []
+    facts += [f"{details['done']} of {details['count']} done"] if "count" in details else []
+    facts += ["reused"] if details.get("reused") else []
+    facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and node["kind"] != "job" else []
+    return facts + ([error["code"]] if error else [])
+
+
+def print_run(run: "Run", state: "Document", most: int = MAX_NODES) -> None:
+    click.echo(headline(state))
+    facts = [state["id"], f"started {local(state['created_at'])}", took(state["created_at"], state["ended_at"])]
+    facts += [f"{name.replace('_', ' ')} {state[name]}" for name in ("key", "forked_from", "rollback") if state[name]]
+    click.secho(line(" · ".join(facts), 600), dim=True)
+    lines = node_lines(state, most)
+    click.echo("\n".join(["", *lines]))
+    if (hidden := state["node_count"] - len(lines)) > 0:
+        click.secho(f"  and {hidden} more nodes: see --limit and --offset", dim=True)
+    if state["status"] == "completed":
+        print_value("Output", state["output"], f"ledgerflow show {run.id} --json")
+    approvals = run.approvals() if state["status"] not in ("completed", "failed", "cancelled") else []
+    if len(approvals) == 1 and approvals[0].subject is not None:
+        print_value(f"Subject of {approvals[0].path}", approvals[0].subject, f"ledgerflow show {run.id} --subject")
+    for advice in next_steps.of(state, [approval.document for approval in approvals]):
+        output.say(f"\n{advice.why}")
+        for command, purpose in advice.commands:
+            click.echo(f"  {click.style(line(command, 3000), bold=True)}  {click.style(f'# {purpose}', dim=True)}")
+
+
+def print_value(title: str, value: Any, in_full: str | None = None) -> None:
+    """With `in_full`, the command that shows all of it, a long value is cut."""
+    lines = (output.safe(value) if isinstance(value, str) else output.json_text(value)).split("\n")
+    shown = [text[:2000] for text in lines[:MAX_VALUE_LINES]] if in_full else lines
+    click.secho(f"\n{line(title)}", bold=True)
+    output.say("\n".join(f"  {text}" for text in shown))
+    if shown != lines:
+        click.secho(f"  … cut short. All of it: {in_full}", dim=True)
+
+
+def print_node(node: "Document") -> None:
+    click.echo(node_lines({"nodes": [node]})[0].lstrip())
+    output.say("\n".join(filter(None, [f"  {node['kind']}", node["description"] and f"  {node['description']}"])))
+    for name in ("idempotency_key", "inputs", "output", "error"):
+        if node.get(name) not in (None, {}):
+            print_value(name.replace("_", " ").capitalize(), node[name])
+    output.say()
+    print_events(node["events"])
+
+
+def print_events(events: "list[Document]") -> None:
+    def row(event: "Document") -> list[Any]:
+        data = " ".join(f"{name}={output.json_text(value, None)}" for name, value in event["data"].items())
+        return [event["seq"], local(event["at"]), event["type"], event["path"], event["attempt"] or None, data]
+
+    output.table(["seq", "at", "type", "node", "attempt", "data"], map(row, events))

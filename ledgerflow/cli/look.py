@@ -1,0 +1,154 @@
+"""Commands that change nothing: `runs`, `show` and `inbox`."""
+
+import re
+import shlex
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ledgerflow.cli import decide, display, output, progress
+
+if TYPE_CHECKING:
+    from ledgerflow.client import Client
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def _time(text: str) -> datetime:
+    try:
+        if ago := re.fullmatch(r"(\d+) ?([smhdw])", text):
+            return datetime.now(UTC) - timedelta(seconds=int(ago[1]) * _UNITS[ago[2]])
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError("Give a time such as 2031-12-24T09:00, or an age such as 30m, 2h or 7d.") from None
+
+
+@click.command()
+@click.option("--workflow", metavar="NAME")
+@click.option("--status", help="pending, running, waiting, waiting_human, completed, failed, cancelling or cancelled.")
+@click.option("--key", help="The key that it was started with.")
+@click.option("--since", type=_time, metavar="TIME", help="Started at or after a time, or an age such as 2h.")
+@click.option("--until", type=_time, metavar="TIME", help="Started before this.")
+@click.option("--cursor", help="Go on where the previous page ended.")
+@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--refused", is_flag=True, help="List the starts that came through the broker and were refused.")
+@output.json_option
+def runs(refused: bool, as_json: bool, limit: int, **filters: Any) -> None:
+    """List runs, newest first."""
+    if refused and any(filters.values()):
+        raise click.UsageError("--refused takes no filter, only --limit.")
+    client = output.connect()
+    if refused:
+        _print_refused(client, limit, as_json)
+        return
+    page = client.runs(limit=limit, **filters)
+    if as_json:
+        output.print_json({"runs": page.runs, "next_cursor": page.next_cursor})
+        return
+    if page.runs:
+        output.table(["id", "workflow", "status", "reason", "started", "took", "key"], map(_run_row, page.runs))
+    else:
+        output.note("No runs match." if any(filters.values()) else "No runs yet. `ledgerflow start` starts one.")
+    if page.next_cursor:
+        output.note(f"For older runs, add: --cursor {page.next_cursor}")
+    if not any(filters.values()) and (latest := client.refused_starts(limit=1)):
+        output.note(f"A start was last refused at {display.local(latest[0]['at'])}. See: ledgerflow runs --refused")
+
+
+def _run_row(run: dict[str, Any]) -> list[Any]:
+    took = display.took(run["created_at"], run["ended_at"]) if run["ended_at"] else None
+    return [
+        run["id"],
+        run["workflow"],
+        run["status"],
+        run["reason"],
+        display.local(run["created_at"]),
+        took,
+        run["key"],
+    ]
+
+
+def _print_refused(client: "Client", limit: int, as_json: bool) -> None:
+    found = client.refused_starts(limit=limit)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        rows = ([display.local(one["at"]), one["workflow"], one["key"], one["message"]] for one in found)
+        output.table(["at", "workflow", "key", "why"], rows)
+    else:
+        output.note("No start was refused.")
+
+
+@click.command()
+@click.argument("id")
+@click.option("--watch", is_flag=True, help="Follow the run until it ends or needs a person.")
+@progress.timeout_option
+@click.option("--events", is_flag=True, help="The audit trail.")
+@click.option("--node", metavar="PATH", help="One node's inputs, output and attempts.")
+@click.option("--subject", is_flag=True, help="What the open approval shows, as JSON to edit for `approve --value`.")
+@click.option("--offset", type=click.IntRange(0, 2**31 - 1), default=0, help="Leave out this many nodes or events.")
+@click.option("--limit", type=click.IntRange(1, 10_000), help="Show at most this many nodes or events.")
+@output.json_option
+def show(
+    id: str,
+    watch: bool,
+    timeout: float | None,
+    events: bool,
+    node: str | None,
+    subject: bool,
+    offset: int,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """Show a run, why it stopped and what to do next."""
+    client = output.connect()
+    run = client.run(id.partition(".")[0])
+    status = progress.follow(run, timeout)["status"] if watch or timeout is not None else None
+    if subject:
+        output.print_json(decide.open_approval(client, id, node).subject)
+    elif node is not None:
+        (output.print_json if as_json else display.print_node)(run.node(node))
+    elif events:
+        (output.print_json if as_json else display.print_events)(run.events(after=offset, limit=limit))
+    else:
+        state = run.state(offset=offset, limit=limit) if limit else run.state(offset=offset)
+        if as_json:
+            output.print_json(state)
+        else:
+            display.print_run(run, state, limit or display.MAX_NODES)
+    if status:
+        click.get_current_context().exit(progress.exit_code(status))
+
+
+@click.command()
+@click.option("--for", "person", metavar="NAME", help="Only what this person may decide.")
+@decide.group_option
+@click.option("--limit", type=int, default=100, show_default=True)
+@output.json_option
+def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """List all that waits for a person, soonest due first."""
+    client = output.connect()
+    person = person or (client.session.actor(None) if groups else None)
+    approvals = [approval.document for approval in client.inbox(by=person, groups=groups, limit=limit)]
+    unknowns = client.unknowns(limit=limit)
+    if as_json:
+        output.print_json({"approvals": approvals, "unknowns": unknowns})
+        return
+    rows = [
+        [one["id"], one["workflow"], one["path"], "answer" if one["kind"] == "ask" else "approve", *_due_and_gist(one)]
+        for one in approvals
+    ]
+    rows += [[one["run_id"], one["workflow"], one["path"], "resolve", None, "outcome unknown"] for one in unknowns]
+    if not rows:
+        output.note("Nothing waits for a person.")
+        return
+    output.table(["id", "workflow", "node", "needs", "due", "about"], rows)
+    if limit in (len(approvals), len(unknowns)):
+        output.note("There may be more: raise --limit.")
+    output.note(f"Look at one with: ledgerflow show {shlex.quote(rows[0][0])}")
+
+
+def _due_and_gist(approval: dict[str, Any]) -> list[str]:
+    gist = approval["description"] or output.json_text(approval["subject"], None)
+    return [display.local(approval["deadline"]), output.line(gist, 50)]

@@ -1,0 +1,104 @@
+"""Why a run stands where it does, and the commands that move it on."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+Document = dict[str, Any]
+MAX_ADVICE = 5
+_BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
+
+
+@dataclass(frozen=True)
+class Advice:
+    why: str
+    commands: list[tuple[str, str]] = field(default_factory=list)  # Each with its purpose.
+
+
+def of(state: Document, approvals: list[Document]) -> list[Advice]:
+    if state["status"] == "failed":
+        return [_failure(state)]
+    if state["status"] == "cancelled":
+        return [Advice("The run was cancelled. What it had finished was not undone, unless it was rolled back.")]
+    if state["reason"] == "no_compatible_worker":
+        why = f"No live worker has version {state['version']} of {state['workflow']!r}. The run goes on when one does."
+        return [
+            Advice(why, [("ledgerflow worker", "with that code in LEDGERFLOW_APP"), ("ledgerflow doctor", "check")])
+        ]
+    advice = list(islice(_waits(state, approvals), MAX_ADVICE + 1))
+    if len(advice) > MAX_ADVICE:
+        advice[-1] = Advice("More nodes are waiting.", [("ledgerflow inbox", "all that needs a person")])
+    return advice
+
+
+def _command(verb: str, *arguments: str) -> str:
+    return shlex.join(["ledgerflow", verb, *arguments])
+
+
+def _failure(state: Document) -> Advice:
+    id, error = state["id"], state["error"] or {}
+    path, code = error.get("path"), state["reason"] or ""
+    why = f"It stopped at {repr(path) if path else 'its start'} ({code}): {error.get('message', '')[:2000]}"
+    if state["rollback"] == "done":
+        return Advice(f"{why}\nIt was rolled back, so start a new run.")
+    kind = next((node["kind"] for node in state["nodes"] if node["path"] == path), None)
+    if code.endswith("budget_exhausted"):
+        more = {"requests": "requests=10", "tokens": "tokens=100000", "cost": "cost=1"}
+        amount = next((text for name, text in more.items() if name[:-1] in error.get("message", "")), "requests=10")
+        commands = [(_command("retry", id, "--add-budget", amount), "allow more, and go on")]
+    else:
+        purpose = "ask again" if kind in ("approval", "ask") else "run it again; all other results are kept"
+        commands = [(_command("retry", id), purpose)]
+    if path:
+        commands.append((_command("show", id, "--node", path), "its inputs and attempts"))
+        if kind in _BY_HAND:
+            commands.append((_command("supply", id, path, "--output", "FILE"), "give its output by hand"))
+            commands.append((_command("skip", id, path), "go on without it"))
+    return Advice(why, commands)
+
+
+def _waits(state: Document, approvals: list[Document]) -> Iterator[Advice]:
+    yield from map(_person, approvals)
+    id = state["id"]
+    for node in state["nodes"]:
+        path, kind = node["path"], node["kind"]
+        if node["status"] == "unknown" and node["details"].get("reconciling"):
+            yield Advice(f"The outcome of {path!r} is unknown, and its reconcile function is finding out.")
+        elif node["status"] == "unknown":
+            cause = f" ({node['error']['message'][:500]})" if node["error"] else ""
+            yield Advice(
+                f"Nobody knows whether {path!r} took effect{cause}. Look in the outside system, then:",
+                [
+                    (_command("resolve", id, path, "--output", "FILE"), "it did, with this result"),
+                    (_command("resolve", id, path, "--not-happened"), "it did not: run it again"),
+                ],
+            )
+        elif node["status"] == "waiting" and kind == "wait_for":
+            send = (_command("signal", id, path, "--payload", "FILE"), "send it")
+            yield Advice(f"It waits for the signal {node['name']!r}.", [send])
+        elif node["status"] == "waiting" and kind == "job":
+            commands = [
+                (_command("request-cancel", id, path), "ask the remote side to cancel it"),
+                (_command("stop-waiting", id, path), "give up on it; it may go on there"),
+            ]
+            yield Advice(f"It waits for the remote job {path!r}.", commands)
+        elif node["status"] == "waiting" and kind == "sleep":
+            yield Advice(f"It sleeps until {node['due_at']}.", [(_command("skip", id, path), "go on now")])
+        elif node["status"] == "pending" and node["error"]:
+            yield Advice(f"{path!r} will be tried again after: {node['error']['message'][:500]}")
+
+
+def _person(approval: Document) -> Advice:
+    id = approval["id"]
+    who = " or ".join(approval["approvers"] or ["a person"])
+    until = f", until {approval['deadline'][:16].replace('T', ' ')} UTC" if approval["deadline"] else ""
+    votes = f" {len(approval['approved_by'])} of {approval['required']} approved." if approval["required"] > 1 else ""
+    why = f"{approval['path']!r} waits for {who}{until}.{votes} {approval['description']}".rstrip()
+    if approval["kind"] == "ask":
+        answer = ("--text", "TEXT") if approval["schema"].get("type") == "string" else ("--value", "FILE")
+        return Advice(why, [(_command("answer", id, *answer), "answer it")])
+    edit = [(_command("approve", id, "--value", "FILE"), "as edited")] if approval["editable"] else []
+    reject = (_command("reject", id, "--comment", "TEXT"), "say why")
+    return Advice(why, [(_command("approve", id), "as it is"), *edit, reject])

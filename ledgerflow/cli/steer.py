@@ -1,0 +1,153 @@
+"""What operators can do to a run. Each goes on record with who did it."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ledgerflow.cli import output
+from ledgerflow.cli.progress import How, change_options, conclude
+from ledgerflow.models.errors import BuildError
+
+if TYPE_CHECKING:
+    from ledgerflow.authoring.options import Budget
+    from ledgerflow.client import Run
+
+_JSON = "a JSON file, - for standard input, or the JSON itself."
+
+
+def _run(id: str, how: How) -> "Run":
+    return output.connect(how.by).run(id)
+
+
+def _json(argument: str) -> Any:
+    from ledgerflow.cli import files
+
+    return files.json_value(argument)
+
+
+def _budget(amounts: tuple[str, ...]) -> "Budget | None":
+    from ledgerflow.authoring.options import Budget
+
+    pairs = [part.strip().partition("=") for amount in amounts for part in amount.split(",")]
+    try:
+        numbers: dict[str, Any] = {name: float(text) if name == "cost" else int(text) for name, _, text in pairs}
+        return Budget(**numbers) if numbers else None
+    except (TypeError, ValueError, BuildError):
+        raise click.UsageError("--add-budget takes requests=N, tokens=N or cost=AMOUNT, each zero or more.") from None
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node", required=False)
+@click.option("--add-budget", metavar="NAME=N", multiple=True, help="Allow more requests, tokens or cost.")
+@change_options
+def retry(id: str, node: str | None, add_budget: tuple[str, ...], how: How) -> None:
+    """Run what failed again, keeping all other results."""
+    budget = _budget(add_budget)
+    run = _run(id, how)
+    run.retry(node, add_budget=budget)
+    conclude(run, how, "Retrying.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node")
+@change_options
+def skip(id: str, node: str, how: How) -> None:
+    """Go on without a node that failed or has not started."""
+    run = _run(id, how)
+    run.skip(node)
+    conclude(run, how, f"Skipped {node!r}.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node")
+@click.option("--output", "value", metavar="FILE", required=True, help=f"The node's output: {_JSON}")
+@change_options
+def supply(id: str, node: str, value: str, how: How) -> None:
+    """Give a node's output by hand, and go on."""
+    run = _run(id, how)
+    run.supply(node, _json(value))
+    conclude(run, how, f"Supplied the output of {node!r}.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node")
+@click.option("--output", "value", metavar="FILE", help=f"It took effect, with this output: {_JSON}")
+@click.option("--happened/--not-happened", default=None, help="It took effect with no output, or it may run again.")
+@change_options
+def resolve(id: str, node: str, value: str | None, happened: bool | None, how: How) -> None:
+    """Say whether an action with an unknown outcome took effect."""
+    if (value is None and happened is None) or (value is not None and happened is False):
+        raise click.UsageError("If the action took effect, give --output or --happened. If not, give --not-happened.")
+    run = _run(id, how)
+    run.resolve(node, happened=happened, **({} if value is None else {"output": _json(value)}))
+    conclude(run, how, f"Resolved {node!r}.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("name")
+@click.option("--payload", metavar="FILE", default="null", help=f"What it carries: {_JSON}")
+@click.option("--key", help="A signal with the same key is delivered once.")
+@change_options
+def signal(id: str, name: str, payload: str, key: str | None, how: How) -> None:
+    """Send the event that a run waits for, or will."""
+    run = _run(id, how)
+    run.signal(name, _json(payload), key=key)
+    conclude(run, how, f"Sent {name!r}.")
+
+
+@click.command()
+@click.argument("id")
+@click.option("--abandon-jobs", is_flag=True, help="Do not wait for remote jobs to stop. They may go on.")
+@change_options
+def cancel(id: str, abandon_jobs: bool, how: How) -> None:
+    """Stop a run. Only its clean-up still starts."""
+    run = _run(id, how)
+    run.cancel(wait_for_jobs=not abandon_jobs)
+    conclude(run, how, "Cancel requested.")
+
+
+@click.command()
+@click.argument("id")
+@change_options
+def rollback(id: str, how: How) -> None:
+    """Undo an ended run's actions, latest first."""
+    run = _run(id, how)
+    run.rollback()
+    conclude(run, how, "Rolling back.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node")
+@click.option("--key", help="The same key gives the same fork.")
+@change_options
+def fork(id: str, node: str, key: str | None, how: How) -> None:
+    """Start a new run from a node, reusing the results before it."""
+    conclude(_run(id, how).fork(node, key=key), how, f"Forked at {node!r}.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node")
+@change_options
+def stop_waiting(id: str, node: str, how: How) -> None:
+    """Stop polling a remote job. It fails here, and may go on there."""
+    run = _run(id, how)
+    run.stop_waiting(node)
+    conclude(run, how, f"No longer waiting for {node!r}.")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node")
+@change_options
+def request_cancel(id: str, node: str, how: How) -> None:
+    """Ask the remote side to cancel a job. Polling goes on."""
+    run = _run(id, how)
+    run.request_cancel(node)
+    conclude(run, how, f"Asked to cancel {node!r}.")

@@ -1,0 +1,1 @@
+"""`ledgerflow demo`, and the meeting workflow that it runs."""
