@@ -19,7 +19,7 @@ from ledgerflow.models.errors import LedgerflowError
 from ledgerflow.models.reads import no_such_run
 from ledgerflow.models.registry import Registry
 from ledgerflow.models.rows import ENDED_RUN, Node, Run
-from ledgerflow.models.view import INPUT, RunView
+from ledgerflow.models.view import RunView
 from ledgerflow.models.wakeups import Announcer
 
 T = TypeVar("T")
@@ -67,16 +67,7 @@ class Ledger:
             groups.setdefault(transition.run_id, []).append(transition)
         kept = {} if kept is None else kept
         with self.db.connection() as conn:
-            # A run that several workers are writing would only lose the race again, so it goes straight to the lock.
-            now = time.monotonic()
-            unsettled = {
-                id: groups.pop(id) for id, until in list(self._contended.items()) if until > now and id in groups
-            }
-            if groups and (lost := self._attempt(conn, groups, kept, locked=False)):
-                self._contended = {id: until for id, until in self._contended.items() if until > now} | dict.fromkeys(
-                    lost, now + CONTENDED_SECONDS
-                )
-                unsettled |= lost
+            unsettled = self._attempt_unlocked(conn, groups, kept)
             if unsettled:
                 unsettled = self._attempt(conn, unsettled, kept, locked=True)
             # What is left holds a transition that raises or a row that Postgres refuses. It must fail alone.
@@ -95,7 +86,8 @@ class Ledger:
             return set(cursor.execute(sql, [param.decode() for param in params]).fetchall())
         with self.db.connection() as own:
             created = set(call(own, *_statement(views, new=True)))
-            self._announcer.ready = True
+            for view in views:
+                self._announcer.note(view)
             self._announcer.flush(own)
             return created
 
@@ -113,6 +105,16 @@ class Ledger:
                 psycopg.Cursor(conn, row_factory=psycopg.rows.tuple_row).execute(statements.BY_KEY, params).fetchall()
             )
         return {key: (run_id, digest) for key, run_id, digest in rows}
+
+    def _attempt_unlocked(self, conn: Connection, groups: Groups, kept: dict[str, RunView]) -> Groups:
+        """A run that several workers are writing would only lose the race again, so it is left for the lock."""
+        now, contended = time.monotonic(), self._contended
+        skipped = {id: groups.pop(id) for id in contended.keys() & groups if contended[id] > now}
+        lost = self._attempt(conn, groups, kept, locked=False) if groups else {}
+        if lost:
+            still = {id: until for id, until in contended.items() if until > now}
+            self._contended = still | dict.fromkeys(lost, now + CONTENDED_SECONDS)
+        return skipped | lost
 
     def _attempt(self, conn: Connection, groups: Groups, kept: dict[str, RunView], *, locked: bool) -> Groups:
         """Returns the groups that have no certain outcome yet."""
@@ -166,12 +168,11 @@ class Ledger:
 
     def _load(self, conn: Connection, ids: list[str]) -> dict[str, RunView]:
         views: dict[str, RunView] = {}
-        for fields, nodes, input in call(conn, statements.LOAD, _array(ids)) if ids else ():
+        for fields, nodes, small_payloads in call(conn, statements.LOAD, _array(ids)) if ids else ():
             run = Run(*fields)
             rows = None if nodes is None else [Node(*node) for node in nodes]
             view = views[run.id] = RunView(run, self.registry.graph(run.version, conn), rows)
-            if input is not None:
-                view.payloads[INPUT] = input
+            view.payloads.update(small_payloads or ())
         return views
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from ledgerflow.models.rows import Event, Node, Run
 
 SMALL_RUN = 64  # A run with no more rows than this is read whole.
+RECENT_EVENTS = 12  # Their small payloads come along, since the next node most likely reads one of them.
 TOPICS = {
     "run.completed": "completed",
     "run.failed": "failed",
@@ -91,7 +92,8 @@ LOCK = f"SELECT 1 FROM ledgerflow.runs WHERE id = {_IDS} ORDER BY id FOR NO KEY 
 LOAD = f"""
     SELECT json_build_array({RUN},
         (SELECT json_agg({NODE}) FROM ledgerflow.nodes n WHERE n.run_id = r.id AND r.size <= {SMALL_RUN}),
-        (SELECT payload FROM ledgerflow.events e WHERE e.run_id = r.id AND seq = 1 AND octet_length(payload) < 4096))
+        (SELECT json_agg(json_build_array(seq, payload)) FROM ledgerflow.events e WHERE e.run_id = r.id
+            AND e.seq BETWEEN r.seq - {RECENT_EVENTS} AND r.seq AND octet_length(payload) < 4096))
     FROM ledgerflow.runs r WHERE r.id = {_IDS}"""
 SELECT_NODES = f"SELECT {NODE} FROM ledgerflow.nodes n WHERE n.run_id = %(run)s AND "
 # The limit keeps the planner from turning the join around, which would read the whole run.

@@ -3,15 +3,16 @@
 import contextlib
 import time
 
+import orjson
 import psycopg
 
 from ledgerflow.models import settings
 from ledgerflow.models.database import Connection, Database, call, connect
 from ledgerflow.models.errors import LedgerUnavailable
-from ledgerflow.models.rows import ENDED_RUN
+from ledgerflow.models.rows import ENDED_RUN, Node
 from ledgerflow.models.view import RunView
 
-READY = "ledgerflow_ready"
+READY = "ledgerflow_ready"  # May carry the line of a row that became ready.
 WORKERS_CHANGED = "workers"
 SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a person.
 # The orchestrator looks again this long after any wake-up, so a second one inside it can be left out.
@@ -24,7 +25,7 @@ class Announcer:
     """Notifies after the commit: inside a transaction, NOTIFY would serialise all commits."""
 
     def __init__(self) -> None:
-        self.ready = False
+        self._ready: Node | None = None
         self._settled: list[str] = []
         self._last_ready = 0.0
 
@@ -33,15 +34,15 @@ class Announcer:
             self._settled.append(view.run.id)
         for node in view.changed.values():
             if (node.status == "pending" and not node.sent) or (node.ended_at and "slot_size" in node.state):
-                self.ready = True
+                self._ready = node
 
     def flush(self, conn: Connection) -> None:
         notices = []
-        if self.ready:
-            self.ready = False
+        if node := self._ready:
+            self._ready = None
             if (now := time.monotonic()) - self._last_ready > COALESCE_SECONDS:
                 self._last_ready = now
-                notices.append((READY, ""))
+                notices.append((READY, orjson.dumps([node.route, node.rank, node.line]).decode() if node.route else ""))
         if self._settled:
             ids, self._settled = self._settled, []
             notices += [(SETTLED, ",".join(ids[i : i + IDS_PER_NOTICE])) for i in range(0, len(ids), IDS_PER_NOTICE)]

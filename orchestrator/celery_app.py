@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from celery import Celery, signals
+from celery.beat import Scheduler
 from celery.exceptions import SecurityWarning
 
 from ledgerflow.models.errors import LedgerflowError
@@ -19,6 +20,12 @@ POLL_TASK = "ledgerflow.poll"
 START_QUEUE = "celery"
 POLL_QUEUE = "ledgerflow.poller"
 SOCKET_SECONDS = 5  # Without it, publishing to a frozen Redis blocks for good.
+
+
+class BeatScheduler(Scheduler):
+    def adjust(self, n: Any, drift: float = 0) -> Any:
+        """Celery wakes 10 ms early and spins until the tick, which costs an idle system 2% of a core."""
+        return n
 
 
 def create(broker_url: str, concurrency: int = 1) -> Celery:

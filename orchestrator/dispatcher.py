@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+import orjson
+
 from ledgerflow.models import backlog, processes, wakeups
 from ledgerflow.models.backlog import Dispatch, Line
 from ledgerflow.models.database import Connection, Database
@@ -59,27 +61,28 @@ class Dispatcher:
         self._turn = itertools.count(1)
         self._cursors: dict[str, Line] = {}
         self._blocked_pause = LOOK_AGAIN
+        self._idle = False
         self.last_round = time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
         listener = wakeups.Listener(self._db, wakeups.READY)
-        woken = True
+        notices: list[str] | None = None
         while not stop.is_set():
             try:
-                pause = self._round()
+                pause = self._round(notices or [])
                 self.last_round = time.monotonic()
             except (LedgerUnavailable, *BROKER_ERRORS) as error:
                 log.warning("Dispatch is paused, and will be tried again: %s", error)
                 self._refreshed = -math.inf
+                notices = None
                 stop.wait(1)
                 continue
-            notices = listener.wait(min(pause, LOOK_AGAIN) if woken else pause)
-            woken = bool(notices)
+            notices = listener.wait(min(pause, LOOK_AGAIN) if notices else pause)
             if notices and wakeups.WORKERS_CHANGED in notices:
                 self._refreshed = -math.inf
         listener.close()
 
-    def _round(self) -> float:
+    def _round(self, notices: list[str]) -> float:
         """Send what can be sent. Returns how long to wait before looking again."""
         if time.monotonic() - self._refreshed > 1:
             self._queues, self._refreshed = live_queues(self._db), time.monotonic()
@@ -89,13 +92,16 @@ class Dispatcher:
             return IDLE_SECONDS
         sent, blocked = 0, False
         with self._db.connection() as conn:
-            heads = self._heads(conn)
+            # With no backlog to weigh it against, a notice's line can go at once. The next round sees all lines.
+            named = {Line(*orjson.loads(notice)): 0.0 for notice in notices if self._idle and notice.startswith("[")}
+            heads = named or self._heads(conn)
             now = self._db.now()
             due = sorted((line for line, at in heads.items() if at <= now), key=self._place)
             for queue in self._queues:
                 lines = [line for line in due if line.route in queue.routes]
                 sent += self._fill(conn, queue, lines, now) if lines else 0
                 blocked |= bool(lines) and queue.room <= 0
+        self._idle = not due and not self._cursors
         if len(self._turns) > 100 * MAX_LINES:
             self._turns = {line: turn for line, turn in self._turns.items() if line in heads}
         if sent or self._cursors:

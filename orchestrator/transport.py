@@ -51,12 +51,7 @@ class QoS(_redis.QoS):  # type: ignore[misc]
         self._unwritten, self._acknowledged, self._timer = {}, [], None
         with self.pipe_or_acquire() as pipe:
             if unwritten:
-                entries = {
-                    tag: _redis.dumps(
-                        [message._raw, message.delivery_info["exchange"], message.delivery_info["routing_key"]]
-                    )
-                    for tag, message in unwritten.items()
-                }
+                entries = {tag: _entry(message) for tag, message in unwritten.items()}
                 pipe.zadd(self.unacked_index_key, dict.fromkeys(entries, time.time()))
                 pipe.hset(self.unacked_key, mapping=entries)
             if acknowledged:
@@ -70,6 +65,10 @@ class QoS(_redis.QoS):  # type: ignore[misc]
     def _write_if_open(self) -> None:
         if not self.channel.closed:
             self.write()
+
+
+def _entry(message: Any) -> Any:
+    return _redis.dumps([message._raw, message.delivery_info["exchange"], message.delivery_info["routing_key"]])
 
 
 class Channel(_redis.Channel):  # type: ignore[misc]
