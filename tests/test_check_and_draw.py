@@ -137,7 +137,7 @@ def test_draw_needs_only_the_ledger(kit, ledgerflow_database_url):
 def app(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    yield lambda text: (tmp_path / "my_flows.py").write_text(f"from ledgerflow import *\n{text}\n")
+    yield lambda text: (tmp_path / "my_flows.py").write_text(f"from ledgerflow import Workflow, action, step\n{text}\n")
     sys.modules.pop("my_flows", None)
 
 

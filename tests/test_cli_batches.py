@@ -89,6 +89,7 @@ def test_files_as_people_save_them(start, kit, name, text):
         ("customer_name,count,rsh\nAna,1,yes\n", "Did you mean 'rush'?"),
         ("customer_name,count,Count\nAna,1,2\n", "Two columns"),
         ("customer_name\nAna\n", "no column 'count'"),
+        ("customer_name,count\nAna,1\nBen,2\nTotal,3\n", "row of totals"),
         ("Ana,1\n", "no header"),
         ("customer_name,count\n", "no rows"),
         ("customer_name,count\nAné,1\n".encode("cp1252"), "Save it as UTF-8"),

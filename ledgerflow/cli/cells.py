@@ -1,11 +1,12 @@
 """Turns a spreadsheet's cells into the types that a workflow's input schema asks for."""
 
+import contextlib
 import json
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import datetime
 from typing import Any
 
 from ledgerflow.models.schemas import Schema
@@ -94,9 +95,9 @@ def _number(cell: str, separator: str, *, whole: bool = False) -> str:
 
 
 def _date(cell: str) -> str:
-    try:
-        if parts := re.fullmatch(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:[ T]0?0:00(?::00)?)?", cell):
-            return date(*map(int, parts.groups())).isoformat()
-    except ValueError:
-        pass
+    """Only forms in which the day cannot be taken for the month."""
+    text = re.sub(r"[-/.,\s年月日]+", " ", re.sub(r"[ T]0?0:00(:00)?$", "", cell[:50])).strip()
+    for form in ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"):
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(text, form).date().isoformat()
     raise ValueError("must be a date written year first, such as 2031-12-24")

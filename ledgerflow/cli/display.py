@@ -68,7 +68,8 @@ def node_lines(state: "Document", most: int = MAX_NODES) -> list[str]:
     names = ["  " * depths[node["path"]] + line(node["path"]) for node in nodes]
     width, lines = max(map(cell_len, names), default=0), []
     for name, node in zip(names, nodes, strict=True):
-        mark, colour = _LOOKS[node["status"]]
+        declined = node["status"] == "succeeded" and node["details"].get("decision") in ("rejected", "timed_out")
+        mark, colour = ("↩", "yellow") if declined else _LOOKS[node["status"]]
         name += " " * (width - cell_len(name))
         status = click.style(f"{node['status']:<13}", fg=colour)
         facts = f"{took(node['started_at'], node['ended_at']):>7}  {line(', '.join(_facts(node)))}".rstrip()

@@ -66,10 +66,12 @@ def conclude(run: "Run", how: How, done: str = "") -> None:
         click.get_current_context().exit(exit_code(state["status"]))
 
 
-def follow(run: "Run", timeout: float | None = None, on_tick: Callable[[], None] = lambda: None) -> "Document":
-    """Shows progress on standard error, and returns the last state."""
+def follow(
+    run: "Run", timeout: float | None = None, *, on_tick: Callable[[], None] = lambda: None, log: bool = True
+) -> "Document":
+    """Shows progress on standard error, and returns the last state. Off a terminal, `log` prints each change."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    with _redrawn() if sys.stderr.isatty() else contextlib.nullcontext(_changes()) as draw:
+    with _redrawn() if sys.stderr.isatty() else contextlib.nullcontext(_changes() if log else lambda _: None) as draw:
         while True:
             state = run.state(limit=display.MAX_NODES)
             draw(state)

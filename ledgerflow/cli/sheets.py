@@ -2,8 +2,10 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +17,8 @@ from ledgerflow.models.schemas import Schema
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 20  # Lines.
+_TOTALS = ("total", "totals", "grandtotal", "sum", "合计", "总计")
+_AMOUNT = re.compile(r"-?\d{1,30}(\.\d+)?")
 
 
 def rows(source: Source, schema: Schema, extra: Sequence[str]) -> Iterator[tuple[int, dict[str, Any] | InvalidInput]]:
@@ -26,6 +30,7 @@ def rows(source: Source, schema: Schema, extra: Sequence[str]) -> Iterator[tuple
     _, header = next(records)
     columns = _columns(source, header, known, open_ended=schema.get("additionalProperties") is not False)
     named = max(place for place, field in enumerate(columns, 1) if field)
+    sums: defaultdict[str, float] = defaultdict(float)
     for number, record in records:
         if record == header:  # Files that were joined.
             continue
@@ -35,9 +40,21 @@ def rows(source: Source, schema: Schema, extra: Sequence[str]) -> Iterator[tuple
             yield number, InvalidInput(f"{where} has {len(record)} cells, but the header has {named}. {remedy}")
             continue
         try:
-            yield number, _input(record, columns, separator)
+            data = _input(record, columns, separator)
+            _refuse_totals(record, data, sums)
+            yield number, data
         except ValueError as error:
             yield number, InvalidInput(f"{where}: {error}.")
+
+
+def _refuse_totals(record: list[str], data: dict[str, Any], sums: defaultdict[str, float]) -> None:
+    """A row of totals fits the schema, and would start a run for the sum of all the others."""
+    amounts = {name: float(value) for name, value in data.items() if _AMOUNT.fullmatch(str(value))}
+    adds_up = any(name in sums and math.isclose(amount, sums[name]) for name, amount in amounts.items())
+    if adds_up and any(_plain(cell[:40]) in _TOTALS for cell in record):
+        raise ValueError("this is a row of totals. Delete it, or if it is an input, give the batch as JSON Lines")
+    for name, amount in amounts.items():
+        sums[name] += amount
 
 
 def _plain(name: str) -> str:

@@ -57,13 +57,13 @@ def start(
         records = sheets.rows(source, schema, [*ignored, *filter(None, [key_column])])
     else:
         records = list(files.json_values(source))
-        if format_ == "json" and len(records) == 1:
+        if len(records) == 1:
             value = records[0][1]
             if isinstance(value, list) and schema.get("type") != "array":
                 records, where = enumerate(value, 1), f"Item %d of {source.name}"
             elif value is None:
                 raise InvalidInput(f"The input for {name!r} must be a JSON object, not null.")
-            elif not (key_column or ignored):
+            elif format_ == "json" and not (key_column or ignored):
                 _report_one(client.start(name, value, key=key, priority=priority, tenant=tenant), how)
                 return
     rows = batches.checked(records, schema, where, name=key, key_column=key_column, ignored=ignored)

@@ -55,7 +55,7 @@ def _edit(tasks: Tasks) -> None:
     if number > len(tasks):
         tasks.append({"title": None, "owner": None, "due": None, "priority": "medium"})
     task = tasks[number - 1]
-    click.secho("Enter keeps a value and - clears it. Clearing the title removes the task.", dim=True)
+    click.secho("Enter keeps a value, - clears it. A task with no title is removed.", dim=True)
     for name in ("title", "owner", "due"):
         shown = f"  {name.capitalize()} [{output.line(task[name] or '-')}]"
         text = click.prompt(shown, default="", show_default=False).strip()

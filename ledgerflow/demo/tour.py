@@ -21,6 +21,7 @@ from ledgerflow.stack.servers import HOST, listening
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Client, Run
+    from ledgerflow.models.documents import Document
 
 DEFAULT_MODEL = "gpt-4o-mini"
 START_SECONDS = 120
@@ -46,8 +47,9 @@ def run(notes: Source | None, *, yes: bool, web: bool) -> Exit:
         cleanup.callback(stack.stop, grace=0)
         port, began = free_port(8000) if web else None, time.monotonic()
         client = cleanup.enter_context(_start(stack, port))
-        click.secho(f"Ready in {display.duration(time.monotonic() - began)}.", dim=True)
         meeting = client.start("meeting", {"notes": notes.text if notes else sample.NOTES})
+        _until(stack, lambda: meeting.state(limit=0)["reason"] != "no_compatible_worker")
+        click.secho(f"Ready in {display.duration(time.monotonic() - began)}.", dim=True)
         if port:
             _open_browser(stack, client, meeting, port)
         code = _see_through(stack, meeting, yes=yes, web=web, scripted=scripted)
@@ -124,7 +126,7 @@ def _see_through(stack: Stack, meeting: "Run", *, yes: bool, web: bool, scripted
     from ledgerflow.demo import review
 
     first = True
-    while (state := progress.follow(meeting, on_tick=lambda: _check_alive(stack)))["status"] == "waiting_human":
+    while (state := _follow(stack, meeting))["status"] == "waiting_human":
         if first:
             stack.spawn("beat")  # Only the review's timeout needs it, so it does not slow the start.
             _print_minutes(meeting)
@@ -150,6 +152,10 @@ def _see_through(stack: Stack, meeting: "Run", *, yes: bool, web: bool, scripted
     elif state["error"]:
         output.say(f"It stopped at {state['error']['path']}: {state['error']['message']}")
     return progress.exit_code(state["status"])
+
+
+def _follow(stack: Stack, meeting: "Run") -> "Document":
+    return progress.follow(meeting, on_tick=lambda: _check_alive(stack), log=False)
 
 
 def _ask(approval: "Approval") -> bool:
