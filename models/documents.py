@@ -38,11 +38,18 @@ def summary(run: Run) -> Document:
     }
 
 
-def state(run: Run, graph: Graph, output: str | None, page: list[Node], offset: int) -> Document:
+def spent(amounts: dict[str, float] | None) -> dict[str, float]:
+    return {name: (amounts or {}).get(name, 0) for name in ("requests", "tokens", "cost")}
+
+
+def state(
+    run: Run, graph: Graph, output: str | None, amounts: dict[str, float] | None, page: list[Node], offset: int
+) -> Document:
     total, seen = run.size - 1, offset + len(page)
     return {
         **summary(run),
         "output": redact(payloads.loads(output), graph.root.output),
+        "spent": spent(amounts),
         "nodes": [node(row, run.status) for row in page],
         "node_count": total,
         "next_offset": seen if page and seen < total else None,

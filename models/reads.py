@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from ledgerflow.models import statements
-from ledgerflow.models.database import Database
+from ledgerflow.models.database import Connection, Database
 from ledgerflow.models.errors import NotFound
 from ledgerflow.models.processes import ALIVE
-from ledgerflow.models.rows import Event, Node, Run, split_path
+from ledgerflow.models.rows import LIVE, RUN_STATUSES, Event, Node, Run, split_path
 from ledgerflow.models.statements import NODE, RUN
 
 _SERVED = f"ARRAY(SELECT split_part(jsonb_object_keys(routes), ':', 1) FROM ledgerflow.processes WHERE {ALIVE})"
@@ -36,6 +36,27 @@ def run(db: Database, run_id: str) -> Run:
     raise no_such_run(run_id)
 
 
+def keep(conn: Connection, run_id: str) -> None:
+    """Stop the run from being pruned or erased until this transaction ends."""
+    if not conn.execute("SELECT FROM ledgerflow.runs WHERE id = %s FOR KEY SHARE", (run_id,)).rowcount:
+        raise no_such_run(run_id)
+
+
+def overview(db: Database, run_id: str) -> tuple[Run, str | None, dict[str, float] | None]:
+    """A run, its output and what it has spent on models."""
+    sql = f"""SELECT {_SHOWN}, (SELECT payload FROM ledgerflow.events WHERE run_id = r.id AND seq = r.output),
+            (SELECT state->'spent' FROM ledgerflow.nodes WHERE run_id = r.id AND base = '' AND round = 1)
+        FROM ledgerflow.runs r WHERE r.id = %s"""
+    for fields, other_workers, output, spent in db.query(sql, (run_id,)):
+        return _shown(fields, other_workers), output, spent
+    raise no_such_run(run_id)
+
+
+def progress(db: Database, run_ids: Sequence[str]) -> dict[str, tuple[str, int]]:
+    sql = "SELECT id::text, status, seq FROM ledgerflow.runs WHERE id = ANY (string_to_array(%s, ',')::uuid[])"
+    return {id: (status, seq) for id, status, seq in db.query(sql, (",".join(run_ids),))}
+
+
 def outcome(db: Database, run_id: str) -> tuple[str, str | None, dict[str, Any] | None, str | None]:
     """A run's status, reason, error and output."""
     rows: list[tuple[str, str | None, dict[str, Any] | None, str | None]] = db.query(
@@ -60,36 +81,79 @@ def runs(
     before: str | None = None,
 ) -> list[Run]:
     """The newest runs that match."""
-    by_status = {
-        "waiting": f"r.status IN ('waiting', 'pending', 'running') AND (r.status = 'waiting' OR {_STRANDED})",
-        "pending": f"r.status = 'pending' AND NOT {_STRANDED}",
-        "running": f"r.status = 'running' AND NOT {_STRANDED}",
-    }
     filters = {
-        "workflow": (workflow, "r.workflow = %(workflow)s"),
-        "status": (status, by_status.get(status or "", "r.status = %(status)s")),
+        "workflow": (workflow and [workflow], "r.workflow = ANY (%(workflow)s)"),
         "key": (key, "r.key = %(key)s"),
         "since": (since and _first_id(since), "r.id >= %(since)s::uuid"),
         "until": (until and _first_id(until), "r.id < %(until)s::uuid"),
         "before": (before, "r.id < %(before)s::uuid"),
     }
-    where = " AND ".join(sql for value, sql in filters.values() if value is not None) or "true"
+    where = [sql for value, sql in filters.values() if value]
     params = {name: value for name, (value, _) in filters.items()}
-    sql = f"SELECT {_SHOWN} FROM ledgerflow.runs r WHERE {where} ORDER BY r.id DESC LIMIT {int(limit)}"
+    # Ordering by the filtered column makes Postgres walk that column's index. Left to guess, it walks all runs from
+    # the newest down, and takes seconds when those that match are old. `= ANY` keeps the column from being dropped.
+    if key or not (workflow or status):
+        order = "r.id DESC"
+    else:
+        order = f"r.{'workflow' if workflow and status in (None, 'completed') else 'status'} DESC, r.id DESC"
+    parts = [
+        f"(SELECT * FROM ledgerflow.runs r WHERE {' AND '.join([*where, test])} ORDER BY {order} LIMIT {int(limit)})"
+        for test in _status_tests(status)
+    ]
+    sql = f"SELECT {_SHOWN} FROM ({' UNION ALL '.join(parts)}) r ORDER BY r.id DESC LIMIT {int(limit)}"
     return [_shown(*row) for row in db.query(sql, params)]
+
+
+def _status_tests(status: str | None) -> list[str]:
+    """One test for each stored status that can be shown as `status`."""
+    stored = {name: f"r.status = ANY ('{{{name}}}')" for name in RUN_STATUSES}
+    if status == "waiting":
+        return [stored[status], *(f"{stored[name]} AND {_STRANDED}" for name in ("pending", "running"))]
+    if status in ("pending", "running"):
+        return [f"{stored[status]} AND NOT {_STRANDED}"]
+    return ["true" if status is None else stored[status]]
 
 
 def _first_id(time: datetime) -> str:
     return f"{max(0, int(time.timestamp() * 1000)):012x}".ljust(32, "0")
 
 
-def nodes(db: Database, run_id: str, offset: int, limit: int) -> list[Node]:
+def nodes(db: Database, run_id: str, offset: int, limit: int | None) -> list[Node]:
     """A page of rows: those outside fan-out items, then items in need of attention, then the rest."""
     page = """SELECT * FROM ledgerflow.nodes WHERE run_id = %s AND base <> ''
-        ORDER BY strpos(base, ']/') > 0, strpos(base, ']/') > 0 AND status NOT IN ('failed', 'unknown', 'waiting_human'),
-            born OFFSET %s LIMIT %s"""
+        ORDER BY strpos(base, ']/') > 0,
+            strpos(base, ']/') > 0 AND status NOT IN ('failed', 'unknown', 'waiting_human'), born OFFSET %s LIMIT %s"""
     found = [Node(*fields) for (fields,) in db.query(f"SELECT {NODE} FROM ({page}) n", (run_id, offset, limit))]
     return sorted(found, key=lambda node: node.born)
+
+
+def in_scope(db: Database, run_id: str, scope: str) -> list[Node]:
+    """The rows whose path starts with `scope`, but for those in a deeper item."""
+    sql = f"""{statements.SELECT_NODES} n.base > %(scope)s AND n.base < %(scope)s || chr(1114111)
+        AND strpos(substr(n.base, length(%(scope)s) + 1), ']/') = 0 ORDER BY n.born"""
+    return [Node(*fields) for (fields,) in db.query(sql, {"run": run_id, "scope": scope})]
+
+
+def items(db: Database, run_id: str, path: str, statuses: Sequence[str], offset: int, limit: int) -> dict[str, Any]:
+    """Each item is shown by one row: that which ended it, or else one that needs a person, or else its newest."""
+    sql = """
+        WITH inside AS (
+            SELECT split_part(substr(base, length(%(path)s) + 2), ']', 1)::int AS index, base, round, born,
+                status, error, parent = %(path)s AND last AS ended
+            FROM ledgerflow.nodes WHERE run_id = %(run)s AND base >= %(path)s || '[' AND base < %(path)s || chr(92)),
+        items AS MATERIALIZED (
+            SELECT DISTINCT ON (index) index, base || CASE WHEN round > 1 THEN '@' || round ELSE '' END AS path, error,
+                CASE WHEN NOT ended THEN CASE WHEN status = ANY (%(live)s) THEN status ELSE 'running' END
+                     WHEN error IS NOT NULL AND status <> 'succeeded' THEN 'failed'
+                     WHEN status = 'cancelled' THEN status ELSE 'succeeded' END AS status
+            FROM inside ORDER BY index, ended DESC, inside.status IN ('waiting_human', 'unknown') DESC,
+                inside.status = ANY (%(live)s) DESC, born DESC)
+        SELECT (SELECT json_agg(page) FROM (SELECT * FROM items WHERE %(all)s OR status = ANY (%(statuses)s)
+                                            ORDER BY index OFFSET %(offset)s LIMIT %(limit)s) page),
+               (SELECT json_object_agg(status, n) FROM (SELECT status, count(*) n FROM items GROUP BY status) c)"""
+    wanted = {"all": not statuses, "statuses": list(statuses), "offset": offset, "limit": limit}
+    page, counts = db.query(sql, {"run": run_id, "path": path, "live": list(LIVE), **wanted})[0]
+    return {"items": page or [], "counts": counts or {}}
 
 
 def node(db: Database, run_id: str, path: str) -> Node | None:

@@ -21,6 +21,10 @@ class Approval:
         self.path: str = document["path"]
         self.subject: Any = document["subject"]
 
+    def open_to(self, by: str, groups: Sequence[str] = ()) -> bool:
+        """Whether this person is among those who may decide."""
+        return approvals.may_decide(self.document["approvers"], by, groups)
+
     def approve(
         self, *, value: Any = UNCHANGED, by: str | None = None, comment: str = "", groups: Sequence[str] = ()
     ) -> None:

@@ -1,22 +1,22 @@
 """Starts and finds runs. It needs only the database, not the workflows' code."""
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-import psycopg
-
+from ledgerflow.client import connections, listening
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
-from ledgerflow.models import artifacts, documents, payloads, reads, refusals, settings
-from ledgerflow.models.database import Connection
+from ledgerflow.models import artifacts, documents, payloads, reads, refusals, settings, statistics
 from ledgerflow.models.documents import Document
 from ledgerflow.models.errors import AlreadyDecided, InvalidInput, NotFound, suggest
 from ledgerflow.models.graph import Graph
 from ledgerflow.models.rows import RUN_STATUSES
+from ledgerflow.models.tokens import Tokens
 from ledgerflow.orchestrator import starts
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Client:
 
     def __init__(self, database_url: str | None = None, *, by: str | None = None, connections: int = 8) -> None:
         self.session = Session(database_url or settings.database_url(), by, connections)
+        self.tokens = Tokens(self.session.db)
 
     @cached_property
     def ops(self) -> "Operations":
@@ -127,13 +128,30 @@ class Client:
         found = reads.runs(db, most, workflow=workflow, status=status, key=key, since=since, until=until, before=before)
         return Page([documents.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
 
+    def progress(self, run_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """The status and the last event's `seq` of each of these runs that exists, in one query."""
+        return reads.progress(self.session.ledger.db, [checked_run_id(id) for id in run_ids])
+
+    def model_text(self, stop: threading.Event) -> Iterator[Document]:
+        """Models' tokens and closed tags in all runs as they arrive, until `stop`. Runs with secrets send none."""
+        return listening.model_text(self.session.db.url, stop)
+
     def workflows(self) -> dict[str, str]:
         """The current version of each workflow, by name."""
         return self.session.ledger.registry.versions()
 
     def graph(self, workflow: str, version: str | None = None) -> Graph:
         registry = self.session.ledger.registry
-        return registry.graph(version) if version else registry.current(workflow)
+        graph = registry.graph(version) if version else registry.current(workflow)
+        if graph.workflow != workflow:
+            raise NotFound(f"{workflow[:100]!r} has no version {version!r}: that is a version of {graph.workflow!r}.")
+        return graph
+
+    def stats(self, workflow: "str | Workflow", *, runs: int = statistics.DEFAULT_RUNS) -> Document:
+        """Completion, cost, each node's success and time, and each branch's hits, over the most recent `runs`."""
+        if not 1 <= runs <= statistics.MAX_RUNS:
+            raise InvalidInput(f"runs must be from 1 to {statistics.MAX_RUNS}.")
+        return statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
 
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
         """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
@@ -173,7 +191,7 @@ class Client:
         return artifacts.get(self.session.db, digest)
 
     def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
-        ids = starts.start(self.session.ledger, _name(workflow), batch, _driver_connection(conn))
+        ids = starts.start(self.session.ledger, _name(workflow), batch, connections.blocking(conn))
         return [Run(self.session, id) for id in ids]
 
 
@@ -194,16 +212,3 @@ def _limit(limit: int) -> int:
     if not 1 <= limit <= MAX_LIST:
         raise InvalidInput(f"limit must be from 1 to {MAX_LIST}.")
     return limit
-
-
-def _driver_connection(conn: Any) -> Connection | None:
-    if conn is None or isinstance(conn, psycopg.Connection):
-        return conn
-    if callable(getattr(conn, "connection", None)):  # A SQLAlchemy session.
-        conn = conn.connection()
-    driver = getattr(getattr(conn, "connection", None), "driver_connection", None)
-    if not isinstance(driver, psycopg.Connection):
-        raise InvalidInput("conn= takes a psycopg 3 connection, or a SQLAlchemy connection or session that uses one.")
-    if not conn.in_transaction():
-        conn.begin()  # Or SQLAlchemy would think that there is nothing to commit.
-    return driver

@@ -1,9 +1,9 @@
-"""All that the ledger knows about one node."""
+"""All that the ledger knows about a node."""
 
 from typing import Any
 
 from ledgerflow.client.session import Session
-from ledgerflow.models import documents, payloads, reads
+from ledgerflow.models import documents, model_calls, payloads, reads
 from ledgerflow.models.documents import Document
 from ledgerflow.models.graph import Ref
 from ledgerflow.models.redaction import redact
@@ -16,7 +16,37 @@ from ledgerflow.orchestrator import sources
 def node_document(session: Session, run_id: str, path: str) -> Document:
     document = session.ledger.transact(run_id, lambda view: _describe(view, view.node(path)))
     document["events"] = [documents.event(row) for row in reads.events(session.ledger.db, run_id, 0, None, path)]
+    document["model_calls"] = _model_calls(session, run_id, path, document["kind"])
     return document
+
+
+def every_node(session: Session, run_id: str) -> list[Document]:
+    """Each with its output and model calls."""
+    db = session.ledger.db
+    run, rows = reads.run(db, run_id), reads.nodes(db, run_id, 0, None)
+    specs, outputs = (
+        session.ledger.registry.graph(run.version).specs,
+        reads.payloads(db, run_id, [n.output for n in rows]),
+    )
+
+    def output(node: Node) -> Any:
+        spec = specs.get(node.spec)
+        if spec is None or node.kind == "rollback":
+            return None
+        return redact(payloads.loads(outputs.get(node.output or 0)), spec.output)
+
+    return [
+        {
+            **documents.node(node, run.status),
+            "output": output(node),
+            "model_calls": _model_calls(session, run_id, node.path, node.kind),
+        }
+        for node in rows
+    ]
+
+
+def _model_calls(session: Session, run_id: str, path: str, kind: str) -> list[Document]:
+    return model_calls.of_node(session.ledger.db, run_id, path) if kind in ("llm", "agent", "team") else []
 
 
 def _describe(view: RunView, node: Node) -> Document:
@@ -33,6 +63,8 @@ def _describe(view: RunView, node: Node) -> Document:
         output=redact(payloads.loads(view.payload(node.output)), spec.output),
         output_schema=spec.output,
     )
+    if node.kind in ("approval", "ask"):
+        document["subject"] = redact(payloads.loads(view.payload(node.data)), spec.options["subject"])
     if node.kind == "action":
         document["idempotency_key"] = idempotency_key(node.run_id, node.path)
     return document

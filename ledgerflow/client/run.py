@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -11,7 +12,7 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.models import artifacts, documents, payloads, reads
 from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import InvalidInput, InvalidState, RunFailed
+from ledgerflow.models.errors import InvalidInput, InvalidState, NotFound, RunFailed
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import ENDED_RUN
@@ -49,24 +50,41 @@ class Run:
 
     def state(self, *, offset: int = 0, limit: int = PAGE) -> Document:
         """The state document. Where `next_offset` is not None, pass it as `offset` for more nodes."""
-        if not (0 <= offset < 2**31 and 0 <= limit <= MAX_PAGE):
-            raise InvalidInput(f"offset must be 0 or more, and limit at most {MAX_PAGE}.")
-        run = reads.run(self._db, self.id)
-        output = reads.payloads(self._db, self.id, [run.output]).get(run.output or 0)
-        page = reads.nodes(self._db, self.id, offset, limit)
-        return documents.state(run, self._session.ledger.registry.graph(run.version), output, page, offset)
+        _check_page(offset, limit)
+        run, output, spent = reads.overview(self._db, self.id)
+        page = reads.nodes(self._db, self.id, offset, limit) if limit else []
+        return documents.state(run, self._session.ledger.registry.graph(run.version), output, spent, page, offset)
 
     def input(self) -> Any:
         graph = self._session.ledger.registry.graph(reads.run(self._db, self.id).version)
         return redact(payloads.loads(reads.payloads(self._db, self.id, [INPUT])[INPUT]), graph.input)
 
     def node(self, path: str) -> Document:
-        """One node's entry in the state document, with its inputs, output and events."""
+        """One node's entry in the state document, with its inputs, output, events and model calls."""
         return inspection.node_document(self._session, self.id, _path(path))
+
+    def nodes(self, scope: str = "") -> list[Document]:
+        """The nodes of one item, such as `docs[3]/`, or else those outside all items. Deeper items are left out."""
+        status = self.status()
+        return [documents.node(row, status) for row in reads.in_scope(self._db, self.id, payloads.storable(scope))]
+
+    def items(self, path: str, *, statuses: Sequence[str] = (), offset: int = 0, limit: int = 100) -> Document:
+        """A page of the started `items` of the `each` at `path`, and the `counts` of them all by status."""
+        _check_page(offset, limit)
+        if (block := reads.node(self._db, self.id, _path(path))) is None or block.kind != "each":
+            raise NotFound(f"Run {self.id} has no `each` at {path[:200]!r}. Give its path as the state shows it.")
+        return reads.items(self._db, self.id, block.path, statuses, offset, limit)
 
     def events(self, *, after: int = 0, limit: int | None = None) -> list[Document]:
         """The audit trail, in order. Each event's `seq` is one more than the last."""
         return [documents.event(row) for row in reads.events(self._db, self.id, after, limit)]
+
+    def record(self) -> Document:
+        """All of the run in one document: its input, every node with its output and model calls, and every event."""
+        whole = {**self.state(limit=0), "input": self.input(), "artifacts": self.artifacts()}
+        whole["nodes"] = inspection.every_node(self._session, self.id)
+        del whole["next_offset"]
+        return {**whole, "events": self.events()}
 
     def approvals(self) -> list[Approval]:
         """The approvals and questions that are open."""
@@ -159,25 +177,50 @@ class Run:
 
         actor = self._session.actor(by)
         workflow, start = self._session.ledger.transact(self.id, describe)
-        return Run(self._session, starts.start(self._session.ledger, workflow, [start])[0])
+        with self._session.db.transaction() as conn:
+            reads.keep(conn, self.id)
+            (id,) = starts.start(self._session.ledger, workflow, [start], conn)
+        return Run(self._session, id)
 
     def _change(self, change: Callable[..., None], *args: Any, by: str | None) -> None:
         actor = self._session.actor(by)
         self._session.change(self.id, lambda view: change(view, *args, by=actor))
 
+    def watch(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
+        """Inside this block, another thread calls `wake` when the run may have ended or come to need a person."""
+        return self._session.watcher.watch(self.id, wake)
+
+    def timed_out(self, timeout: Timeout) -> TimeoutError:
+        """The error for a wait that ran out, which says what the run is doing."""
+        run = reads.run(self._db, self.id)
+        why = f" ({run.reason})" if run.reason else ""
+        return TimeoutError(f"Run {self.id} is still {run.status}{why} after {_seconds(timeout):g} s. It goes on.")
+
     def _await(self, statuses: tuple[str, ...], timeout: Timeout) -> tuple[str, str | None, Any, str | None]:
-        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
+        deadline = deadline_after(timeout)
         woken = threading.Event()
-        with self._session.watcher.watch(self.id, woken.set):
+        with self.watch(woken.set):
             while (outcome := reads.outcome(self._db, self.id))[0] not in statuses:
                 if (left := deadline - time.monotonic()) <= 0:
-                    run = reads.run(self._db, self.id)
-                    why = f" ({run.reason})" if run.reason else ""
-                    raise TimeoutError(f"Run {self.id} is still {run.status}{why} after {seconds:g} s. It goes on.")
+                    raise self.timed_out(timeout)
                 woken.wait(min(left, POLL_SECONDS))
                 woken.clear()
         return outcome
+
+
+def deadline_after(timeout: Timeout) -> float:
+    return time.monotonic() + _seconds(timeout)
+
+
+def _seconds(timeout: Timeout) -> float:
+    if timeout is None:
+        return float("inf")
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+
+
+def _check_page(offset: int, limit: int) -> None:
+    if not (0 <= offset < 2**31 and 0 <= limit <= MAX_PAGE):
+        raise InvalidInput(f"offset must be 0 or more, and limit at most {MAX_PAGE}.")
 
 
 def _path(path: str) -> str:

@@ -1,0 +1,145 @@
+"""The commands for the HTTP API: serving it, its tokens, and the workbench's statistics."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from ledgerflow.cli import output
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 serves other machines too.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+def serve(host: str, port: int) -> None:
+    """Serve the HTTP API and the workbench."""
+    from ledgerflow.models import logs
+    from ledgerflow.orchestrator.service import patiently
+    from ledgerflow.web.server import Server, listen
+
+    logs.configure()
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)
+    client = output.connect()
+    patiently(client.workflows)
+    server = Server(client)
+    with listen(host, port) as sock:
+        log.info("Serving on http://%s:%d. To sign in, make a token with `ledgerflow token create`.", host, port)
+        server.run([sock])
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke tokens for the HTTP API and the workbench."""
+
+
+@token.command()
+@click.argument("name")
+@click.option(
+    "--role", "roles", multiple=True, required=True, help="view, start, approve, operate or admin. May be repeated."
+)
+@click.option("--group", "groups", multiple=True, help="A group that approvals can name. May be repeated.")
+@click.option("--days", type=click.IntRange(1, 36500), help="Expire after this many days.  [default: never]")
+@output.json_option
+def create(name: str, roles: tuple[str, ...], groups: tuple[str, ...], days: int | None, as_json: bool) -> None:
+    """Print a new token. NAME goes on record for all that is done with it. The token is not shown again."""
+    wanted = [role.strip().lower() for given in roles for role in given.split(",")]
+    secret = output.connect().tokens.create(name, roles=wanted, groups=groups, life=timedelta(days) if days else None)
+    if as_json:
+        output.print_json({"name": name, "token": secret})
+    else:
+        output.say(secret)
+
+
+@token.command("list")
+@output.json_option
+def list_tokens(as_json: bool) -> None:
+    """List the tokens, without their secrets."""
+    tokens = output.connect().tokens.all()
+    if as_json:
+        output.print_json(tokens)
+        return
+    rows = [{**row, "roles": ",".join(row["roles"]), "groups": ",".join(row["groups"])}.values() for row in tokens]
+    output.table(("id", "name", "roles", "groups", "status", "created", "expires"), map(list, rows))
+
+
+@token.command()
+@click.argument("name_or_id")
+@output.json_option
+def revoke(name_or_id: str, as_json: bool) -> None:
+    """Revoke every token of a name, or one by its id. Their sessions and streams end too."""
+    count = output.connect().tokens.revoke(name_or_id)
+    if as_json:
+        output.print_json({"revoked": count})
+    else:
+        output.say(f"Revoked {count} token{'s' * (count != 1)}.")
+
+
+@click.command()
+@click.argument("workflow", required=False)
+@click.option("--runs", type=int, default=1000, show_default=True, help="How many of the most recent runs to count.")
+@output.json_option
+def stats(workflow: str | None, runs: int, as_json: bool) -> None:
+    """Show completion, node times, branch hits and cost, for one workflow or all."""
+    client = output.connect()
+    found = [client.stats(name, runs=runs) for name in ([workflow] if workflow else client.workflows())]
+    if as_json:
+        output.print_json(found[0] if workflow else found)
+        return
+    if not found:
+        output.note("There are no workflows yet. A workflow is known once a worker has started with it.")
+    for figures in found:
+        _print_stats(figures)
+
+
+def _print_stats(figures: dict[str, Any]) -> None:
+    output.say(f"{figures['workflow']}: {figures['scope']}")
+    if not figures["runs"]:
+        output.say()
+        return
+    spent, counts = figures["spent"], ", ".join(f"{count} {name}" for name, count in figures["statuses"].items())
+    output.say(f"Completion rate {_percent(figures['completion_rate'])} ({counts})")
+    output.say(f"Time p50 {_time(figures['p50'])}, p95 {_time(figures['p95'])}")
+    output.say(
+        f"Cost {spent['cost']:.4f}, {figures['cost_per_run']:.4f} a run"
+        f" ({spent['requests']:,} model requests, {spent['tokens']:,} tokens)\n"
+    )
+    output.table(
+        ("node", "kind", "count", "failed", "success", "p50", "p95"),
+        (
+            (
+                n["spec"],
+                n["kind"],
+                n["count"],
+                n["failed"],
+                _percent(n["success_rate"]),
+                _time(n["p50"]),
+                _time(n["p95"]),
+            )
+            for n in figures["nodes"]
+        ),
+    )
+    if figures["branches"]:
+        output.say()
+        output.table(
+            ("branch of", "case", "hits", "rate"),
+            (
+                (b["spec"], b["case"], b["hits"], "never taken" if b["never_taken"] else _percent(b["rate"]))
+                for b in figures["branches"]
+            ),
+        )
+    output.say()
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds >= 120:
+        return str(timedelta(seconds=round(seconds)))
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

@@ -1,0 +1,176 @@
+"""The client for asyncio. Each call is the blocking client's own, made in a thread; only waiting is done here."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from ledgerflow.client import connections
+from ledgerflow.client.approval import Approval
+from ledgerflow.client.client import Client
+from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
+from ledgerflow.models.documents import Document
+from ledgerflow.models.rows import ENDED_RUN
+
+P = ParamSpec("P")
+S = TypeVar("S")
+R = TypeVar("R")
+T = TypeVar("T")
+MAX_POLL_SECONDS = 4  # Notices do the waking. Polls only cover a lost one, so long waits make fewer.
+
+
+class _Async(Generic[S]):
+    def __init__(self, blocking: S) -> None:
+        self.blocking = blocking
+
+
+def _wrapping(
+    method: Callable[Concatenate[S, P], R], wrap: Callable[[R], T]
+) -> Callable[Concatenate[_Async[S], P], Coroutine[Any, Any, T]]:
+    async def call(self: _Async[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        bridge = await connections.bridged(kwargs.get("conn"))
+        if bridge is not None:
+            kwargs["conn"] = bridge
+        work = functools.partial(contextvars.copy_context().run, method, self.blocking, *args, **kwargs)
+        # A start in a transaction can wait for another's commit, so it must not fill the shared threads.
+        own = None if kwargs.get("conn") is None else ThreadPoolExecutor(1, "ledgerflow-start")
+        try:
+            return wrap(await asyncio.get_running_loop().run_in_executor(own, work))
+        finally:
+            if bridge is not None:
+                bridge.lent = False
+            if own is not None:
+                own.shutdown(wait=False)
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _threaded(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_Async[S], P], Coroutine[Any, Any, R]]:
+    return _wrapping(method, lambda result: result)
+
+
+class AsyncApproval(_Async[Approval]):
+    def __init__(self, blocking: Approval) -> None:
+        super().__init__(blocking)
+        self.id, self.run_id, self.kind = blocking.id, blocking.run_id, blocking.kind
+        self.node, self.path, self.subject = blocking.node, blocking.path, blocking.subject
+        self.document: Document = blocking.document
+        self.open_to = blocking.open_to
+
+    approve = _threaded(Approval.approve)
+    reject = _threaded(Approval.reject)
+    answer = _threaded(Approval.answer)
+
+
+def _approvals(approvals: list[Approval]) -> list[AsyncApproval]:
+    return [AsyncApproval(approval) for approval in approvals]
+
+
+def _run(run: Run) -> "AsyncRun":
+    return AsyncRun(run)
+
+
+class AsyncRun(_Async[Run]):
+    @property
+    def id(self) -> str:
+        return self.blocking.id
+
+    def __repr__(self) -> str:
+        return f"<AsyncRun {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AsyncRun) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    status = _threaded(Run.status)
+    state = _threaded(Run.state)
+    input = _threaded(Run.input)
+    node = _threaded(Run.node)
+    nodes = _threaded(Run.nodes)
+    items = _threaded(Run.items)
+    events = _threaded(Run.events)
+    record = _threaded(Run.record)
+    artifacts = _threaded(Run.artifacts)
+    approvals = _wrapping(Run.approvals, _approvals)
+    signal = _threaded(Run.signal)
+    cancel = _threaded(Run.cancel)
+    retry = _threaded(Run.retry)
+    skip = _threaded(Run.skip)
+    supply = _threaded(Run.supply)
+    resolve = _threaded(Run.resolve)
+    stop_waiting = _threaded(Run.stop_waiting)
+    request_cancel = _threaded(Run.request_cancel)
+    rollback = _threaded(Run.rollback)
+    fork = _wrapping(Run.fork, _run)
+
+    async def wait(self, timeout: Timeout = None) -> str:
+        """The run's status, once it has ended or needs a person."""
+        return await self._until(SETTLED, timeout)
+
+    @overload
+    async def result(self, timeout: Timeout = None) -> Any: ...
+    @overload
+    async def result(self, timeout: Timeout = None, *, type: type[T]) -> T: ...
+    async def result(self, timeout: Timeout = None, *, type: Any = None) -> Any:
+        """The output, as JSON data or as `type`. Raises `RunFailed` if the run failed or was cancelled."""
+        while True:
+            await self._until(ENDED_RUN, timeout)
+            with contextlib.suppress(TimeoutError):  # It was retried in between.
+                return await asyncio.to_thread(lambda: self.blocking.result(0, type=type))
+
+    async def _until(self, statuses: tuple[str, ...], timeout: Timeout) -> str:
+        deadline, pause = deadline_after(timeout), POLL_SECONDS
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        with self.blocking.watch(lambda: loop.call_soon_threadsafe(woken.set)):
+            while (status := await self.status()) not in statuses:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise await asyncio.to_thread(self.blocking.timed_out, timeout)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(woken.wait(), min(left, pause))
+                woken.clear()
+                pause = min(pause * 2, MAX_POLL_SECONDS)
+        return status
+
+
+def _runs(runs: list[Run]) -> list[AsyncRun]:
+    return [AsyncRun(run) for run in runs]
+
+
+def _run_if_any(run: Run | None) -> AsyncRun | None:
+    return None if run is None else AsyncRun(run)
+
+
+class AsyncClient(_Async[Client]):
+    """`Client`, with `await`. `conn=` also takes an async psycopg or SQLAlchemy connection, or an async session."""
+
+    def __init__(self, database_url: str | None = None, *, by: str | None = None, connections: int = 8) -> None:
+        super().__init__(Client(database_url, by=by, connections=connections))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    close = _threaded(Client.close)
+    start = _wrapping(Client.start, _run)
+    start_many = _wrapping(Client.start_many, _runs)
+    run = _wrapping(Client.run, _run)
+    find = _wrapping(Client.find, _run_if_any)
+    runs = _threaded(Client.runs)
+    progress = _threaded(Client.progress)
+    workflows = _threaded(Client.workflows)
+    graph = _threaded(Client.graph)
+    stats = _threaded(Client.stats)
+    inbox = _wrapping(Client.inbox, _approvals)
+    approval = _wrapping(Client.approval, AsyncApproval)
+    unknowns = _threaded(Client.unknowns)
+    refused_starts = _threaded(Client.refused_starts)
+    artifact = _threaded(Client.artifact)

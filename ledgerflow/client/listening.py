@@ -1,0 +1,34 @@
+"""Hears models' text while workers receive it."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator
+
+import psycopg
+
+from ledgerflow.models import live, settings
+from ledgerflow.models.database import connect
+from ledgerflow.models.documents import Document
+from ledgerflow.models.errors import LedgerUnavailable
+
+PAUSE_SECONDS = 0.25
+
+
+def model_text(database_url: str, stop: threading.Event) -> Iterator[Document]:
+    """The tokens and whole tagged sections of all runs, until `stop`. It holds one connection, and reconnects."""
+    while not stop.is_set():
+        with (
+            contextlib.suppress(psycopg.Error, LedgerUnavailable),
+            connect(settings.get("LISTEN_URL") or database_url) as conn,
+        ):
+            conn.execute(f"LISTEN {live.CHANNEL}; SET application_name = '{live.LISTENER}'")
+            parts: dict[tuple[str, str], list[str]] = {}
+            while not stop.is_set():
+                for notice in conn.notifies(timeout=PAUSE_SECONDS):
+                    piece = json.loads(notice.payload)
+                    piece.pop("n", None)
+                    parts.setdefault(source := (piece["run_id"], piece["path"]), []).append(piece["text"])
+                    if not piece.pop("more", False):
+                        yield {**piece, "text": "".join(parts.pop(source))}
+        stop.wait(PAUSE_SECONDS)

@@ -1,0 +1,1 @@
+"""The HTTP API and the workbench. Importing this package loads no web framework."""

@@ -1,0 +1,125 @@
+"""Who is calling, and what they may do. A route made with `router` needs a credential before its body is read."""
+
+import hmac
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response, Security
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+from fastapi.security import APIKeyCookie, HTTPBearer, SecurityScopes
+
+from ledgerflow.client import Client, Run
+from ledgerflow.models import tokens
+from ledgerflow.models.errors import NotAllowed
+from ledgerflow.models.tokens import Identity
+from ledgerflow.web import bodies, shapes
+from ledgerflow.web.replies import NotSignedIn
+
+COOKIE, CSRF_HEADER = "ledgerflow_session", "X-CSRF-Token"
+_BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="From `ledgerflow token create`.")
+_COOKIE = APIKeyCookie(
+    name=COOKIE, auto_error=False, scheme_name="session", description=f"A change also needs {CSRF_HEADER}."
+)
+_PROBLEMS = {
+    400: "The body is not JSON.",
+    401: "No valid credential.",
+    403: "The credential's roles or groups do not allow this.",
+    404: "No such run, node, workflow or approval.",
+    409: "The run's state does not allow this, the decision is stale, or the key was used for another input.",
+    413: "The body is too large.",
+    415: "The body's content type is not JSON.",
+    422: "A field is wrong.",
+    503: "The ledger's database is not available.",
+}
+
+
+def csrf_token(session: str) -> str:
+    return hmac.new(session.encode(), b"csrf", "sha256").hexdigest()
+
+
+def _identify(request: Request) -> Identity:
+    client: Client = request.app.state.client
+    if header := request.headers.get("authorization"):
+        scheme, _, secret = header.partition(" ")
+        if scheme.lower() == "bearer" and (identity := client.tokens.identify(secret.strip())):
+            return identity
+        raise NotSignedIn("The token is unknown, revoked or expired. `ledgerflow token create` makes a new one.")
+    session = request.cookies.get(COOKIE, "")
+    if (identity := client.tokens.identify(session, tokens.SESSION)) is None:
+        raise NotSignedIn("Sign in, or send the header `Authorization: Bearer TOKEN`. See `ledgerflow token create`.")
+    sent = request.headers.get(CSRF_HEADER, "")
+    if request.method not in ("GET", "HEAD") and not hmac.compare_digest(sent.encode(), csrf_token(session).encode()):
+        raise NotAllowed(f"The {CSRF_HEADER} header is missing or stale. Reload the page, then try again.")
+    return identity
+
+
+class _OpenRoute(APIRoute):
+    max_bytes = bodies.MAX_OPEN_BYTES
+
+    async def admit(self, request: Request) -> None:
+        pass
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def checked(request: Request) -> Response:
+            request = bodies.ReadRequest(request.scope, request.receive)
+            await self.admit(request)
+            await request.read(self.max_bytes)
+            return await handle(request)
+
+        return checked
+
+
+class _ClosedRoute(_OpenRoute):
+    max_bytes = bodies.MAX_BYTES
+
+    async def admit(self, request: Request) -> None:
+        request.state.identity = await run_in_threadpool(_identify, request)
+
+
+async def _allowed(
+    request: Request,
+    needed: SecurityScopes,
+    _token: Annotated[object, Depends(_BEARER)],  # These two only put the schemes in the OpenAPI document.
+    _session: Annotated[object, Depends(_COOKIE)],
+) -> Identity:
+    identity: Identity = request.state.identity
+    if not set(needed.scopes) & set(identity.roles):
+        raise NotAllowed(
+            f"This needs the role {' or '.join(needed.scopes)}, and {identity.name} has {', '.join(identity.roles)}. "
+            "Use a token with that role."
+        )
+    return identity
+
+
+def router(tag: str, prefix: str = "", *, open: bool = False) -> APIRouter:
+    return APIRouter(
+        prefix=prefix,
+        tags=[tag],
+        route_class=_OpenRoute if open else _ClosedRoute,
+        responses={status: {"model": shapes.Problem, "description": text} for status, text in _PROBLEMS.items()},
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+
+async def _client(request: Request) -> Client:
+    client: Client = request.app.state.client
+    return client
+
+
+TheClient = Annotated[Client, Depends(_client)]
+
+
+def _run(run_id: str, client: TheClient) -> Run:
+    return client.run(run_id)
+
+
+TheRun = Annotated[Run, Depends(_run)]
+Viewer = Annotated[Identity, Security(_allowed, scopes=["view"])]
+Starter = Annotated[Identity, Security(_allowed, scopes=["start"])]
+Signaller = Annotated[Identity, Security(_allowed, scopes=["start", "operate"])]
+Approver = Annotated[Identity, Security(_allowed, scopes=["approve"])]
+Operator = Annotated[Identity, Security(_allowed, scopes=["operate"])]
+Admin = Annotated[Identity, Security(_allowed, scopes=["admin"])]

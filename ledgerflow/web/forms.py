@@ -1,0 +1,117 @@
+"""The API's requests. A field that is not listed is refused, so a misspelt or forged one is never ignored."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from ledgerflow.client.client import MAX_LIST
+from ledgerflow.models import payloads
+from ledgerflow.orchestrator.approvals import MAX_COMMENT
+from ledgerflow.orchestrator.starts import MAX_PRIORITY
+from ledgerflow.web.shapes import RunStatus
+
+MAX_BATCH = 10_000
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character; remove it")
+    return text
+
+
+_PLAIN = AfterValidator(_without_nul)
+Label = Annotated[str, Field(min_length=1, max_length=payloads.MAX_LABEL), _PLAIN]
+NodePath = Annotated[str, Field(min_length=1, max_length=2000, description="As the state document shows it."), _PLAIN]
+Comment = Annotated[str, Field(max_length=MAX_COMMENT), _PLAIN]
+Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first.")]
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+Amount = Field(ge=0, le=10**15)
+
+
+class Filters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    workflow: Label | None = None
+    status: RunStatus | None = None
+    key: Label | None = None
+    since: Time | None = Field(default=None, description="Started at or after. UTC, unless it names a zone.")
+    until: Time | None = Field(default=None, description="Started before.")
+    cursor: str | None = Field(default=None, description="A page's `next_cursor`.")
+    limit: int = Field(default=50, ge=1, le=MAX_LIST)
+
+
+class Form(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Item(Form):
+    input: Any = None
+    key: Label | None = Field(default=None, description="The same key gives the same run.")
+
+
+class Start(Item):
+    workflow: Label
+    priority: Priority = 0
+    tenant: Label | None = None
+    trace_id: str | None = None
+
+
+class Batch(Form):
+    workflow: Label
+    runs: list[Item] = Field(max_length=MAX_BATCH, fail_fast=True)
+    priority: Priority = 0
+    tenant: Label | None = None
+
+
+class Signal(Form):
+    name: NodePath
+    payload: Any = None
+    key: Label | None = None
+
+
+class Cancel(Form):
+    wait_for_jobs: bool = True
+
+
+class Budget(Form):
+    requests: Annotated[int, Amount] | None = None
+    tokens: Annotated[int, Amount] | None = None
+    cost: Annotated[float, Amount] | None = None
+
+
+class Retry(Form):
+    path: NodePath | None = None
+    add_budget: Budget | None = None
+
+
+class AtNode(Form):
+    path: NodePath
+
+
+class Supply(AtNode):
+    output: Any
+
+
+class Resolve(AtNode):
+    happened: bool | None = None
+    output: Any = None
+
+
+class Fork(AtNode):
+    key: Label | None = None
+
+
+class Reject(Form):
+    comment: Comment = ""
+
+
+class Approve(Reject):
+    value: Any = Field(default=None, description="The subject as edited. Leave it out to approve it as it is.")
+
+
+class Answer(Form):
+    value: Any
+
+
+class SignIn(Form):
+    token: str

@@ -1,0 +1,72 @@
+"""What waits for a person. Who decides is always the credential's name and groups."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query
+
+from ledgerflow.client import Approval
+from ledgerflow.client.client import MAX_LIST
+from ledgerflow.models.documents import Document
+from ledgerflow.models.tokens import Identity
+from ledgerflow.web import access, forms, shapes
+from ledgerflow.web.access import Approver, TheClient, TheRun, Viewer
+from ledgerflow.web.replies import Json
+
+router = access.router("approvals", "/api")
+
+
+def _approval(approval_id: str, client: TheClient) -> Approval:
+    return client.approval(approval_id)
+
+
+TheApproval = Annotated[Approval, Depends(_approval)]
+
+
+def _shown(approval: Approval, who: Identity) -> Document:
+    return {**approval.document, "can_decide": "approve" in who.roles and approval.open_to(who.name, who.groups)}
+
+
+@router.get("/inbox", response_model=shapes.Inbox)
+def get_inbox(who: Viewer, client: TheClient, limit: Annotated[int, Query(ge=1, le=MAX_LIST)] = 100) -> Json:
+    """What the caller may decide, soonest due first. Operators also get unknown outcomes and refused starts."""
+    mine = client.inbox(by=who.name, groups=who.groups, limit=limit) if "approve" in who.roles else []
+    operates = "operate" in who.roles
+    return Json(
+        {
+            "approvals": [_shown(approval, who) for approval in mine],
+            "unknowns": client.unknowns(limit=limit) if operates else [],
+            "refused_starts": client.refused_starts(limit=limit) if operates else [],
+        }
+    )
+
+
+@router.get("/runs/{run_id}/approvals", response_model=shapes.Approvals)
+def list_approvals(who: Viewer, run: TheRun) -> Json:
+    """A run's open approvals and questions."""
+    return Json({"approvals": [_shown(approval, who) for approval in run.approvals()]})
+
+
+@router.get("/approvals/{approval_id}", response_model=shapes.Approval)
+def get_approval(who: Viewer, approval: TheApproval) -> Json:
+    return Json(_shown(approval, who))
+
+
+@router.post("/approvals/{approval_id}/approve", response_model=shapes.State)
+def approve(who: Approver, client: TheClient, approval: TheApproval, form: forms.Approve | None = None) -> Json:
+    form = form or forms.Approve()
+    edit = {"value": form.value} if "value" in form.model_fields_set else {}
+    approval.approve(by=who.name, groups=who.groups, comment=form.comment, **edit)
+    return Json(client.run(approval.run_id).state())
+
+
+@router.post("/approvals/{approval_id}/reject", response_model=shapes.State)
+def reject(who: Approver, client: TheClient, approval: TheApproval, form: forms.Reject | None = None) -> Json:
+    approval.reject(by=who.name, groups=who.groups, comment=form.comment if form else "")
+    return Json(client.run(approval.run_id).state())
+
+
+@router.post("/approvals/{approval_id}/answer", response_model=shapes.State)
+def answer(who: Approver, client: TheClient, approval: TheApproval, form: forms.Answer) -> Json:
+    """Answer an `ask`."""
+    approval.answer(form.value, by=who.name, groups=who.groups)
+    return Json(client.run(approval.run_id).state())

@@ -1,0 +1,162 @@
+"""Starting runs and reading them."""
+
+import contextlib
+import re
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from ledgerflow.client.aio import AsyncRun
+from ledgerflow.client.run import MAX_PAGE, PAGE
+from ledgerflow.models.errors import InvalidInput
+from ledgerflow.web import access, forms, shapes
+from ledgerflow.web.access import Starter, TheClient, TheRun, Viewer
+from ledgerflow.web.replies import Json
+from ledgerflow.web.streams import Streams
+
+MAX_WAIT_SECONDS = 300
+Seq = Annotated[int, Query(ge=0, lt=2**31)]
+Seconds = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+
+router = access.router("runs", "/api")
+
+
+@router.post("/runs", response_model=shapes.State)
+def start_run(
+    who: Starter,
+    client: TheClient,
+    form: forms.Start,
+    idempotency_key: Annotated[str | None, Header(description="The same key gives the same run.")] = None,
+    traceparent: Annotated[str | None, Header(description="The run joins this W3C trace.")] = None,
+) -> Json:
+    key = form.key
+    if idempotency_key is not None:
+        key = idempotency_key.encode("latin-1").decode("utf-8", "backslashreplace")  # Headers arrive as Latin-1.
+        if form.key not in (None, key):
+            raise InvalidInput("The body's key differs from the Idempotency-Key header. Send only one of them.")
+    trace = _TRACEPARENT.match(traceparent or "")
+    trace_id = form.trace_id or (trace[1] if trace else None)
+    run = client.start(
+        form.workflow, form.input, key=key, trace_id=trace_id, priority=form.priority, tenant=form.tenant, by=who.name
+    )
+    return Json(run.state())
+
+
+@router.post("/runs/batch", response_model=shapes.Started)
+def start_runs(who: Starter, client: TheClient, form: forms.Batch) -> Json:
+    """One run for each entry. If any input is bad, none starts."""
+    inputs, keys = [item.input for item in form.runs], [item.key for item in form.runs]
+    runs = client.start_many(form.workflow, inputs, keys=keys, priority=form.priority, tenant=form.tenant, by=who.name)
+    return Json({"ids": [run.id for run in runs]})
+
+
+@router.get("/runs", response_model=shapes.RunPage)
+def list_runs(_: Viewer, client: TheClient, filters: Annotated[forms.Filters, Query()]) -> Json:
+    """Newest first."""
+    return Json(asdict(client.runs(**dict(filters))))
+
+
+@router.get("/runs/{run_id}", response_model=shapes.State)
+def get_run(_: Viewer, run: TheRun, offset: Seq = 0, limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = PAGE) -> Json:
+    """The state document. Nodes outside fan-out items come first, then items that need attention."""
+    return Json(run.state(offset=offset, limit=limit))
+
+
+@router.get("/runs/{run_id}/wait", response_model=shapes.State)
+async def wait_for_run(_: Viewer, run: TheRun, timeout: Seconds = 30) -> Json:
+    """The state document, once the run has ended or needs a person, or after `timeout` seconds."""
+    with contextlib.suppress(TimeoutError):
+        await AsyncRun(run).wait(timeout)
+    return Json(await AsyncRun(run).state())
+
+
+@router.get(
+    "/runs/{run_id}/result",
+    response_model=shapes.Result,
+    responses={202: {"model": shapes.Result, "description": "The run has not ended yet."}},
+)
+async def get_result(_: Viewer, run: TheRun, timeout: Seconds = 0) -> Json:
+    """The output, with secret fields masked. A run that failed or was cancelled gives 409."""
+    with contextlib.suppress(TimeoutError):
+        await AsyncRun(run).result(timeout)
+    state = await AsyncRun(run).state(limit=0)
+    return Json({"status": state["status"], "output": state["output"]}, 200 if state["status"] == "completed" else 202)
+
+
+@router.get("/runs/{run_id}/input", response_model=shapes.Input)
+def get_input(_: Viewer, run: TheRun) -> Json:
+    return Json({"input": run.input()})
+
+
+@router.get("/runs/{run_id}/events", response_model=shapes.Events)
+def list_events(_: Viewer, run: TheRun, after: Seq = 0, limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = PAGE) -> Json:
+    """The audit trail, in order. For the next page, pass the last `seq` as `after`."""
+    return Json({"events": run.events(after=after, limit=limit)})
+
+
+@router.get("/runs/{run_id}/node", response_model=shapes.NodeDetail)
+def get_node(_: Viewer, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
+    return Json(run.node(path))
+
+
+@router.get("/runs/{run_id}/nodes", response_model=shapes.Nodes)
+def list_nodes(_: Viewer, run: TheRun, scope: Annotated[str, Query(max_length=2000)] = "") -> Json:
+    """The nodes of one item, such as `docs[3]/`, or with no scope those outside all items."""
+    return Json({"nodes": run.nodes(scope)})
+
+
+@router.get("/runs/{run_id}/items", response_model=shapes.Items)
+def list_items(
+    _: Viewer,
+    run: TheRun,
+    path: Annotated[forms.NodePath, Query()],
+    status: Annotated[list[shapes.NodeStatus] | None, Query()] = None,
+    offset: Seq = 0,
+    limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = 100,
+) -> Json:
+    """The items of the `each` at `path` that have started, in the order of its input."""
+    return Json(run.items(path, statuses=status or (), offset=offset, limit=limit))
+
+
+@router.get("/runs/{run_id}/record", response_model=shapes.Record)
+def download_record(_: Viewer, run: TheRun) -> Json:
+    return Json(run.record(), headers=_download(f"run-{run.id}.json"))
+
+
+@router.get("/runs/{run_id}/artifacts", response_model=shapes.Artifacts)
+def list_artifacts(_: Viewer, run: TheRun) -> Json:
+    return Json({"artifacts": run.artifacts()})
+
+
+@router.get(
+    "/artifacts/{digest}",
+    response_class=Response,
+    responses={200: {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}},
+)
+def download_artifact(_: Viewer, client: TheClient, digest: str) -> Response:
+    return Response(client.artifact(digest), media_type="application/octet-stream", headers=_download(digest))
+
+
+@router.get(
+    "/runs/{run_id}/stream",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
+)
+async def stream_run(
+    who: Viewer,
+    run: TheRun,
+    request: Request,
+    after: Seq = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31, description="Wins over `after`.")] = None,
+) -> StreamingResponse:
+    """Server-sent events: `change` (an event of the audit trail, with its `seq` as id), `token`, `section`, `end`."""
+    streams: Streams = request.app.state.streams
+    events = streams.follow(run, who, after if last_event_id is None else last_event_id)
+    return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}

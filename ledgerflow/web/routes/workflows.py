@@ -1,0 +1,40 @@
+"""The workflows that workers have registered, and how they are doing."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import Query
+
+from ledgerflow.models.documents import Document
+from ledgerflow.models.graph import Graph
+from ledgerflow.models.statistics import DEFAULT_RUNS, MAX_RUNS
+from ledgerflow.web import access, shapes
+from ledgerflow.web.access import TheClient, Viewer
+from ledgerflow.web.replies import Json
+
+router = access.router("workflows", "/api/workflows")
+
+
+def _summary(graph: Graph) -> Document:
+    return {"name": graph.workflow, "version": graph.version, "description": graph.root.doc}
+
+
+@router.get("", response_model=shapes.Workflows)
+def list_workflows(_: Viewer, client: TheClient) -> Json:
+    return Json({"workflows": [_summary(client.graph(*current)) for current in client.workflows().items()]})
+
+
+@router.get("/{name}", response_model=shapes.Workflow)
+def get_workflow(_: Viewer, client: TheClient, name: str, version: str | None = None) -> Json:
+    """Its input's JSON Schema and its graph: the current version, or that of a run."""
+    graph = client.graph(name, version)
+    specs = {id: asdict(spec) for id, spec in graph.specs.items()}
+    return Json({**_summary(graph), "input_schema": graph.input, "specs": specs})
+
+
+@router.get("/{name}/stats", response_model=shapes.Stats)
+def get_stats(
+    _: Viewer, client: TheClient, name: str, runs: Annotated[int, Query(ge=1, le=MAX_RUNS)] = DEFAULT_RUNS
+) -> Json:
+    """Figures over the most recent `runs`."""
+    return Json(client.stats(name, runs=runs))

@@ -1,0 +1,29 @@
+"""Links that sign a browser in."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import urlencode
+
+from ledgerflow.client import Client
+
+PATH = "/signin"
+_LOCAL = re.compile(r"/(?!/)[\w\-./~%#?=&@:+,\[\]]{0,2000}")
+
+
+def link(
+    client: Client,
+    base_url: str,
+    name: str,
+    next: str = "/",
+    *,
+    roles: Sequence[str] = ("admin",),
+    groups: Sequence[str] = (),
+) -> str:
+    """An address that signs one browser in as `name` and shows the page `next`. It works once, for 15 minutes."""
+    code = client.tokens.create_link(name, roles=roles, groups=groups)
+    return f"{base_url.rstrip('/')}{PATH}?{urlencode({'code': code, 'next': local(next)}, safe='/')}"
+
+
+def local(path: str) -> str:
+    """`path` if it can only mean a page of this server, or else the first page."""
+    return path if _LOCAL.fullmatch(path) else "/"

@@ -1,0 +1,130 @@
+"""Server-sent events. All streams share one poller and one listening connection, which exist only while any is open.
+
+A change is always read from the ledger by its `seq`, so none is lost. Models' text is passed on, and is not kept.
+"""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+
+from ledgerflow.client import Client, Run
+from ledgerflow.client.aio import AsyncRun
+from ledgerflow.models.documents import Document
+from ledgerflow.models.errors import LedgerUnavailable
+from ledgerflow.models.rows import ENDED_RUN
+from ledgerflow.models.tokens import Identity
+from ledgerflow.web.replies import encode
+
+log = logging.getLogger(__name__)
+POLL_SECONDS, PING_SECONDS = 0.2, 15
+EVENTS_PER_READ = 1000
+MAX_UNSENT = 2000  # Pieces of text kept for a slow reader. Past that it loses the oldest.
+
+
+@dataclass(eq=False)
+class _Stream:
+    who: Identity
+    sent: int
+    status: str = ""
+    latest: int = 0
+    closed: bool = False
+    unsent: deque[bytes] = field(default_factory=lambda: deque(maxlen=MAX_UNSENT))
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Streams:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._by_run: dict[str, set[_Stream]] = {}
+        self._poller: asyncio.Task[None] | None = None
+
+    def close(self) -> None:
+        for streams in self._by_run.values():
+            for stream in streams:
+                stream.closed = True
+                stream.woken.set()
+
+    async def follow(self, run: Run, who: Identity, after: int) -> AsyncIterator[bytes]:
+        stream = _Stream(who, after)
+        self._by_run.setdefault(run.id, set()).add(stream)
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(self._poll())
+        try:
+            yield format_sse_event(retry=1000)
+            with contextlib.suppress(LedgerUnavailable):  # The client connects again, and goes on from its last id.
+                async for chunk in self._chunks(stream, AsyncRun(run)):
+                    yield chunk
+        finally:
+            self._by_run[run.id].remove(stream)
+            if not self._by_run[run.id]:
+                del self._by_run[run.id]
+
+    async def _chunks(self, stream: _Stream, run: AsyncRun) -> AsyncIterator[bytes]:
+        while not stream.closed:
+            stream.woken.clear()
+            if stream.unsent:
+                yield b"".join(stream.unsent.popleft() for _ in range(len(stream.unsent)))
+            elif stream.sent < stream.latest and (events := await run.events(after=stream.sent, limit=EVENTS_PER_READ)):
+                stream.sent = events[-1]["seq"]
+                yield b"".join(_event("change", event, str(event["seq"])) for event in events)
+            elif stream.status in (*ENDED_RUN, "erased"):
+                yield _event("end", {"status": stream.status})
+                return
+            else:
+                try:
+                    await asyncio.wait_for(stream.woken.wait(), PING_SECONDS)
+                except TimeoutError:
+                    yield KEEPALIVE_COMMENT
+
+    async def _poll(self) -> None:
+        stop, loop = threading.Event(), asyncio.get_running_loop()
+        threading.Thread(target=self._listen, args=(loop, stop), name="ledgerflow-stream", daemon=True).start()
+        try:
+            while self._by_run:
+                began = time.monotonic()
+                await self._look()
+                await asyncio.sleep(max(POLL_SECONDS, time.monotonic() - began))
+        except LedgerUnavailable as error:
+            log.warning("Open streams were closed. %s", error)
+        finally:
+            stop.set()
+            self.close()  # Without the poller, a revoked token would go unnoticed.
+
+    async def _look(self) -> None:
+        streams = [(run_id, stream) for run_id, group in self._by_run.items() for stream in group]
+        progress = await asyncio.to_thread(self._client.progress, list(self._by_run))
+        # Asked second, so that nothing which happened after a revocation is announced.
+        valid = await asyncio.to_thread(self._client.tokens.still_valid, [stream.who for _, stream in streams])
+        for run_id, stream in streams:
+            status, latest = progress.get(run_id, ("erased", 0))
+            if 0 < stream.latest < latest:
+                status = "running"  # An end is told one look later, as a reply's last words trail its result.
+            stream.closed |= stream.who.digest not in valid
+            if stream.closed or (status, latest) != (stream.status, stream.latest):
+                stream.status, stream.latest = status, latest
+                stream.woken.set()
+
+    def _listen(self, loop: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            for piece in self._client.model_text(stop):
+                if not stop.is_set():
+                    loop.call_soon_threadsafe(self._pass_on, piece)
+
+    def _pass_on(self, piece: Document) -> None:
+        if streams := self._by_run.get(piece.pop("run_id")):
+            chunk = _event(piece.pop("type"), piece)
+            for stream in streams:
+                stream.unsent.append(chunk)
+                stream.woken.set()
+
+
+def _event(name: str, data: Any, id: str | None = None) -> bytes:
+    return format_sse_event(event=name, data_str=encode(data).decode(), id=id)
