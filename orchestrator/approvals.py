@@ -57,7 +57,7 @@ def decide(view: RunView, decision: Decision) -> None:
     if node.kind == "ask":
         if decision.value is UNCHANGED:
             raise InvalidInput(f"{node.name!r} asks a question. Give the answer as the value.")
-        nodes.succeed(view, node, schemas.checked(decision.value, spec.output, f"The answer to {node.name!r}"), **said)
+        _offer(view, node, schemas.checked(decision.value, spec.output, f"The answer to {node.name!r}"), said)
         return
     edit = None
     if decision.value is not UNCHANGED:
@@ -68,14 +68,52 @@ def decide(view: RunView, decision: Decision) -> None:
         raise InvalidInput(f"{node.name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
     if edit is None and decision.by in state["votes"]:
         raise AlreadyDecided(f"{decision.by} has already approved {node.name!r}. It needs another person's approval.")
-    if edit is not None:
-        # Earlier approvals were for another subject.
-        node.data, state["votes"] = view.log("approval.edited", node, edit, by=decision.by), []
-    state["votes"].append(decision.by)
+    if edit is None:
+        _vote(view, node, said)
+    else:
+        _offer(view, node, edit, said)
+
+
+def verified(view: RunView, node: Node, problem: str | None) -> None:
+    """A worker has run the value's validators. If they refuse it, the request is open again as it was."""
+    offer = node.state.pop("offer")
+    _set_alarm(view, node)
+    if problem is None:
+        _accept(view, node, view.payload(offer["seq"]), offer["said"])
+    else:
+        node.error = nodes.error_of(node, "invalid_input", problem)
+        view.log("approval.refused", node, by=offer["said"]["by"], error=node.error)
+        _announce(view, node)
+
+
+def _offer(view: RunView, node: Node, value: str, said: dict[str, Any]) -> None:
+    """Take an edit or an answer that fits its schema."""
+    if view.spec(node).options.get("verify"):
+        node.state["offer"] = {
+            "seq": view.log("approval.offered", node, value, by=said["by"]),
+            "said": payloads.storable(said),
+        }
+        nodes.ready(view, node, "verify")
+    else:
+        _accept(view, node, value, said)
+
+
+def _accept(view: RunView, node: Node, value: str, said: dict[str, Any]) -> None:
+    if node.kind == "ask":
+        nodes.succeed(view, node, value, **said)
+        return
+    # Earlier approvals were for another subject.
+    node.data, node.state["votes"] = view.log("approval.edited", node, value, by=said["by"]), []
+    _vote(view, node, said)
+
+
+def _vote(view: RunView, node: Node, said: dict[str, Any]) -> None:
+    votes = node.state["votes"]
+    votes.append(said["by"])
     view.save(node)
     view.log("approval.approved", node, subject=node.data, **said)
-    if len(state["votes"]) >= spec.options["required"]:
-        _conclude(view, node, "approved", approvers=state["votes"], **said)
+    if len(votes) >= view.spec(node).options["required"]:
+        _conclude(view, node, "approved", approvers=votes, **said)
 
 
 def fall_due(view: RunView, node: Node) -> None:
@@ -110,6 +148,10 @@ def _check(view: RunView, node: Node, decision: Decision) -> None:
 def _await_person(view: RunView, node: Node, timeout: float | None) -> None:
     node.state["deadline"] = None if timeout is None else view.now + timeout
     _set_alarm(view, node)
+    _announce(view, node)
+
+
+def _announce(view: RunView, node: Node) -> None:
     state = node.state
     view.log("node.waiting_human", node, subject=node.data, approvers=state["approvers"], deadline=state["deadline"])
 

@@ -4,6 +4,7 @@ A lane is one list of a block, run in order: a branch, an item, a round, or a gu
 """
 
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from ledgerflow.models import payloads
@@ -117,7 +118,8 @@ def _guard_ended(view: RunView, block: Node, node: Node, result: Result) -> None
     caught = node.lane == DO and result.status == "failed" and fallback is not None and not block.stopping
     if result.status == "failed":
         block.data = view.log("guard.failed", block, payloads.dumps(result.error, "The failure"), caught=caught)
-    _skip_unreached(view, block, keep=fallback or [] if caught else [])
+    if caught or result.status != "failed":  # Otherwise a retry may yet reach them.
+        _skip_unreached(view, block, keep=fallback or [] if caught else [])
     if caught and fallback:
         view.save(block)
         nodes.enter(view, fallback[0], block, block.scope, FALLBACK)
@@ -156,7 +158,8 @@ def declare_winner(view: RunView, block: Node, node: Node) -> None:
     view.save(block)
     view.log("route.chosen", block, case=case)
     stopping.stop_inside(view, block)
-    others = [id for label, ids in lists if label != case for id in ids[1:]]
+    losers = [ids for label, ids in lists if label != case]
+    others = [id for ids in losers for id in chain(ids[1:], *view.graph.specs[ids[0]].lists.values())]
     nodes.pass_over(view, others, taken, block, block.scope)
 
 

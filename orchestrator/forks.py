@@ -10,7 +10,13 @@ _DECISION = ("decision", "handler", "back_to", "rounds")
 
 def origin(source: RunView, node: Node) -> dict[str, object]:
     """What a fork has to remember about its source."""
-    return {"run": source.run.id, "path": node.path, "born": node.born, "lanes": _lanes(source, node)}
+    race = None
+    for block in source.ancestors(node):
+        if block.kind in REUSABLE:  # A tool call or a submission runs again only with its owner.
+            node = block
+        elif block.kind == "first" and any(ids[0] == node.spec for ids in source.spec(block).lists.values()):
+            race = block.path  # A fork from one of its waits starts them all.
+    return {"run": source.run.id, "path": node.path, "born": node.born, "lanes": _lanes(source, node), "race": race}
 
 
 def reuse(view: RunView, node: Node) -> bool:
@@ -18,7 +24,7 @@ def reuse(view: RunView, node: Node) -> bool:
     fork = view.run.state["fork"]
     if node.kind not in REUSABLE or node.ticket or node.attempt or node.path == fork["path"]:
         return False
-    if (old := view.in_run(fork["run"], node.path)) is None:
+    if node.parent == fork["race"] or (old := view.in_run(fork["run"], node.path)) is None:
         return False
     beside = any(fork["lanes"].get(path, lane) != lane for path, lane in _lanes(view, node).items())
     if not beside and old.born >= fork["born"]:

@@ -40,6 +40,10 @@ def prepared(view: RunView, node: Node, fact: Any) -> None:
             admitted(view, node)
         case "workflow":
             blocks.open_workflow(view, node)
+        case "approval" | "ask" if node.phase == "verify":
+            approvals.verified(view, node, problem=fact)
+        case "wait_for":
+            waits.verified(view, node, problem=fact)
         case "approval" | "ask":
             approvals.ask(view, node, needed=fact)
         case "each":
@@ -65,7 +69,8 @@ _OPENERS: dict[str, Callable[[RunView, Node], None]] = {
 def _begin(view: RunView, node: Node) -> None:
     spec = view.spec(node)
     if node.base == ROOT:
-        if spec.options.get("limit_to") or spec.options.get("normalise_input"):
+        # A fork reads its source's rows, which only a transition can do.
+        if spec.options.get("limit_to") or spec.options.get("normalise_input") or "fork" in view.run.state:
             nodes.ready(view, node, "admit")
         else:
             blocks.open_workflow(view, node)
@@ -113,22 +118,23 @@ def _successor(view: RunView, node: Node, parent: Node) -> str | None:
         return spec.next
     if target := node.state.get("back_to"):
         return str(target)
+    if not spec.lists:
+        return spec.next
     # A handler takes the place of the rest of the list.
     handler = node.state.get("handler")
     others = [id for label, ids in spec.lists.items() if label != handler for id in ids]
-    if handler is None:
-        nodes.pass_over(view, others, [], parent, node.scope, node.lane)
-        return spec.next
-    rest = spec.next
-    while rest:
-        others.append(rest)
-        rest = view.graph.specs[rest].next
-    nodes.pass_over(view, others, spec.lists[handler], parent, node.scope, node.lane)
-    return next(iter(spec.lists[handler]), None)
+    rest, following = [], spec.next
+    while following:
+        rest.append(following)
+        following = view.graph.specs[following].next
+    taken = rest if handler is None else spec.lists[handler]
+    nodes.pass_over(view, others + rest, taken, parent, node.scope, node.lane)
+    return next(iter(taken), None)
 
 
 def _end_run(view: RunView, top: Node) -> None:
     run = view.run
+    run.state.pop("readmit", None)
     if top.kind == "rollback":
         status, run.reason, run.error = rollback.conclude(view, top)
     else:

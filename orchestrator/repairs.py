@@ -145,7 +145,8 @@ def _reopen(view: RunView, node: Node, verb: str) -> None:
     """Undo a failure's way up through the blocks around it."""
     run = view.run
     if node.status in LIVE or blocks.result_of(node).status != "failed":
-        hint = "Resolve it instead" if "doubt" in node.state else "To run a finished node again, fork the run from it"
+        hint = "Wait for it to end" if node.status in LIVE else "To run a finished node again, fork the run from it"
+        hint = "Resolve it instead" if "doubt" in node.state else hint
         raise InvalidState(f"{node.path!r} is {node.status}, so it cannot be {verb}. {hint}.")
     chain = [node]
     for block in view.ancestors(node):
@@ -169,6 +170,8 @@ def _reopen(view: RunView, node: Node, verb: str) -> None:
             view.agenda.append(("fill", block))
         if block.kind in (*nodes.FANS, "first"):
             block.state["open"] += 1
+        if block.kind == "guard" and child.lane == nodes.DO:
+            block.data = None  # The failure that `always` would be told of.
         block.error = None
         nodes.open_block(view, block)
     node.error = None

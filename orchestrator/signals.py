@@ -35,7 +35,7 @@ def send(view: RunView, address: str, payload: Any, key: str | None, by: str | N
     elif listener.kind == "job":
         jobs.wake(view, listener)
     else:
-        waits.receive(view, listener, seq)
+        waits.receive(view, listener, address, seq)
 
 
 def _listener(view: RunView, address: str, name: str) -> Node | None:

@@ -6,7 +6,7 @@ starts afterwards: a guard's `always`, a job's `cancel` and a `reconcile`.
 
 from ledgerflow.models.rows import OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import jobs, nodes
+from ledgerflow.orchestrator import jobs, nodes, waits
 
 
 def stop_inside(view: RunView, block: Node) -> None:
@@ -22,6 +22,7 @@ def stop_inside(view: RunView, block: Node) -> None:
 def stop(view: RunView, node: Node) -> None:
     node.state["stopping"] = True
     view.save(node)
+    waits.put_back(view, node)
     if node.kind == "job" and node.data is not None:
         jobs.request_cancel(view, node)
     elif node.status != "running" and node.phase != OPEN and "doubt" not in node.state:

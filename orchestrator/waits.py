@@ -1,6 +1,8 @@
 """Waits for a signal or a time. A signal that comes early is kept in the run's mail until a node takes it."""
 
-from ledgerflow.models.rows import Node
+from bisect import insort
+
+from ledgerflow.models.rows import Node, split_path
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import nodes
 
@@ -14,9 +16,14 @@ def sleep_until(view: RunView, node: Node, until: float) -> None:
 
 def wait_for_signal(view: RunView, node: Node) -> None:
     timeout = view.spec(node).options.get("timeout")
-    listen(view, node, None if timeout is None else view.now + timeout)
-    if (seq := take_mail(view, node)) is not None:
-        receive(view, node, seq)
+    put_back(view, node)
+    _await_signal(view, node, None if timeout is None else view.now + timeout)
+
+
+def _await_signal(view: RunView, node: Node, until: float | None) -> None:
+    listen(view, node, until)
+    if letter := take_mail(view, node):
+        receive(view, node, *letter)
     else:
         view.log("node.waiting", node, until=node.due_at)
 
@@ -30,7 +37,32 @@ def listener_slot(view: RunView, name: str) -> str:
     return f"{view.run.id}:{name}"
 
 
-def receive(view: RunView, node: Node, seq: int) -> None:
+def receive(view: RunView, node: Node, address: str, seq: int) -> None:
+    if view.spec(node).options.get("verify"):
+        node.state["offer"] = {"address": address, "seq": seq, "until": node.due_at}
+        nodes.ready(view, node, "verify")
+    else:
+        _accept(view, node, seq)
+
+
+def verified(view: RunView, node: Node, problem: str | None) -> None:
+    """A worker has run the payload's validators. If they refuse it, the wait goes on."""
+    offer = node.state.pop("offer")
+    if problem is None:
+        _accept(view, node, offer["seq"])
+        return
+    node.error = nodes.error_of(node, "invalid_input", problem)
+    view.log("signal.refused", node, signal=offer["seq"], error=node.error)
+    _await_signal(view, node, offer["until"])
+
+
+def put_back(view: RunView, node: Node) -> None:
+    """A signal that a node took but never accepted is kept for the next."""
+    if node.kind == "wait_for" and (offer := node.state.pop("offer", None)):
+        insort(view.run.state.setdefault("mail", []), [offer["address"], offer["seq"]], key=lambda letter: letter[1])
+
+
+def _accept(view: RunView, node: Node, seq: int) -> None:
     view.log("node.succeeded", node, signal=seq)
     nodes.end(view, node, "succeeded", seq)
 
@@ -43,16 +75,16 @@ def time_out(view: RunView, node: Node) -> None:
         nodes.fail(view, node, "signal_timeout", f"No signal {node.name!r} came within {seconds:g} s.")
 
 
-def take_mail(view: RunView, node: Node) -> int | None:
+def take_mail(view: RunView, node: Node) -> tuple[str, int] | None:
     mail = view.run.state.get("mail", [])
     for index, (address, seq) in enumerate(mail):
         if address in (node.name, node.base, node.path):
             del mail[index]
-            return int(seq)
+            return address, seq
     return None
 
 
 def mail_order(view: RunView, scope: str, spec_id: str) -> float:
     name = view.graph.specs[spec_id].name
-    early = (seq for address, seq in view.run.state.get("mail", ()) if address in (name, scope + name))
+    early = (seq for address, seq in view.run.state.get("mail", ()) if split_path(address)[0] in (name, scope + name))
     return float(next(early, "inf"))

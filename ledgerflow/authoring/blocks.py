@@ -6,6 +6,8 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any, Literal
 
+from typing_extensions import TypedDict
+
 from ledgerflow.authoring import options, typecheck
 from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
 from ledgerflow.authoring.functions import Codec, Function
@@ -13,7 +15,7 @@ from ledgerflow.authoring.names import Name, Visible
 from ledgerflow.authoring.options import Budget
 from ledgerflow.authoring.values import Err, Failure, Ok
 from ledgerflow.models.errors import BuildError, suggest
-from ledgerflow.models.graph import Spec
+from ledgerflow.models.graph import Graph, Spec
 
 DEFAULT_CASE = "*"
 WAITS = ("wait_for", "sleep", "approval", "ask", "job")
@@ -39,7 +41,7 @@ def _parallel(builder: Builder, spec: Spec, branches: tuple[Steps, ...]) -> Any:
     if not branches:
         raise BuildError("parallel() needs at least one branch.")
     scope = builder.scope
-    before, around, outputs = scope.visible, scope.place.branches, []
+    before, around, outputs = scope.visible, scope.place.branches, {}
     after = dict(before)
     for lane, steps in enumerate(branches):
         scope.place = replace(scope.place, branches=(*around, (spec.id, lane)))
@@ -49,9 +51,9 @@ def _parallel(builder: Builder, spec: Spec, branches: tuple[Steps, ...]) -> Any:
                 f'Two parallel branches both have {name!r}. Rename one, as in use({name}, name="{name}_2").'
             )
         after.update(visible)
-        outputs.append(output)
+        outputs[builder.specs[spec.lists[str(lane)][-1]].name] = output
     scope.visible, scope.place = after, replace(scope.place, branches=around)
-    return ENDS if ENDS in outputs else dict[str, typecheck.union(outputs)]  # type: ignore[misc]
+    return ENDS if ENDS in outputs.values() else TypedDict(spec.name, outputs)  # type: ignore[operator]
 
 
 def each(
@@ -121,13 +123,19 @@ def _route(builder: Builder, spec: Spec, on: Any, cases: Mapping[Any, Steps], de
             )
     if default is not None:
         lists[DEFAULT_CASE] = default
-    elif possible is None and not (set(map(type, cases)) == {bool} and len(cases) == 2):
+    elif possible is None and not _cover_their_type(cases):
         raise BuildError(f"{spec.name!r} needs default=[...], unless `on` returns a Literal, an Enum or a bool.")
     elif missing := [label for label in possible or () if label not in lists]:
         raise BuildError(
             f"{spec.name!r} has no case for {', '.join(map(repr, missing))}. Add it, or add default=[...]."
         )
     return _exclusive(builder, spec, lists, may_be_empty=True)
+
+
+def _cover_their_type(cases: Mapping[Any, Steps]) -> bool:
+    """For an `on` with no annotation: whether the cases are both bools, or all members of an Enum."""
+    values = typecheck.choices(type(next(iter(cases))))
+    return values is not None and len(values) > 1 and all(value in cases for value in values)
 
 
 def _exclusive(builder: Builder, spec: Spec, lists: Mapping[str, Steps], **how: Any) -> Any:
@@ -145,7 +153,8 @@ def _first(builder: Builder, spec: Spec, cases: Mapping[str, Steps]) -> Any:
         raise BuildError(f"{spec.name!r} needs at least two cases.")
     output = _exclusive(builder, spec, {case_label(label): steps for label, steps in cases.items()})
     heads = [builder.specs[ids[0]] for ids in spec.lists.values()]
-    names = [other.name for other in builder.specs.values() if other.parent == spec.id]
+    inside = Graph(builder.workflow, {}, builder.specs).within([spec.id])
+    names = [other.name for other in inside]
     for head in heads:
         if head.kind not in WAITS:
             raise BuildError(
@@ -175,6 +184,7 @@ def _loop(builder: Builder, spec: Spec, do: Steps, until: Any, max_rounds: int) 
     scope.place = replace(scope.place, loops=place.loops)
     last = builder.specs[spec.lists["do"][-1]].name
     own = Name("node", spec.name, Any if output is ENDS else output, place, rounds_of=last)
+    own = replace(own, round_subject=scope.visible[last].subject)
     scope.visible = {**scope.visible, spec.name: own}
     return output
 
@@ -209,8 +219,11 @@ def _guard(builder: Builder, spec: Spec, do: Steps, fallback: Steps | None, alwa
     output = builder.rejoin(before, branches)
     after = {name: replace(known, shareable=False) for name, known in scope.visible.items()} | before
     if always:
-        seen = {name: replace(known, shareable=False) for name, known in perhaps(after).items()} | before
+        seen = {name: replace(known, certain=False, since=spec.name) for name, known in after.items()} | before
+        exits = len(builder.exits)
         visible, _ = builder.branch(seen | {"failure": replace(failure, certain=False)}, spec, "always", always)
+        if len(builder.exits) > exits:
+            raise BuildError(f"always= of {spec.name!r} is clean-up, so it cannot finish. Put finish after the guard.")
         after = without_failure(visible) | after
     builder.repeating -= 1
     scope.visible = after
@@ -225,7 +238,7 @@ def finish(name: str, output: Any = None) -> Element:
 def _finish(builder: Builder, spec: Spec, output: Any) -> Any:
     visible = [name for scope in builder.scope.chain() for name in scope.visible]
     head = output.partition(".")[0] if isinstance(output, str) else None
-    if callable(output) or head in visible:
+    if callable(output) or isinstance(output, Element) or head in visible:
         type_ = builder.value(spec, "run", output)
     elif head and difflib.get_close_matches(head, visible, cutoff=0.88):
         hint = f"{suggest(head, visible)} For this text itself, pass output=lambda: {output!r}."

@@ -16,6 +16,8 @@ from ledgerflow.models.graph import Spec
 
 ENDS = object()  # The "output" of what never lets the flow go on.
 MAX_NAME = 64
+MAX_NESTING = 64
+MAX_PATH_BYTES = 1500  # With rounds and indexes added, a path must fit in an index entry.
 
 
 class Element:
@@ -45,7 +47,7 @@ class Element:
         return f"<{self.kind} {self.name}>"
 
 
-Steps: TypeAlias = Element | Sequence[Element]
+Steps: TypeAlias = Element | Sequence["Steps"]
 
 
 @dataclass
@@ -68,6 +70,7 @@ class Builder:
         self.siblings: list[Spec] = []  # The list that is being built, so far.
         self.detours: list[tuple[Visible, Any]] = []  # Handlers that can take the place of the rest of that list.
         self.repeating = 0
+        self._depth = 0
         self._private: dict[str, str] = {}
         self._deferred: list[Reading] = []
         self._bound: dict[str, set[str]] = {}
@@ -85,11 +88,14 @@ class Builder:
         self, owner: Spec, label: str, steps: Steps, *, may_be_empty: bool = False, parent: str | None = None
     ) -> Any:
         """Build one of `owner`'s lists, and return the type of its output."""
-        elements = [steps] if isinstance(steps, Element) or callable(steps) else steps
-        if not isinstance(elements, list | tuple) or not (elements or may_be_empty):
+        elements = list(_flatten(steps))
+        if not (elements or may_be_empty):
             raise BuildError(f"{owner.name!r} needs a list with at least one step for {label!r}, not {steps!r}.")
         outer = self.siblings, self.detours
         self.siblings, self.detours = [], []
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise BuildError(f"{owner.name!r} is nested more than {MAX_NESTING} blocks deep. Flatten the workflow.")
         before, output = self.scope.visible, None
         for element in elements:
             if output is ENDS:
@@ -102,6 +108,7 @@ class Builder:
         if self.detours:
             output = self.rejoin(before, [(self.scope.visible, output), *self.detours])
         self.siblings, self.detours = outer
+        self._depth -= 1
         return output
 
     def branch(self, before: Visible, owner: Spec, label: str, steps: Steps, **how: Any) -> tuple[Visible, Any]:
@@ -128,6 +135,8 @@ class Builder:
 
     def new_spec(self, element: Element, id: str, name: str, parent: str | None) -> Spec:
         unique = next(key for n in range(1, 10**6) if (key := id if n == 1 else f"{id}~{n}") not in self.specs)
+        if len(unique.encode()) > MAX_PATH_BYTES:
+            raise BuildError(f"The path of {name!r} is over {MAX_PATH_BYTES} bytes. Shorten the names around it.")
         spec = self.specs[unique] = Spec(unique, name, element.kind, parent, repeats=bool(self.repeating))
         self.code[unique] = Code(element)
         if budget := element.settings.get("budget"):
@@ -169,8 +178,12 @@ class Builder:
         """Note that these parameters exist, so that a `bind` for any other can be refused."""
         self._bound.setdefault(spec.id, set()).update(parameters)
 
-    def value(self, spec: Spec, role: str, source: str | Callable[..., Any]) -> Any:
-        """Bind a dotted path or a function, and return the type that it gives."""
+    def value(self, spec: Spec, role: str, source: str | Element | Callable[..., Any]) -> Any:
+        """Bind a dotted path, an earlier node or a function, and return the type that it gives."""
+        if isinstance(source, Element):
+            earlier = any(source.name in scope.visible for scope in self.scope.chain())
+            if earlier or source.kind != "step" or not callable(source):  # Any other step serves as a function.
+                source = source.name
         if not isinstance(source, str):
             return self.function(spec, role, source).returns
         parameter = Parameter("value", path=source)
@@ -205,8 +218,13 @@ class Builder:
             raise BuildError(f"{getattr(element, '__name__', element)!r} cannot be a step. {hint}")
         scope, name = self.scope, element.name or self._spare_name(element.kind)
         check_name(name)
-        taken = [outer.visible[name] for outer in scope.chain() if name in outer.visible]
-        if any(not known.shareable for known in taken) or self._encloses(parent, name):
+        taken = scope.visible.get(name)
+        if taken and taken.source in ("input", "item"):
+            raise BuildError(
+                f"{name!r} names both a node and {'an input field' if taken.source == 'input' else 'the item'}. "
+                f'Rename the node, as in use({name}, name="{name}_2").'
+            )
+        if (taken and not taken.shareable) or self._encloses(parent, name):
             raise BuildError(
                 f"The name {name!r} is used twice, and only exclusive branches may share a name. "
                 f'Rename one, as in use({name}, name="{name}_2").'
@@ -234,6 +252,15 @@ class Builder:
         return next(name for n in range(1, 10**6) if (name := kind if n == 1 else f"{kind}_{n}") not in taken)
 
 
+def _flatten(steps: object) -> Iterator[object]:
+    if isinstance(steps, list | tuple):
+        for inner in steps:
+            yield from _flatten(inner)
+    else:
+        yield steps
+
+
 def check_name(name: object) -> None:
     if not isinstance(name, str) or not re.fullmatch(rf"\w[\w-]{{0,{MAX_NAME - 1}}}", name):
-        raise BuildError(f"{name!r} cannot be a name. Use up to {MAX_NAME} letters, digits, '_' and '-'.")
+        hint = ' Name a lambda with use(step(...), name="...").' if name == "<lambda>" else ""
+        raise BuildError(f"{name!r} cannot be a name. Use up to {MAX_NAME} letters, digits, '_' and '-'.{hint}")

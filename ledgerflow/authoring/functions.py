@@ -1,7 +1,10 @@
 """A user's function, with what the engine must know to call it and to store what it returns."""
 
+import functools
 import inspect
+import re
 import sys
+import types
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +12,7 @@ from functools import cached_property
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ledgerflow.authoring import typecheck
 from ledgerflow.authoring.context import Context
@@ -36,10 +40,14 @@ class Codec:
             ) from None
 
     @cached_property
-    def _mode(self) -> typing.Literal["json", "python"]:
-        # JSON mode would mask secrets and turn NaN into null; only it can write keys such as dates and enums.
-        text = str(self.adapter.core_schema)
-        return "json" if "keys_schema" in text and "propertyNames" in str(self.schema) else "python"
+    def has_validators(self) -> bool:
+        """Whether it can refuse a value that its JSON Schema allows."""
+        marks = r"'function-|'post_init': [T']|'tz_constraint'|'now_op'|'type': '(decimal|url|timedelta)'"
+        return re.search(marks, str(self.adapter.core_schema)) is not None
+
+    @cached_property
+    def _has_rich_keys(self) -> bool:
+        return re.search(r"'keys_schema': \{'type': '(?!str'|int')", str(self.adapter.core_schema)) is not None
 
     def load(self, data: Any, what: str) -> Any:
         try:
@@ -49,8 +57,23 @@ class Codec:
 
     def dump(self, value: Any, what: str, limit: int = payloads.MAX_BYTES) -> str:
         if self.type is not Any:
-            value = self.adapter.dump_python(self.load(value, what), mode=self._mode, by_alias=False, round_trip=True)
+            # Not in JSON mode, which would mask secrets and turn NaN into null.
+            value = self.load(value, what)
+            try:
+                value = self.adapter.dump_python(value, by_alias=False, round_trip=True, warnings="error")
+            except PydanticSerializationError:  # A model that was changed after it was validated.
+                value = self.adapter.dump_python(value, by_alias=False, round_trip=True, warnings=False)
+                self.load(value, what)
+            if self._has_rich_keys:
+                value = _with_text_keys(value)
         return payloads.dumps(value, what, limit)
+
+
+def _with_text_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        keys = to_jsonable_python(dict.fromkeys(value), serialize_unknown=True)
+        return dict(zip(keys, map(_with_text_keys, value.values()), strict=True)) if len(keys) == len(value) else value
+    return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value
 
 
 def problems(error: ValidationError) -> str:
@@ -90,15 +113,29 @@ class Function:
         if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
             raise BuildError(f"{what} is a generator. Return a list instead.")
         try:
-            signature = inspect.signature(call, eval_str=True, locals=namespace)
-        except NameError as error:
+            signature = inspect.signature(call)
+            hints = _hints(call, signature, namespace)
+        except ValueError:
+            raise BuildError(f"{what} has no parameters that can be read. Wrap {call!r} in a function.") from None
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
             raise BuildError(f"{what} has an annotation that cannot be resolved: {error}. Define it first.") from None
-        parameters = [_parameter(parameter, what) for parameter in signature.parameters.values()]
-        returns = Any if signature.return_annotation is signature.empty else signature.return_annotation
+        fixed = call.keywords if isinstance(call, functools.partial) else {}
+        free = (parameter for name, parameter in signature.parameters.items() if name not in fixed)
+        parameters = [_parameter(parameter, hints.get(parameter.name, Any), what) for parameter in free]
+        returns = hints.get("return", Any)
         if returns in (typing.NoReturn, typing.Never):
             returns = Any
         is_async = inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(call).__call__)
         return cls(call, parameters, returns, is_async)
+
+
+def _hints(call: Callable[..., Any], signature: inspect.Signature, namespace: Namespace | None) -> dict[str, Any]:
+    written = {name: one.annotation for name, one in signature.parameters.items()}
+    written["return"] = signature.return_annotation
+    holder = types.SimpleNamespace(__annotations__={k: v for k, v in written.items() if v is not signature.empty})
+    home = inspect.unwrap(call.func if isinstance(call, functools.partial) else call)
+    module = getattr(home, "__globals__", None) or vars(inspect.getmodule(home) or typing)
+    return typing.get_type_hints(holder, module, namespace or {}, include_extras=True)
 
 
 def caller_namespace() -> Namespace:
@@ -109,10 +146,10 @@ def caller_namespace() -> Namespace:
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
 
-def _parameter(parameter: inspect.Parameter, what: str) -> Parameter:
+def _parameter(parameter: inspect.Parameter, type_: Any, what: str) -> Parameter:
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         raise BuildError(f"{what} takes {parameter}, but values are passed by name. Give each its own parameter.")
-    type_ = Any if parameter.annotation is parameter.empty else parameter.annotation
+    type_ = typecheck.unaliased(type_)
     marks = [mark for one in (type_, *get_args(type_)) if get_origin(one) is Annotated for mark in get_args(one)[1:]]
     is_list = get_origin(type_) is list  # The marks of its items are not its own.
     return Parameter(

@@ -29,7 +29,9 @@ class Name:
     subject: Any = None  # For an approval: the type of what is approved.
     decision: str | None = None  # For an approval: how it must have ended, on the paths that lead here.
     shareable: bool = False  # A fallback may reuse the name of a node that it stands in for.
+    since: str | None = None  # It counts only if it ran inside the latest row of this guard.
     rounds_of: str | None = None  # For a loop: its last node.
+    round_subject: Any = None  # For a loop that ends in an approval: that one's `subject`.
 
 
 Visible = dict[str, Name]
@@ -67,7 +69,7 @@ class Reading:
             return True
         for up, (scope, place) in enumerate(self.places):
             if name := scope.visible.get(head):
-                self._bind(name, up, since=_rounds_since(name, place) if self.parameter.history else None)
+                self._bind(name, up, since=_rounds_since(name, place) if self.parameter.history else name.since)
                 return True
         return False
 
@@ -112,7 +114,7 @@ class Reading:
                 raise BuildError(f"{self.what} wants the History of {head!r}, but only nodes have rounds.")
             wanted = typecheck.item_type(wanted)
             if name.rounds_of:
-                name, since = replace(name, target=name.rounds_of), head
+                name, since = replace(name, target=name.rounds_of, subject=name.round_subject), head
         type_, decision = _decided(name, wanted, bool(fields))
         given = typecheck.field_type(type_, fields, self.what)
         if not typecheck.fits(given, wanted):
@@ -126,7 +128,9 @@ class Reading:
                 f"{self.what} reads {head!r}, which has no such value on some paths that lead to it. "
                 f"Give the parameter a default, as in `{parameter.name}: {typecheck.describe(given)} | None = None`."
             )
-        read_as = parameter.type if wanted is not Any else list[given] if parameter.history else given  # type: ignore[valid-type]
+        read_as = parameter.type
+        if wanted is Any or typecheck.says_more(given, wanted):
+            read_as = list[given] if parameter.history else given  # type: ignore[valid-type]
         parameter.codec = Codec(read_as, f"Parameter {parameter.name!r} of {self.what}")
         if name.source == "data" and name.target:
             fields.insert(0, name.target)

@@ -63,12 +63,16 @@ def approval(
 
 
 def _approval(builder: Builder, spec: Spec, of: Any, when: Any, on_timeout: Any, on_reject: Any, **who: Any) -> Any:
-    if of is None and not builder.siblings:
-        raise BuildError(f"{spec.name!r} needs of=, the name of what is to be approved.")
-    subject = builder.value(spec, "prepare", of or builder.siblings[-1].name)
+    if of is None:
+        if not builder.siblings:
+            raise BuildError(f"{spec.name!r} needs of=, the name of what is to be approved.")
+        previous = builder.siblings[-1]
+        of = f"{previous.name}.value" if previous.kind == "approval" else previous.name
+    subject = builder.value(spec, "prepare", of)
     if when is not None:
         builder.value(spec, "when", when)
     set_subject(builder, spec, subject)
+    verify_later(spec, subject)
     set_audience(spec, **who)
     if on_timeout is not None and who["timeout"] is None:
         raise BuildError(f"{spec.name!r} has on_timeout= but no timeout=. Add one.")
@@ -82,7 +86,6 @@ def _approval(builder: Builder, spec: Spec, of: Any, when: Any, on_timeout: Any,
     for label, handler in handlers.items():
         if isinstance(handler, BackTo):
             _send_back(builder, spec, label, handler)
-    after = {**before, spec.name: own}
     for label, handler in handlers.items():
         if handler is not None and not isinstance(handler, BackTo):
             seen = {**before, spec.name: replace(own, decision="rejected")}
@@ -90,8 +93,7 @@ def _approval(builder: Builder, spec: Spec, of: Any, when: Any, on_timeout: Any,
             visible, result = builder.branch(seen, spec, label, handler, may_be_empty=True, parent=spec.parent)
             builder.repeating -= spec.repeats
             builder.detours.append((visible, result if spec.lists[label] else Any))
-            after = {name: replace(known, certain=False) for name, known in visible.items()} | after
-    scope.visible = after
+    scope.visible = {**before, spec.name: own}
     return output
 
 
@@ -103,12 +105,15 @@ def _send_back(builder: Builder, spec: Spec, label: str, back: BackTo) -> None:
             f"back_to of {spec.name!r} needs an earlier node of the same list, unlike {back.node!r}. {hint}"
         )
     target, ids, scope = earlier[back.node], list(builder.specs), builder.scope
+    listed, once = {sibling.id for sibling in builder.siblings}, False
     for repeated in (builder.specs[id] for id in ids[ids.index(target.id) :]):
-        if repeated.kind in ("action", "job"):
+        if repeated.kind in ("action", "job") and not (once and repeated.id not in listed):
             raise BuildError(
                 f"back_to({back.node!r}) would run the action {repeated.name!r} again. "
                 f"Move the action after {spec.name!r}, or go back to a later node."
             )
+        if repeated.id in listed:
+            once = repeated.kind == "approval"  # Its handlers come next, and they end the list.
         repeated.repeats = repeated.repeats or "/" not in repeated.id.removeprefix(scope.prefix)
     spec.options[label] = {"spec": target.id, "max_rounds": back.max_rounds}
     scope.spans.append((scope.declared[back.node].place.position, scope.place.position))
@@ -140,7 +145,14 @@ def _ask(builder: Builder, spec: Spec, output: Any, show: Any, **who: Any) -> An
     else:
         set_subject(builder, spec, builder.value(spec, "prepare", show or (lambda: None)))
     set_audience(spec, **who)
+    verify_later(spec, output)
     return output
+
+
+def verify_later(spec: Spec, type_: Any) -> None:
+    """Callers check a value against its schema alone. If the type asks for more, a worker has to look too."""
+    if Codec(type_, f"The value of {spec.name!r}").has_validators:
+        spec.options["verify"] = True
 
 
 def set_subject(builder: Builder, spec: Spec, type_: Any) -> None:

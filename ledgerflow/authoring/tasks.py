@@ -1,5 +1,6 @@
 """Nodes that are a user's function: `@step` and `@action`."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -60,10 +61,12 @@ class Task(Element, Generic[P, R]):
         spec.doc = inspect.getdoc(self.function) or ""
         builder.limit(spec, settings["limit"])
         if check := settings.get("check"):
-            function = Function.of(check, f"check= of {spec.name!r}", self.namespace)
-            if sum(not parameter.optional for parameter in function.parameters) != 1:
-                raise BuildError(f"check= of {spec.name!r} must take one argument, the output.")
-            builder.code[spec.id].functions["check"] = function
+            try:
+                with contextlib.suppress(ValueError):  # Built-ins such as `bool` have no signature.
+                    inspect.signature(check).bind(None)
+            except TypeError:
+                raise BuildError(f"check= of {spec.name!r} must be a function of one argument, the output.") from None
+            builder.code[spec.id].functions["check"] = Function(check, [], is_async=inspect.iscoroutinefunction(check))
             spec.options["checked"] = True
 
 

@@ -7,26 +7,46 @@ import re
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
 from enum import Enum
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+import pydantic
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
+from ledgerflow.authoring.values import Secret
 from ledgerflow.models.errors import BuildError, suggest
 
 NoneType = type(None)
+# Classes that only mark a constraint: their values are of another type.
+_MARKERS: dict[Any, type] = {
+    pydantic.EmailStr: str,
+    **dict.fromkeys((pydantic.PastDate, pydantic.FutureDate), date),
+    **dict.fromkeys((pydantic.AwareDatetime, pydantic.NaiveDatetime), datetime),
+    **dict.fromkeys((pydantic.PastDatetime, pydantic.FutureDatetime), datetime),
+}
+
+
+def unaliased(type_: Any) -> Any:
+    """What a `type X = ...` stands for. A recursive alias stays as it is."""
+    while type(type_).__name__ == "TypeAliasType" and not re.search(rf"\b{type_.__name__}\b", str(type_.__value__)):
+        type_ = type_.__value__
+    return type_
 
 
 def bare(type_: Any) -> Any:
     """Without `Annotated`, `NewType` and aliases around it."""
     while True:
+        type_ = unaliased(type_)
         if get_origin(type_) is Annotated:
             type_ = get_args(type_)[0]
         elif hasattr(type_, "__supertype__"):
             type_ = type_.__supertype__
-        elif type(type_).__name__ == "TypeAliasType":
-            return Any  # May be recursive; the value is still validated when it is read.
+        elif type(get_origin(type_) or type_).__name__ == "TypeAliasType":
+            return Any  # Recursive or generic; the value is still validated when it is read.
+        elif isinstance(type_, type):
+            return _MARKERS.get(type_, type_)
         else:
             return NoneType if type_ is None else type_
 
@@ -75,12 +95,42 @@ def _fits(given: Any, wanted: Any) -> bool:
         return True
     if is_typeddict(wanted_origin):
         return issubclass(origin, dict)
-    if (origin, wanted_origin) == (int, float):
+    if (origin, wanted_origin) == (int, float) or typing.Protocol in wanted_origin.__bases__:
         return True
+    if is_typeddict(origin):
+        arguments = (str, union(origin.__annotations__.values()) if origin.__annotations__ else Any)
     if not issubclass(origin, wanted_origin):
         return False
     pairs = zip(arguments, wanted_arguments, strict=False)
     return all(fits(one, other) for one, other in pairs if one is not ... and other is not ...)
+
+
+def says_more(given: Any, wanted: Any) -> bool:
+    """Whether `wanted` is vaguer than a `given` that fits it, as a base class or a bare `list` is."""
+    pairs = ((one, other) for one in members(given) for other in members(wanted) if _fits(one, other))
+    return any(_says_more(one, other) for one, other in pairs)
+
+
+def _says_more(given: Any, wanted: Any) -> bool:
+    if given is Any or wanted in (Any, object):
+        return given is not Any
+    (origin, arguments), (wanted_origin, wanted_arguments) = split(given), split(wanted)
+    if not isinstance(origin, type) or is_typeddict(wanted_origin) or wanted_origin is float:
+        return False
+    if any(bare(argument) is Any for argument in arguments) and wanted_arguments:
+        return False
+    if origin is not wanted_origin or (arguments and not wanted_arguments):
+        return True
+    return any(says_more(one, other) for one, other in zip(arguments, wanted_arguments, strict=False))
+
+
+def model_fields(model: type[BaseModel]) -> dict[str, Any]:
+    """The type of each field. A secret one keeps its mark, so that it is masked wherever it is shown."""
+    fields: dict[str, Any] = {}
+    for name, info in model.model_fields.items():
+        secret = isinstance(info.json_schema_extra, dict) and info.json_schema_extra.get("writeOnly")
+        fields[name] = Annotated[info.annotation, Secret] if secret else info.annotation
+    return fields
 
 
 def field_type(type_: Any, path: Sequence[str], what: str) -> Any:
@@ -95,9 +145,12 @@ def _field(type_: Any, name: str, what: str) -> Any:
     if type_ in (Any, NoneType):
         return type_
     if isinstance(type_, type) and issubclass(type_, BaseModel):
-        fields = {field: info.annotation for field, info in type_.model_fields.items()}
+        fields = model_fields(type_)
     elif dataclasses.is_dataclass(type_) or is_typeddict(type_):
-        fields = typing.get_type_hints(type_)
+        try:
+            fields = typing.get_type_hints(type_)
+        except NameError:  # Postponed annotations that use local names.
+            fields = dict.fromkeys(type_.__annotations__, Any)
     elif isinstance(origin, type) and issubclass(origin, Mapping):
         return arguments[1] if arguments else Any
     else:
