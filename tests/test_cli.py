@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from ledgerflow import (
     Approved,
+    Budget,
     Fail,
     Workflow,
     action,
@@ -19,6 +20,7 @@ from ledgerflow import (
     ask,
     each,
     job,
+    llm,
     parallel,
     step,
     wait_for,
@@ -54,6 +56,11 @@ def broken(text: str) -> str:
 @step
 def after(broken: str = "nothing") -> str:
     return f"after {broken}"
+
+
+@llm
+def greet() -> str:
+    return "Greet me."
 
 
 @action
@@ -139,6 +146,15 @@ def test_the_commands_offered_for_a_failure_work(lf, kit, verb, result):
     lf(*['"mine"' if word == "FILE" else word for word in suggested(lf, run, verb)])
     kit.drain()
     assert run.result(0) == f"after {result}"
+
+
+@pytest.mark.parametrize("budget", [Budget(requests=0), Budget(tokens=1)])
+def test_the_budget_that_ran_out_is_offered(lf, kit, budget):
+    kit.model("Hello")
+    run = kit.run(Workflow("thrifty", steps=[greet], budget=budget))
+    lf(*suggested(lf, run, "--add-budget"))
+    kit.drain()
+    assert run.result(0) == "Hello"
 
 
 def test_a_failure_in_a_wide_fan_out_is_shown(lf, kit):

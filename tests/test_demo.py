@@ -105,6 +105,7 @@ flow = Workflow("flow", steps=[{name}, approval("review")])
 """
 
 
+@pytest.mark.slow
 def test_dev_is_found_reloads_and_keeps_its_data(tmp_path):
     def command(*args, code=0):
         return json.loads(run([*LEDGERFLOW, *args, "--json"], tmp_path / "docs", code=code))

@@ -1,5 +1,6 @@
 """Why a run stands where it does, and the commands that move it on."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 Document = dict[str, Any]
 MAX_ADVICE = 5
+_MORE = {"requests": "requests=10", "tokens": "tokens=100000", "cost": "cost=1"}
 _BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
 
 
@@ -45,8 +47,8 @@ def _failure(state: Document) -> Advice:
         return Advice(f"{why}\nIt was rolled back, so start a new run.")
     kind = next((node["kind"] for node in state["nodes"] if node["path"] == path), None)
     if code.endswith("budget_exhausted"):
-        more = {"requests": "requests=10", "tokens": "tokens=100000", "cost": "cost=1"}
-        amount = next((text for name, text in more.items() if name[:-1] in error.get("message", "")), "requests=10")
+        named = re.search(r"\b(requests|tokens|cost)=", error.get("message", ""))
+        amount = _MORE.get(named[1] if named else str(error.get("budget")), _MORE["tokens"])
         commands = [(_command("retry", id, "--add-budget", amount), "allow more, and go on")]
     else:
         purpose = "ask again" if kind in ("approval", "ask") else "run it again; all other results are kept"

@@ -40,7 +40,7 @@ class Receipt(BaseModel):
 SYSTEM = "You take minutes. Write in the language of the notes, and state only what they say."
 
 
-@llm(output=Minutes, system=SYSTEM)
+@llm(output=Minutes, system=SYSTEM, timeout=timedelta(minutes=10))  # A model on a laptop reads slowly.
 def minutes(notes: str) -> str:
     """Extract who came, what was decided and what is to be done."""
     return f"List the attendees, decisions and to-dos, with each to-do's owner and date.\n\n{notes}"

@@ -65,8 +65,8 @@ class Stack:
                         self.spawn(*command)
                 from ledgerflow.models.migrate import migrate  # Slow, so it loads while the servers start.
 
-                for server in starting:
-                    server.result()
+                for future in starting:
+                    future.result()
             migrate(self.database_url)
         except BaseException:
             self.stop()
