@@ -19,7 +19,7 @@ from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import attempts, outcomes
 from ledgerflow.orchestrator.attempts import Claim
 from ledgerflow.orchestrator.outcomes import Crashed, Outcome, Released
-from ledgerflow.worker import executors
+from ledgerflow.worker import observe
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
 
@@ -28,6 +28,13 @@ _FAILED, _REPORTED = 201, 202  # Exit codes that say the child recorded its own 
 _suspects = threading.BoundedSemaphore(MAX_SUSPECTS)
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["ledgerflow.worker.preload"])
+
+
+def warm_up() -> None:
+    """Start the fork server now, so that loading the workflows does not count against the first node's timeout."""
+    child = _processes.Process()
+    child.start()
+    child.join()
 
 
 def execute(attempt: Attempt, *, bounded: bool) -> Outcome:
@@ -90,7 +97,7 @@ def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
     if claim := transact(run_id, describe):
         attempt = Attempt(Host({flow.graph.version: flow for flow in app.load()}, ledger, transact), claim)
         started.put(attempt)
-        outcome = executors.execute(attempt)
+        outcome = observe.execute_alone(attempt)
         transact(run_id, lambda view: attempts.report(view, path, ticket, outcome))
         if isinstance(outcome, outcomes.Failed):
             raise SystemExit(_FAILED)
