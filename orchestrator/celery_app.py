@@ -73,7 +73,10 @@ def work(app: Celery, name: str, queues: list[str], concurrency: int) -> None:
     options: dict[str, Any] = {"without_gossip": True, "without_mingle": True, "quiet": True}
     gc.set_threshold(20_000, 20, 20)  # Steps make many short-lived objects and almost no cycles.
     app.set_default()
-    app.Worker(hostname=name, queues=queues, pool=ThreadPool, concurrency=concurrency, **options).start()
+    worker: Any = app.Worker(hostname=name, queues=queues, pool=ThreadPool, concurrency=concurrency, **options)
+    worker.start()
+    if worker.exitcode:
+        raise LedgerflowError("The worker stopped after an error that it could not recover from. See the log above.")
 
 
 def _keep_our_logging(**_: object) -> None:

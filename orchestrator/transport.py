@@ -107,3 +107,11 @@ class Transport(_redis.Transport):  # type: ignore[misc]
     def register_with_event_loop(self, connection: Any, loop: Any) -> None:
         self.hub = loop
         super().register_with_event_loop(connection, loop)
+
+    def _collect(self, connection: Any) -> None:
+        """Drop a broken connection without using it. kombu would fail halfway through, and take the worker down."""
+        for channel in (*self.channels, *self._avail_channels):
+            channel.closed, channel._in_poll, channel.do_restore = True, False, False
+            self.cycle.discard(channel)
+            channel._disconnect_pools()
+            channel._close_clients()
