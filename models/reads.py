@@ -153,7 +153,9 @@ def items(db: Database, run_id: str, path: str, statuses: Sequence[str], offset:
                (SELECT json_object_agg(status, n) FROM (SELECT status, count(*) n FROM items GROUP BY status) c)"""
     wanted = {"all": not statuses, "statuses": list(statuses), "offset": offset, "limit": limit}
     page, counts = db.query(sql, {"run": run_id, "path": path, "live": list(LIVE), **wanted})[0]
-    return {"items": page or [], "counts": counts or {}}
+    page, counts = page or [], counts or {}
+    total = sum(count for status, count in counts.items() if not statuses or status in statuses)
+    return {"items": page, "counts": counts, "next_offset": offset + limit if page and offset + limit < total else None}
 
 
 def node(db: Database, run_id: str, path: str) -> Node | None:
@@ -162,12 +164,17 @@ def node(db: Database, run_id: str, path: str) -> Node | None:
     return next((Node(*row[0]) for row in db.query(sql, {"run": run_id, "base": base, "round": round})), None)
 
 
-def awaiting_people(db: Database, run_id: str | None, limit: int | None, who: Sequence[str] | None = None) -> list[Any]:
+def awaiting_people(
+    db: Database, run_id: str | None, limit: int | None, who: Sequence[str] | None = None, path: str | None = None
+) -> list[Any]:
     """Open approvals and questions, each with its run's workflow and version and its subject.
 
     Those of one run come in order; those of all runs by deadline. `who` keeps those open to one of its entries.
     """
     where = "n.status = 'waiting_human'" + (" AND n.run_id = %(run)s" if run_id else "")
+    base, round = split_path(path or "")
+    if path is not None:
+        where += " AND n.base = %(base)s AND n.round = %(round)s"
     if who is not None:
         where += " AND (json_typeof(n.state->'approvers') = 'null' OR (n.state->'approvers')::jsonb ?| %(who)s)"
     rows = db.query(
@@ -176,7 +183,7 @@ def awaiting_people(db: Database, run_id: str | None, limit: int | None, who: Se
             FROM (SELECT * FROM ledgerflow.nodes n WHERE {where}
                   ORDER BY {"n.born" if run_id else "n.status, n.due_at"} LIMIT %(limit)s) n
             JOIN ledgerflow.runs r ON r.id = n.run_id ORDER BY {"n.born" if run_id else "n.due_at, n.run_id"}""",
-        {"run": run_id, "limit": limit, "who": who and list(who)},
+        {"run": run_id, "limit": limit, "who": who and list(who), "base": base, "round": round},
     )
     return [(Node(*fields), *rest) for fields, *rest in rows]
 

@@ -3,12 +3,11 @@
 from typing import Any
 
 from ledgerflow.client.session import Session
-from ledgerflow.models import documents, model_calls, payloads, reads
+from ledgerflow.models import documents, model_calls, payloads, provenance, reads
 from ledgerflow.models.documents import Document
 from ledgerflow.models.graph import Ref
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import Node, idempotency_key
-from ledgerflow.models.schemas import Schema
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import sources
 
@@ -73,7 +72,10 @@ def _describe(view: RunView, node: Node) -> Document:
 def _input(view: RunView, node: Node, ref: Ref) -> Any:
     if (source := sources.locate(view, node, ref, as_of=node.born)) is None:
         return None
-    schemas = _schemas(view, node, ref, source)
+    # Every schema that the stored value may have, since any of them may mark a secret.
+    schemas = [origin.whole(view.graph) for origin in provenance.origins(view.graph, view.spec(node), ref)]
+    if ref.source == "data":
+        schemas.append(view.spec(node).options.get("arguments", {}))
 
     def value(seq: int | None) -> Any:
         data = payloads.loads(view.payload(seq))
@@ -84,15 +86,3 @@ def _input(view: RunView, node: Node, ref: Ref) -> Any:
         return sources.part(data, None if source.item is None else 0, ref)
 
     return value(source.seq) if source.rounds is None else [value(seq) for seq in source.rounds]
-
-
-def _schemas(view: RunView, node: Node, ref: Ref, source: sources.Source) -> list[Schema]:
-    """Every schema that the stored value may have, since any of them may mark a secret."""
-    specs = view.graph.specs
-    if source.owner is not None:
-        options = specs[source.owner].options
-        return [options["input"], view.graph.input] if ref.source == "input" else [options["items"]]
-    if ref.source == "node":
-        return [spec.output for spec in specs.values() if spec.name == ref.name]
-    owner = specs[specs[node.spec].parent or ""]
-    return [owner.output] if ref.source == "owner" else [specs[node.spec].options.get("arguments", {})]

@@ -86,12 +86,14 @@ class Run:
         del whole["next_offset"]
         return {**whole, "events": self.events()}
 
-    def approvals(self) -> list[Approval]:
-        """The approvals and questions that are open."""
+    def approvals(self, *, path: str | None = None, limit: int | None = None) -> list[Approval]:
+        """The approvals and questions that are open, oldest first, or only that at `path`."""
+        _check_page(0, limit or 0)
+        found = reads.awaiting_people(self._session.db, self.id, limit, path=path and _path(path))
         graph = self._session.ledger.registry.graph
         return [
             Approval(self._session, documents.approval(node, workflow, graph(version), subject))
-            for node, workflow, version, subject in reads.awaiting_people(self._session.db, self.id, None)
+            for node, workflow, version, subject in found
         ]
 
     def artifacts(self) -> list[Document]:

@@ -34,6 +34,8 @@ class _SafeHeaders:
             if message["type"] == "http.response.start":
                 caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
                 MutableHeaders(scope=message).update({**HEADERS, "Cache-Control": caching})
+                if scope["path"] == signin.PATH:
+                    scope["query_string"] = b""  # An access log is written from it, and must not hold the code.
             await send(message)
 
         await self.app(scope, receive, with_headers)

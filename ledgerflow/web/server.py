@@ -23,7 +23,6 @@ def listen(host: str, port: int) -> socket.socket:
 class Server(uvicorn.Server):
     def __init__(self, client: Client) -> None:
         self._app = create_app(client)
-        # No access log: it would hold the codes of sign-in links.
         config = uvicorn.Config(
             self._app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS
         )

@@ -88,6 +88,14 @@ class Event(BaseModel):
     data: Object
 
 
+class StreamEvent(BaseModel):
+    event: Literal["change", "token", "section", "end"] | None = None
+    id: str | None = Field(default=None, description="A change's `seq`. Send the last one as Last-Event-ID.")
+    data: str | None = Field(
+        default=None, description="JSON: an Event, {path, text}, {path, tag, text} or {status}, by the event's name."
+    )
+
+
 class NodeRecord(Node):
     output: Any
     model_calls: list[Object]
@@ -156,6 +164,7 @@ class Item(BaseModel):
 class Items(BaseModel):
     items: list[Item]
     counts: dict[str, int] = Field(description="All items that have started, by status.")
+    next_offset: int | None
 
 
 class Artifacts(BaseModel):

@@ -6,6 +6,7 @@ from fastapi import Depends, Query
 
 from ledgerflow.client import Approval
 from ledgerflow.client.client import MAX_LIST
+from ledgerflow.client.run import MAX_PAGE, PAGE
 from ledgerflow.models.documents import Document
 from ledgerflow.models.tokens import Identity
 from ledgerflow.web import access, forms, shapes
@@ -41,9 +42,14 @@ def get_inbox(who: Viewer, client: TheClient, limit: Annotated[int, Query(ge=1, 
 
 
 @router.get("/runs/{run_id}/approvals", response_model=shapes.Approvals)
-def list_approvals(who: Viewer, run: TheRun) -> Json:
+def list_approvals(
+    who: Viewer,
+    run: TheRun,
+    path: Annotated[forms.NodePath | None, Query()] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = PAGE,
+) -> Json:
     """A run's open approvals and questions."""
-    return Json({"approvals": [_shown(approval, who) for approval in run.approvals()]})
+    return Json({"approvals": [_shown(approval, who) for approval in run.approvals(path=path, limit=limit)]})
 
 
 @router.get("/approvals/{approval_id}", response_model=shapes.Approval)

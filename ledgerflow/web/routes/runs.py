@@ -143,7 +143,7 @@ def download_artifact(_: Viewer, client: TheClient, digest: str) -> Response:
 @router.get(
     "/runs/{run_id}/stream",
     response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
+    responses={200: {"content": {"text/event-stream": {"schema": shapes.StreamEvent.model_json_schema()}}}},
 )
 async def stream_run(
     who: Viewer,

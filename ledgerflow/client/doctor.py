@@ -1,0 +1,117 @@
+"""Names what is wrong with a deployment, and what to do about it."""
+
+from collections.abc import Iterator
+
+from ledgerflow.client.session import Session
+from ledgerflow.models import fleet, processes, schedules, settings
+from ledgerflow.models.errors import LedgerUnavailable
+from ledgerflow.orchestrator import deploys
+
+Finding = dict[str, str]
+LATE_SECONDS = 30
+_WITHOUT = {
+    "worker": "no node runs",
+    "orchestrator": "no node is sent to a worker, and no crash is recovered from",
+    "beat": "timeouts, sleeps, jobs, schedules and webhooks wait",
+}
+
+
+def examine(session: Session) -> list[Finding]:
+    findings = list(_broker())
+    try:
+        alive = [process for process in processes.alive(session.db) if process.healthy]
+        for role in (role for role in _WITHOUT if all(process.role != role for process in alive)):
+            findings.append(
+                _error(f"no_{role}", f"No {role} is alive, so {_WITHOUT[role]}. Start `ledgerflow {role}`.")
+            )
+        if routes := {route for process in alive for route in process.routes}:
+            findings += [*_queues(session, routes), *_stranded(session), *_dormant(session)]
+        findings += _loose_ends(session)
+    except LedgerUnavailable as error:
+        findings.append(_error("pending_migration" if "pending migration" in str(error) else "no_database", str(error)))
+    return findings
+
+
+def _broker() -> Iterator[Finding]:
+    if not (url := settings.get("BROKER_URL")):
+        return  # A client needs none. The beat's heartbeat goes through the broker, so it speaks for it.
+    import redis
+
+    try:
+        with redis.Redis.from_url(
+            url.replace("=CERT_REQUIRED", "=required"), socket_timeout=3, socket_connect_timeout=3
+        ) as broker:
+            broker.ping()
+    except (redis.RedisError, ValueError) as error:
+        cause = error if isinstance(error, redis.RedisError) else "the address is malformed"
+        yield _error("no_broker", f"Cannot reach Redis: {str(cause).rstrip('.')}. Check LEDGERFLOW_BROKER_URL.")
+
+
+def _queues(session: Session, routes: set[str]) -> Iterator[Finding]:
+    registry, served = session.ledger.registry, {route.partition(":")[0] for route in routes}
+    waiting = {(version, queue): (count, run) for _, version, queue, _, count, _, run in fleet.backlog(session.db)}
+    for workflow, version in registry.versions().items():
+        others = sorted(served & set(fleet.versions(session.db, workflow)))
+        if version not in served and others:
+            yield _error(
+                "current_version_unserved",
+                f"New runs of {workflow!r} get version {version}, which no worker has. Start one, or go back to the "
+                f"code that is running: `ledgerflow promote {workflow} {others[0]}`.",
+            )
+    for version in sorted(served):
+        graph = registry.graph(version)
+        for queue in sorted({spec.queue for spec in graph.specs.values()}):
+            if f"{version}:{queue}" not in routes:
+                count, run = waiting.get((version, queue), (0, ""))
+                held = f" Nodes that wait for it: {count}, such as one of run {run}." if count else ""
+                yield _error(
+                    "no_worker_on_queue",
+                    f"No worker serves the queue {queue!r} of {graph.workflow!r} (version {version}).{held} "
+                    f"Start `ledgerflow worker --queue {queue}`.",
+                )
+
+
+def _stranded(session: Session) -> Iterator[Finding]:
+    graph = session.ledger.registry.graph
+    counts = fleet.live_counts(session.db)
+    for version, later in fleet.orphaned_versions(session.db).items():
+        ours = [(count, run) for _, of, _, _, count, run in counts if of == version]
+        refused = next(deploys.stranded(session.db, graph(version), graph(later[0])), None) if later else None
+        if ours and (refused or not later):  # Otherwise they are about to move.
+            example = f"{refused[0].id}, where {refused[1]}" if refused else ours[0][1]
+            yield _error(
+                "no_compatible_worker",
+                f"Live runs of {graph(version).workflow!r} with no worker for their version, {version}: "
+                f"{sum(count for count, _ in ours)}. One is {example}. Start a worker with that code, or cancel them.",
+            )
+
+
+def _dormant(session: Session) -> Iterator[Finding]:
+    for one in (stored.definition for stored in schedules.every(session.db) if not stored.declared):
+        yield _warning(
+            "dormant_schedule",
+            f"Schedule {one.name!r} of {one.workflow!r} does not fire, as no live worker declares it. "
+            "To take the schedules from your code as it is, run `ledgerflow promote`.",
+        )
+
+
+def _loose_ends(session: Session) -> Iterator[Finding]:
+    gauges = fleet.gauges(session.db)
+    if (lag := gauges["timer_lag"]) > LATE_SECONDS:
+        yield _warning("timers_late", f"A deadline passed {lag:.0f} s ago and has not fired. Look at the beat's log.")
+    if count := fleet.node_counts(session.db).get("unknown"):
+        yield _warning(
+            "unknown_outcomes", f"Actions with an unknown outcome: {count}. Settle them with `ledgerflow resolve`."
+        )
+    if count := gauges["deliveries_failed"]:
+        yield _warning("webhooks_failed", f"Webhook deliveries given up: {count}. See `ledgerflow webhook failed`.")
+    if count := gauges["refused_starts"]:
+        yield _warning("refused_starts", f"Starts refused in the last day: {count}. See `client.refused_starts()`.")
+
+
+def _error(code: str, message: str) -> Finding:
+    return {"level": "error", "code": code, "message": message}
+
+
+def _warning(code: str, message: str) -> Finding:
+    return {"level": "warning", "code": code, "message": message}

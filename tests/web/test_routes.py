@@ -1,0 +1,203 @@
+"""What the routes do. Replies are held to the shapes that the OpenAPI document promises."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from ledgerflow import Model, Price, Workflow, llm
+from ledgerflow.models import artifacts
+from ledgerflow.testing.script import reply
+from ledgerflow.web import shapes
+from tests.apps import service
+
+
+def fits(response, shape, status=200):
+    assert response.status_code == status, response.text
+    shape.model_validate_json(response.content)
+    promised = {field.alias or name for name, field in shape.model_fields.items()}
+    assert set(response.json()) <= promised
+    return response.json()
+
+
+def test_a_run_from_start_to_result(kit, api):
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    headers = {"Idempotency-Key": "会议-1".encode(), "traceparent": f"00-{trace}-00f067aa0ba902b7-01"}
+    start = {"workflow": "review", "input": {"text": "hi"}}
+    state = fits(api.post("/api/runs", json=start, headers=headers), shapes.State)
+    assert (state["key"], state["trace_id"]) == ("会议-1", trace)
+    assert api.post("/api/runs", json=start, headers=headers).json()["id"] == state["id"]
+    other = api.post("/api/runs", json={"workflow": "review"}, headers=headers)
+    assert fits(other, shapes.Problem, 409)["error"]["code"] == "key_conflict"
+    at = f"/api/runs/{state['id']}"
+    assert fits(api.get(f"{at}/result"), shapes.Result, 202)["status"] == "pending"
+    kit.drain()
+    assert fits(api.get(f"{at}/wait"), shapes.State) == kit.client.run(state["id"]).state()
+    (approval,) = fits(api.get(f"{at}/approvals?path=check&limit=1"), shapes.Approvals)["approvals"]
+    assert fits(api.get(f"/api/approvals/{approval['id']}"), shapes.Approval)["subject"] == "HI"
+    fits(api.post(f"/api/approvals/{approval['id']}/approve", json={"value": "Hi!"}), shapes.State)
+    stale = api.post(f"/api/approvals/{approval['id']}/reject")
+    assert fits(stale, shapes.Problem, 409)["error"]["code"] == "already_decided"
+    assert fits(api.get(f"{at}/result"), shapes.Result)["output"]["value"] == "Hi!"
+    assert fits(api.get(f"{at}/input"), shapes.Input)["input"] == {"text": "hi"}
+    assert fits(api.get(f"{at}/node?path=shout"), shapes.NodeDetail)["inputs"] == {"text": "hi"}
+    events = fits(api.get(f"{at}/events"), shapes.Events)["events"]
+    record = fits(api.get(f"{at}/record"), shapes.Record)
+    assert record["events"] == events and events[0]["data"] == {"by": "ana"}
+    assert record["nodes"][0]["output"] == "HI"
+
+
+def test_a_batch_starts_all_or_nothing(api):
+    runs = [{"input": {"text": "a"}, "key": "a"}, {"input": {"text": 2}, "key": "b"}]
+    refused = api.post("/api/runs/batch", json={"workflow": "echo", "runs": runs})
+    assert "Input 2" in fits(refused, shapes.Problem, 422)["error"]["message"]
+    assert api.get("/api/runs").json()["runs"] == []
+    runs[1]["input"] = {}
+    first, again = (api.post("/api/runs/batch", json={"workflow": "echo", "runs": runs}) for _ in range(2))
+    assert fits(first, shapes.Started) == again.json() and len(set(again.json()["ids"])) == 2
+
+
+def test_lists_filter_and_page(kit, api):
+    old = [kit.run(flow, key=flow.name).id for flow in (service.echo, service.failing, service.patient)]
+    middle = datetime.fromtimestamp(kit.ledger.db.now() + 0.5, UTC).isoformat()
+    kit.advance(1)
+    new = [kit.run(service.echo).id for _ in range(3)]
+
+    def listed(**filters):
+        page = fits(api.get("/api/runs", params={"limit": 2, **filters}), shapes.RunPage)
+        rest = listed(**{**filters, "cursor": page["next_cursor"]}) if page["next_cursor"] else []
+        return [*rest, *(run["id"] for run in reversed(page["runs"]))]
+
+    assert listed() == old + new
+    assert listed(workflow="echo") == listed(workflow="echo", status="completed") == [old[0], *new]
+    assert listed(status="failed") == listed(key="failing") == [old[1]]
+    assert listed(status="waiting") == [old[2]]
+    assert listed(workflow="echo", status="failed") == []
+    assert (listed(until=middle), listed(since=middle)) == (old, new)
+
+
+@pytest.mark.parametrize(
+    ("flow", "control", "body", "event", "status"),
+    [
+        ("patient", "signal", {"name": "go", "payload": "now"}, "signal.received", "completed"),
+        ("patient", "cancel", None, "run.cancel_requested", "cancelled"),
+        ("failing", "retry", None, "node.retried", "failed"),
+        ("failing", "skip", {"path": "broken"}, "node.skipped", "completed"),
+        ("failing", "supply", {"path": "broken", "output": "mine"}, "node.succeeded", "completed"),
+        ("payment", "resolve", {"path": "pay", "output": "paid"}, "node.resolved", "completed"),
+        ("payment", "resolve", {"path": "pay", "happened": False, "output": None}, "node.resolved", "waiting_human"),
+    ],
+)
+def test_controls_act_in_the_callers_name(kit, caller, flow, control, body, event, status):
+    run = kit.run(getattr(service, flow))
+    fits(caller("operate", name="olga").post(f"/api/runs/{run.id}/{control}", json=body), shapes.State)
+    kit.drain()
+    assert run.status() == status
+    assert event in [one["type"] for one in run.events() if one["data"].get("by") == "olga"]
+
+
+def test_fork_rollback_and_erase(kit, api):
+    run = kit.run(service.failing)
+    at = f"/api/runs/{run.id}"
+    assert fits(api.get(f"{at}/result"), shapes.Problem, 409)["error"]["code"] == "run_failed"
+    fork = fits(api.post(f"{at}/fork", json={"path": "broken"}), shapes.State)
+    assert fork["forked_from"] == run.id
+    kit.drain()
+    assert fits(api.post(f"{at}/rollback"), shapes.State)["rollback"] == "running"
+    assert api.delete(f"/api/runs/{fork['id']}").status_code == 204
+    assert "hello" not in api.get(f"/api/runs/{fork['id']}/record").text
+
+
+def test_the_inbox_holds_what_each_role_can_act_on(kit, caller):
+    asked, unknown = kit.run(service.question), kit.run(service.payment)
+    approver = caller("approve")
+    mine, operators = (fits(http.get("/api/inbox"), shapes.Inbox) for http in (approver, caller("operate")))
+    assert ([one["run_id"] for one in mine["approvals"]], mine["unknowns"]) == ([asked.id], [])
+    assert ([one["run_id"] for one in operators["unknowns"]], operators["approvals"]) == ([unknown.id], [])
+    answer = f"/api/approvals/{mine['approvals'][0]['id']}/answer"
+    assert approver.post(answer, json={"value": "many"}).status_code == 422
+    assert fits(approver.post(answer, json={"value": 3}), shapes.State)["output"] == 3
+
+
+def test_a_fan_out_is_paged_by_item(kit, api):
+    at = f"/api/runs/{kit.run(service.fan, {'numbers': list(range(12))}).id}"
+    page = fits(api.get(f"{at}/items?path=all&status=failed&offset=4"), shapes.Items)
+    assert [(item["index"], item["error"]["code"]) for item in page["items"]] == [(9, "odd"), (11, "odd")]
+    assert page["counts"] == {"succeeded": 6, "failed": 6}
+    for scope, paths in {"": ["all"], "all[1]/": ["all[1]/halve"]}.items():
+        nodes = fits(api.get(f"{at}/nodes", params={"scope": scope}), shapes.Nodes)["nodes"]
+        assert [node["path"] for node in nodes] == paths
+
+
+def test_an_artifact_is_a_download_and_never_a_page(kit, api):
+    run = kit.run(service.echo)
+    artifacts.put(kit.ledger.db, run.id, "shout", "page.html", b"<script>")
+    (listed,) = fits(api.get(f"/api/runs/{run.id}/artifacts"), shapes.Artifacts)["artifacts"]
+    got = api.get(f"/api/artifacts/{listed['digest']}")
+    assert (got.content, got.headers["content-type"]) == (b"<script>", "application/octet-stream")
+
+
+def test_no_route_shows_a_secret(kit, api):
+    run = kit.run(service.login, {"user": "ana", "password": "hunter2!"})
+    seen = [api.get("/api/inbox"), api.get(f"/api/runs/{run.id}/approvals")]
+    run.approve()
+    pages = ("", "/input", "/result", "/record", "/events", "/stream", "/node?path=copy", "/node?path=check")
+    seen += [api.get(f"/api/runs/{run.id}{page}") for page in pages]
+    assert {response.status_code for response in seen} == {200}
+    assert [response.url for response in seen if "hunter2" in response.text] == []
+    assert run.result()["value"]["password"] == "hunter2!"
+
+
+def test_model_calls_and_their_cost(kit, api):
+    @llm(model=Model("small", price=Price(input=1000, output=2000)))
+    def draft(text: str) -> str:
+        return f"Answer {text}"
+
+    kit.model(reply("Yes", tokens=(100, 200)))
+    run = kit.run(Workflow("drafting", input=service.Note, steps=[draft]))
+    spent = {"requests": 1, "tokens": 300, "cost": pytest.approx(0.5)}
+    assert api.get(f"/api/runs/{run.id}").json()["spent"] == spent
+    assert api.get("/api/workflows/drafting/stats").json()["spent"] == spent
+    (call,) = api.get(f"/api/runs/{run.id}/node?path=draft").json()["model_calls"]
+    assert (call["messages"][-1]["content"], call["text"]) == ("Answer hello", "Yes")
+
+
+def test_workflows_and_their_statistics(kit, api):
+    for text in ("a", "b", "c", "too long"):
+        kit.run(service.routed, {"text": text})
+    assert "routed" in [one["name"] for one in fits(api.get("/api/workflows"), shapes.Workflows)["workflows"]]
+    flow = fits(api.get("/api/workflows/routed", params={"version": service.routed.graph.version}), shapes.Workflow)
+    assert "text" in flow["input_schema"]["properties"] and flow["specs"]["by_size"]["kind"] == "route"
+    assert api.get("/api/workflows/echo", params={"version": flow["version"]}).status_code == 404
+    stats = fits(api.get("/api/workflows/routed/stats"), shapes.Stats)
+    assert (stats["completion_rate"], stats["scope"]) == (0.75, "From the 4 most recent runs.")
+    nodes = {node["name"]: (node["count"], node["success_rate"]) for node in stats["nodes"][:4]}
+    assert nodes == {"by_size": (4, 0.75), "shout": (3, 1), "broken": (1, 0), "book": (0, None)}
+    branches = {one["case"]: (one["rate"], one["never_taken"]) for one in stats["branches"]}
+    assert branches == {"short": (0.75, False), "long": (0.25, False), "huge": (0, True)}
+    assert api.get("/api/workflows/routed/stats?runs=1").json()["statuses"] == {"failed": 1}
+
+
+def test_statistics_read_a_bounded_number_of_nodes_and_say_so(kit, monkeypatch):
+    monkeypatch.setattr("ledgerflow.models.statistics.NODE_ROWS", 8)
+    for _ in range(3):
+        kit.run(service.fan, {"numbers": [2, 4, 6]})
+    stats = kit.client.stats("fan")
+    assert stats["scope"] == "From the 3 most recent runs; nodes and branches from the 2 most recent runs."
+    assert [node["count"] for node in stats["nodes"]] == [2, 6]
+
+
+def test_percentiles_are_measured_times(kit):
+    for seconds in range(1, 21):
+        run = kit.run(service.patient)
+        kit.advance(seconds * 100)
+        run.signal("go", "now")
+    stats = kit.client.stats("patient")
+    for figures in (stats, stats["nodes"][0]):
+        assert (figures["p50"], figures["p95"]) == pytest.approx((1000, 1900), abs=40)
+
+
+def test_health_metrics_and_doctor(kit, api, caller):
+    kit.run(service.review)
+    assert fits(caller().get("/healthz"), shapes.Health) == {"status": "ok"}
+    assert "# TYPE ledgerflow_" in api.get("/metrics").text
+    assert fits(api.get("/api/doctor"), shapes.Checkup)["findings"]
