@@ -102,9 +102,8 @@ class Reading:
                 f"{self.what} reads {head!r}, which is private to {private[head]!r}. Read its output instead."
             )
         known = [name for scope, _ in self.places for name in (*scope.declared, *scope.visible)]
-        raise BuildError(
-            f"{self.what} reads {head!r}, but no input field or node has that name. {suggest(head, known)}"
-        )
+        hint = suggest(head, known) + (" For a constant, use functools.partial." if self.parameter.optional else "")
+        raise BuildError(f"{self.what} reads {head!r}, but no input field or node has that name. {hint}")
 
     def _bind(self, name: Name, up: int, since: str | None = None, earlier: bool = False) -> None:
         parameter, (head, *fields) = self.parameter, self.path.split(".")

@@ -15,10 +15,10 @@ import pydantic
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
-from ledgerflow.authoring.values import Secret
 from ledgerflow.models.errors import BuildError, suggest
 
 NoneType = type(None)
+_SECRET = pydantic.Field(json_schema_extra={"writeOnly": True})
 # Classes that only mark a constraint: their values are of another type.
 _MARKERS: dict[Any, type] = {
     pydantic.EmailStr: str,
@@ -129,7 +129,7 @@ def model_fields(model: type[BaseModel]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, info in model.model_fields.items():
         secret = isinstance(info.json_schema_extra, dict) and info.json_schema_extra.get("writeOnly")
-        fields[name] = Annotated[info.annotation, Secret] if secret else info.annotation
+        fields[name] = Annotated[info.annotation, _SECRET] if secret else info.annotation
     return fields
 
 
