@@ -13,7 +13,7 @@ class Command:
 
     def __call__(self, *args, code=0, **options):
         result = self._runner.invoke(cli, list(map(str, args)), catch_exceptions=False, **options)
-        assert result.exit_code == code, result.output
+        assert code in (None, result.exit_code), result.output
         return result
 
     def json(self, *args, **options):

@@ -265,3 +265,24 @@ def test_a_query_imports_little_and_survives_a_closed_pipe(lf, kit, ledgerflow_d
     assert done.returncode == 141
     assert all(line.startswith("import time:") for line in done.stderr.splitlines())
     assert not re.search(r"\| +(celery|openai|sqlalchemy|fastapi|pydantic)$", done.stderr, re.MULTILINE)
+
+
+def test_no_argument_causes_a_traceback(lf, kit):
+    waiting, failed = (kit.run(flow, HELLO).id for flow in (reviewed, failing))
+    commands = [
+        *("start ?", "start reviewed -i ?", "start reviewed -i {} --key ? --tenant ?", "draw ?", "draw --version ?"),
+        *(f"runs --{option} ?" for option in ("workflow", "status", "key", "since", "cursor", "limit")),
+        *(
+            "show ?",
+            f"show {failed} --node ?",
+            "inbox --for ? --group ?",
+            f"approve {waiting} ?",
+            f"approve {waiting}.?",
+        ),
+        *(f"{verb} {failed} ?" for verb in ("retry", "skip", "signal", "fork", "stop-waiting", "request-cancel")),
+        *(f"retry {failed} --add-budget cost=?", f"supply {failed} after --output ?", f"cancel {failed} --by ?"),
+    ]
+    for command in commands:
+        for text in ("", "\udcff", "x" * 5000, "9" * 30, "nan", NASTY):
+            said = lf(*(word.replace("?", text) for word in command.split()), code=None)
+            assert "\x1b" not in said.output, (command, text)

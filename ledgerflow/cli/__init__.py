@@ -67,6 +67,8 @@ class _LazyGroup(click.Group):
 @click.version_option(package_name="ledgerflow")
 def cli() -> None:
     """Durable workflows for LLM business processes. New here? Run `ledgerflow demo`."""
+    if os.environ.get("NO_COLOR"):
+        click.get_current_context().color = False
 
 
 def main() -> None:

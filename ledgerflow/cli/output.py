@@ -85,7 +85,7 @@ def print_json(data: Any, indent: int | None = 2) -> None:
     sys.stdout.buffer.flush()
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """One line a row, never wrapped, so that ids can be copied and lines searched. None is an empty cell."""
     from rich.cells import cell_len
 
