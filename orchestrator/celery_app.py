@@ -8,6 +8,7 @@ from typing import Any
 from celery import Celery, signals
 from celery.beat import Scheduler
 from celery.exceptions import SecurityWarning
+from celery.worker import state
 
 from ledgerflow.models.errors import LedgerflowError
 from ledgerflow.orchestrator import transport
@@ -75,7 +76,7 @@ def work(app: Celery, name: str, queues: list[str], concurrency: int) -> None:
     app.set_default()
     worker: Any = app.Worker(hostname=name, queues=queues, pool=ThreadPool, concurrency=concurrency, **options)
     worker.start()
-    if worker.exitcode:
+    if worker.exitcode and state.should_stop is None and state.should_terminate is None:  # Not told to stop.
         raise LedgerflowError("The worker stopped after an error that it could not recover from. See the log above.")
 
 
