@@ -24,6 +24,8 @@ SOCKET_SECONDS = 5  # Without it, publishing to a frozen Redis blocks for good.
 
 
 class BeatScheduler(Scheduler):
+    producer: Any = None  # So each tick takes one from the pool. Celery's own never recovers from a long outage.
+
     def adjust(self, n: Any, drift: float = 0) -> Any:
         """Celery wakes 10 ms early and spins until the tick, which costs an idle system 2% of a core."""
         return n
