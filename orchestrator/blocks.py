@@ -11,7 +11,7 @@ from ledgerflow.models import payloads
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import nodes, stopping, waits
+from ledgerflow.orchestrator import forks, nodes, stopping, waits
 from ledgerflow.orchestrator.nodes import ALWAYS, DO, FALLBACK, Error
 
 
@@ -116,7 +116,7 @@ def _guard_ended(view: RunView, block: Node, node: Node, result: Result) -> None
         return
     fallback = lists.get("fallback")
     caught = node.lane == DO and result.status == "failed" and fallback is not None and not block.stopping
-    if result.status == "failed":
+    if result.status == "failed" and node.lane == DO:  # A fallback that is retried still has to see this one.
         block.data = view.log("guard.failed", block, payloads.dumps(result.error, "The failure"), caught=caught)
     if caught or result.status != "failed":  # Otherwise a retry may yet reach them.
         _skip_unreached(view, block, keep=fallback or [] if caught else [])
@@ -126,6 +126,10 @@ def _guard_ended(view: RunView, block: Node, node: Node, result: Result) -> None
         return
     result = Result("succeeded") if caught else result
     if always := lists.get("always"):
+        if "result" in block.state:
+            forks.note_repeat(view, block, always)
+        elif "fork" in view.run.state:
+            forks.align(view, block, always)
         block.state["result"] = list(result)
         view.save(block)
         nodes.enter(view, always[0], block, block.scope, ALWAYS)

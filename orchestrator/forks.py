@@ -45,6 +45,22 @@ def reuse(view: RunView, node: Node) -> bool:
     return True
 
 
+def note_repeat(view: RunView, guard: Node, always: list[str]) -> None:
+    """A retry makes a guard clean up once more, under later paths. A fork has to take that last pass."""
+    rows = (view.latest(guard.scope + spec.name) for spec in view.graph.within(always))
+    guard.state["passed"] = {row.base: row.round for row in rows if row}
+
+
+def align(view: RunView, guard: Node, always: list[str]) -> None:
+    """Skip the paths of the source's earlier passes."""
+    old = view.in_run(view.run.state["fork"]["run"], guard.path)
+    passed = guard.state["passed"] = old.state.get("passed", {}) if old else {}
+    for spec in view.graph.within(always):
+        base = guard.scope + spec.name
+        for _ in range(getattr(view.latest(base), "round", 0), passed.get(base, 0)):
+            nodes.skipped(view, spec.id, guard, guard.scope)
+
+
 def _was_handled(view: RunView, node: Node) -> bool:
     options = (view.spec(block) for block in view.ancestors(node))
     return any("fallback" in spec.lists or spec.options.get("on_error") == "collect" for spec in options)

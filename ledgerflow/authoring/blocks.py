@@ -180,11 +180,12 @@ def _loop(builder: Builder, spec: Spec, do: Steps, until: Any, max_rounds: int) 
     builder.repeating += 1
     output = builder.sequence(spec, "do", do)
     builder.repeating -= 1
-    builder.value(spec, "until", until)
+    last = scope.visible[builder.specs[spec.lists["do"][-1]].name]
+    own = Name("node", spec.name, Any if output is ENDS else output, place)
+    own = replace(own, rounds_of=last.target, round_subject=last.subject)
+    # To `until`, the loop's name stands for the output of the round that it judges.
+    builder.value(spec, "until", until, {spec.name: replace(own, target=last.target, certain=last.certain)})
     scope.place = replace(scope.place, loops=place.loops)
-    last = builder.specs[spec.lists["do"][-1]].name
-    own = Name("node", spec.name, Any if output is ENDS else output, place, rounds_of=last)
-    own = replace(own, round_subject=scope.visible[last].subject)
     scope.visible = {**scope.visible, spec.name: own}
     return output
 

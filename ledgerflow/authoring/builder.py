@@ -178,16 +178,18 @@ class Builder:
         """Note that these parameters exist, so that a `bind` for any other can be refused."""
         self._bound.setdefault(spec.id, set()).update(parameters)
 
-    def value(self, spec: Spec, role: str, source: str | Element | Callable[..., Any]) -> Any:
+    def value(
+        self, spec: Spec, role: str, source: str | Element | Callable[..., Any], extra: Visible | None = None
+    ) -> Any:
         """Bind a dotted path, an earlier node or a function, and return the type that it gives."""
         if isinstance(source, Element):
             earlier = any(source.name in scope.visible for scope in self.scope.chain())
             if earlier or source.kind != "step" or not callable(source):  # Any other step serves as a function.
                 source = source.name
         if not isinstance(source, str):
-            return self.function(spec, role, source).returns
+            return self.function(spec, role, source, extra).returns
         parameter = Parameter("value", path=source)
-        self.function(spec, role, Function(lambda value: value, [parameter]))
+        self.function(spec, role, Function(lambda value: value, [parameter]), extra)
         return parameter.codec.type if hasattr(parameter, "codec") else Any
 
     def limit(self, spec: Spec, limit: int | Limit | None) -> None:

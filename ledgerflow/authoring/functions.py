@@ -46,8 +46,10 @@ class Codec:
         return re.search(marks, str(self.adapter.core_schema)) is not None
 
     @cached_property
-    def _has_rich_keys(self) -> bool:
-        return re.search(r"'keys_schema': \{'type': '(?!str'|int')", str(self.adapter.core_schema)) is not None
+    def _may_not_read_back(self) -> bool:
+        """It has dicts with keys such as dates and enums, or a Literal of enum members."""
+        marks = r"'keys_schema': \{'type': '(?!str'|int'|any')|'expected': \[<"
+        return re.search(marks, str(self.adapter.core_schema)) is not None
 
     def load(self, data: Any, what: str) -> Any:
         try:
@@ -56,17 +58,20 @@ class Codec:
             raise InvalidInput(f"{what} does not fit {typecheck.describe(self.type)}: {problems(error)}") from None
 
     def dump(self, value: Any, what: str, limit: int = payloads.MAX_BYTES) -> str:
-        if self.type is not Any:
-            # Not in JSON mode, which would mask secrets and turn NaN into null.
-            value = self.load(value, what)
-            try:
-                value = self.adapter.dump_python(value, by_alias=False, round_trip=True, warnings="error")
-            except PydanticSerializationError:  # A model that was changed after it was validated.
-                value = self.adapter.dump_python(value, by_alias=False, round_trip=True, warnings=False)
-                self.load(value, what)
-            if self._has_rich_keys:
-                value = _with_text_keys(value)
-        return payloads.dumps(value, what, limit)
+        if self.type is Any:
+            return payloads.dumps(value, what, limit)
+        value, doubtful = self.load(value, what), self._may_not_read_back
+        try:  # Not in JSON mode, which would mask secrets and turn NaN into null.
+            data = self.adapter.dump_python(value, by_alias=False, round_trip=True, warnings="error")
+        except PydanticSerializationError:  # A model that was changed after it was validated.
+            data, doubtful = self.adapter.dump_python(value, by_alias=False, round_trip=True, warnings=False), True
+        except TypeError as error:
+            raise InvalidInput(f"{what} cannot be stored as JSON ({error}). Use a list for a set of models.") from None
+        if not doubtful:
+            return payloads.dumps(data, what, limit)
+        text = payloads.dumps(_with_text_keys(data), what, limit)
+        self.load(payloads.loads(text), f"{what}, once it is JSON (where every key is text),")
+        return text
 
 
 def _with_text_keys(value: Any) -> Any:

@@ -187,4 +187,4 @@ def choices(type_: Any) -> list[Any] | None:
 
 def describe(type_: Any) -> str:
     text = type_.__name__ if isinstance(type_, type) and not get_args(type_) else str(type_)
-    return re.sub(r"[\w.<>]+\.(?=\w)", "", text).replace("NoneType", "None")
+    return re.sub(r"\b\w+\.(<locals>\.)?(?=[^\W\d])", "", text).replace("NoneType", "None")

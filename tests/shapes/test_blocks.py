@@ -140,7 +140,7 @@ def test_a_loop_keeps_every_round_and_passes_on_the_verdict(kit):
 
 
 def test_a_loop_that_runs_out_gets_more_rounds_from_a_retry(kit):
-    run = kit.run(flow(loop("refine", do=[draft, grade], until=lambda grade: grade == 4, max_rounds=2)))
+    run = kit.run(flow(loop("refine", do=[draft, grade], until=lambda refine: refine == 4, max_rounds=2)))
     assert run.reason == "attempt_limit"
     run.retry()
     assert run.result() == 4
@@ -175,6 +175,15 @@ def test_a_failed_check_is_retried_and_then_reaches_the_fallback(kit):
     run = kit.run(flow(guard("safe", do=[empty, node("unreached")], fallback=step(explain))))
     assert run.result() == ["search", "check_failed", "[]"]
     assert (run.node("search")["attempts"], statuses(run)["unreached"]) == (2, "skipped")
+
+
+def test_a_retried_fallback_still_sees_the_first_failure(kit):
+    broken = [True]
+    fallback = node("b", lambda failure: fail() if broken else failure.node)
+    run = kit.run(flow(guard("safe", do=node("a", fail), fallback=fallback)))
+    broken.clear()
+    run.retry()
+    assert run.result() == "a"
 
 
 def test_an_empty_fallback_goes_on(kit):

@@ -105,6 +105,24 @@ def test_a_run_gives_what_the_reference_gives(kit, seed):
     assert joins == Counter(row.path for row in rows if row.kind in FANS and row.status == "succeeded")
 
 
+@pytest.mark.parametrize("seed", SEEDS[5:])
+def test_a_fork_from_any_node_gives_the_same_and_repeats_nothing_before_it(kit, seed):
+    rng = random.Random(seed + 10**6)
+    generator = Generator(rng)
+    flow, reference = generator.workflow(padded=seed % 2)
+    driver = Driver(kit, flow, rng)
+    assert driver.finish()
+    rows = driver.rows()
+    start = rng.choice([row for row in rows[1:] if row.status != "skipped"])
+    generator.finished_at.clear()
+
+    driver.run, driver.todo = driver.run.fork(start.path), []
+
+    assert driver.finish()
+    assert essence(driver.run.result(0)) == reference()
+    assert not [row.path for row in rows if row.born < start.born and row.path in generator.finished_at]
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_cancel_at_any_moment_starts_only_clean_up(kit, seed):
     rng = random.Random(-seed - 1)

@@ -113,12 +113,13 @@ def test_a_fork_from_a_later_round_and_from_one_item(kit, work, calls):
 
 def test_a_fork_of_a_retried_guard_repeats_no_action(kit, work, calls, broken):
     broken.add("a")
-    source = kit.run(flow(guard("safe", do=[work("a"), work("b")], always=node("clean")), work("c")))
+    source = kit.run(
+        flow(guard("safe", do=[work("a"), work("b")], always=work("clean")), node("c", lambda clean: clean))
+    )
     broken.clear()
     source.retry()
     calls.clear()
-    source.fork("c")
-    assert calls == ["c"]
+    assert (source.fork("c").result(), calls) == (4, [])
 
 
 def test_a_fork_keeps_a_race_s_winner_unless_it_starts_at_the_race(kit):
