@@ -160,24 +160,30 @@ def test_a_wide_each_survives_a_killed_worker_and_a_flushed_redis(rig):
     assert {ran[item] for item in range(500)} == {1}
 
 
-def test_messages_lost_with_redis_are_sent_again_and_running_nodes_are_undisturbed(rig):
+def test_every_process_goes_on_after_a_redis_outage(rig):
+    rig.servers.spawn("beat")
     running = rig.start("gated", "restart")
     rig.arrived("restart")
+    assert rig.start("napping", "restart").wait(PATIENCE) == "completed"
     rig.stack.redis.crash()
-    during = rig.start("gated", "restart")
+    during, nap = rig.start("gated", "restart"), rig.start("napping", "restart")
+    time.sleep(1.5)  # The outage must outlast Celery's own retries.
     rig.stack.redis.start()
     rig.arrived("restart", 2)  # So the worker is connected again, and must acknowledge on a channel that is gone.
     rig.journal.open("restart")
-    assert (running.result(PATIENCE), during.result(PATIENCE)) == (1, 1)
-    rig.journal.open("flush")
-    redis = rig.servers.redis()
-    runs = rig.client.start_many("gated", [{"tag": "flush"}] * 300)
-    until(lambda: any(redis.llen(key) for key in redis.scan_iter(_type="list")) or rig.ran("flush"), every=0.001)
-    redis.flushall()
-    assert {run.result(PATIENCE) for run in runs} == {1}
-    assert rig.ran("flush") == {"before": 300, "gate": 300, "after": 300}
+    assert (running.result(PATIENCE), during.result(PATIENCE), nap.wait(PATIENCE)) == (1, 1, "completed")
     assert rig.ran("restart") == {"before": 2, "gate": 2, "after": 2}
-    assert rig.worker.alive()
+
+
+def test_every_run_finishes_after_redis_is_flushed(rig):
+    redis = rig.servers.redis()
+    runs = rig.client.start_many("gated", [{"tag": "flush"}] * 120)
+    rig.arrived("flush", 100)  # Every thread is busy, so the other messages wait in Redis.
+    until(lambda: sum(map(redis.llen, redis.scan_iter("ledgerflow.default.*"))) == 20)
+    redis.flushall()
+    rig.journal.open("flush")
+    assert {run.result(PATIENCE) for run in runs} == {1}
+    assert rig.ran("flush") == {"before": 120, "gate": 120, "after": 120}
 
 
 def test_postgres_restarts_while_a_dead_workers_runs_are_being_recovered(rig):

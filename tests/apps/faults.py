@@ -25,6 +25,7 @@ from ledgerflow import (
     each,
     job,
     parallel,
+    sleep,
     step,
     use,
 )
@@ -170,6 +171,7 @@ WORKFLOWS = [
     _flow("reviewed", before, approval("review"), after),
     _flow("wide", each("squares", over=numbers, item="item", do=[square], limit=16)),
     _flow("forked", parallel(use(gate, name="left"), use(gate, name="right"), name="both"), after),
+    _flow("napping", sleep("nap", 0.1)),
     _flow("poisoned", poison),
     _flow("neighbourly", neighbour),
     _flow("crowded", crowd),

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import tempfile
 from collections import Counter
 
 import click
@@ -20,10 +21,12 @@ from tests.chaos.trial import trial
 )
 def main(seed, runs, faults, pace, without):
     """Run mixed workflows under faults, and check the guarantees. Exits with 1 if any was broken."""
-    with contextlib.redirect_stdout(io.StringIO()) as logs:
+    with contextlib.redirect_stdout(io.StringIO()):
         report = trial(seed, runs, faults, pace=pace, without=without, progress=lambda text: click.echo(text, err=True))
-    if report.problems and not without:
-        click.echo(logs.getvalue(), err=True)
+    if report.problems:
+        with tempfile.NamedTemporaryFile("w", prefix="chaos-", suffix=".log", delete=False) as file:
+            file.write(report.logs)
+        click.echo(f"The processes' logs are in {file.name}")
     click.echo(f"Seed {seed}: {runs} runs and {faults} faults in {report.seconds:.0f} s")
     for title, counts in (("Runs", report.runs), ("Faults", report.faults), ("Seen", report.seen)):
         click.echo(f"{title}: " + ", ".join(f"{name} {count}" for name, count in sorted(counts.items())))

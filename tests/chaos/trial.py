@@ -23,6 +23,7 @@ class Report:
     seen: dict  # Signs that the faults did reach the runs.
     problems: list
     seconds: float
+    logs: str
 
 
 def trial(seed, runs, faults, *, pace=1.8, without=(), progress=lambda text: None):
@@ -52,6 +53,7 @@ def trial(seed, runs, faults, *, pace=1.8, without=(), progress=lambda text: Non
             },
             problems,
             time.monotonic() - began,
+            servers.logs(),
         )
 
 
