@@ -5,6 +5,9 @@ x-settings: &settings
   LEDGERFLOW_APP: ${LEDGERFLOW_APP:-ledgerflow.demo.meeting}
   LEDGERFLOW_DATABASE_URL: postgresql://ledgerflow:${POSTGRES_PASSWORD:?set it in .env (see .env.example)}@postgres:5432/ledgerflow
   LEDGERFLOW_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env (see .env.example)}@redis:6379/0
+  LEDGERFLOW_LOG_LEVEL:
+  LEDGERFLOW_LOG_FORMAT:
+  LEDGERFLOW_RETENTION_DAYS:
 
 x-process: &process
   build: .
@@ -72,6 +75,7 @@ services:
     stop_grace_period: 2m
     environment:
       <<: *settings
+      LEDGERFLOW_PROMOTE:
       LEDGERFLOW_MODEL:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
