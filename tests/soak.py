@@ -23,19 +23,21 @@ ALLOWED = {
     "Redis keys": (1.2, 20),
     "dispatch ms": (1.5, 10),
 }
+MARKER_MINUTES = 5  # Celery keeps a key for each finished chord for this long.
 # From a run's start to the claim of its first node.
 _DISPATCH = """SELECT 1000 * percentile_cont(0.5) WITHIN GROUP (ORDER BY date_part('epoch', claimed.at - r.created_at))
     FROM ledgerflow.runs r, LATERAL (SELECT min(at) AS at FROM ledgerflow.events
         WHERE run_id = r.id AND type = 'node.started') claimed WHERE r.id = ANY (%s::uuid[])"""
 
 
-def sample(servers, children, redis, run_ids):
+def sample(servers, children, redis, run_ids, minutes):
+    markers_level_off = minutes * 3 / WINDOWS >= MARKER_MINUTES
     ((connections,),) = servers.db.query("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'")
     return {
         "memory MB": sum(psutil.Process(child.pid).memory_info().rss for child in children) / 2**20,
         "Postgres connections": connections,
         "Redis connections": len(redis.client_list()),
-        "Redis keys": redis.dbsize(),
+        "Redis keys": sum(markers_level_off or not key.endswith(b".c") for key in redis.scan_iter(count=1000)),
         "dispatch ms": servers.db.query(_DISPATCH, (run_ids,))[0][0],
     }
 
@@ -58,7 +60,7 @@ def soak(minutes, rate, show):
             while len(load.started) < window * minutes * 60 * rate / WINDOWS:
                 time.sleep(max(0, began + len(load.started) / rate - time.monotonic()))
                 load.start_one()
-            samples.append(sample(servers, children, redis, [run_id for _, _, run_id in load.started[first:]]))
+            samples.append(sample(servers, children, redis, [run_id for _, _, run_id in load.started[first:]], minutes))
             figures = ", ".join(f"{name} {value:.0f}" for name, value in samples[-1].items())
             show(f"{(time.monotonic() - began) / 60:4.1f} min, {len(load.started)} runs: {figures}")
         done.set()

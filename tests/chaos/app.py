@@ -57,11 +57,11 @@ def computed(ctx, number, *inputs):
 
 def take_effect(name, n, ctx):
     """A call that takes a while, and for some runs loses its request or its reply."""
-    time.sleep(0.1)
+    time.sleep(0.4)
     if n % 11 == 0 and ctx.attempt == 1:
         raise ConnectionError("The request was lost.")
     journal.add(f"{name}-{n}", time.time())
-    time.sleep(0.1)
+    time.sleep(0.4)
     if n % 3 == 0 and ctx.attempt == 1:
         raise ConnectionError("The reply was lost.")
     return n
@@ -79,7 +79,7 @@ def seed(n: int, ctx: Context) -> Value:
 @step(retry=PATIENT)
 async def double(seed: Value, ctx: Context) -> Value:
     value = computed(ctx, seed.number * 2, seed)
-    await asyncio.sleep(0.2)
+    await asyncio.sleep(0.5)
     if seed.number % 5 == 0 and ctx.attempt == 1:
         raise ConnectionError("Try again.")
     return value
@@ -88,7 +88,7 @@ async def double(seed: Value, ctx: Context) -> Value:
 @step
 def triple(seed: Value, ctx: Context) -> Value:
     value = computed(ctx, seed.number * 3, seed)
-    time.sleep(0.2)
+    time.sleep(0.5)
     return value
 
 
