@@ -86,6 +86,7 @@ class Generator:
         """With `races`, a finish may stand beside other work, and then the result depends on the order."""
         self.rng, self.races, self.ids = rng, races, itertools.count()
         self.ran, self.expected, self.finished_at, self.broke = Counter(), Counter(), Counter(), set()
+        self.unread = set()
 
     def workflow(self, padded):
         """The workflow, and a function that gives its result."""
@@ -105,6 +106,7 @@ class Generator:
         return f"{kind}{next(self.ids)}"
 
     def some(self, seen):
+        seen = [name for name in seen if name not in self.unread]
         return list(dict.fromkeys([*seen[-1:], *self.rng.sample(seen, min(2, len(seen)))]))
 
     def sequence(self, seen, where):
@@ -220,6 +222,8 @@ class Generator:
     def loop(self, seen, where):
         tick, rounds = self.name("tick"), self.rng.randint(1, 3)
         body = self.sequence([*seen, tick], replace(where, in_loop=True))
+        if where.caught:  # The reference does not model what a round that broke off leaves of the one before.
+            self.unread.update(body.declares)
 
         def meaning(env):
             outer, previous = env.get("previous round"), {}

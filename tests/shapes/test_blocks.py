@@ -186,6 +186,11 @@ def test_a_retried_fallback_still_sees_the_first_failure(kit):
     assert run.result() == "a"
 
 
+def test_a_fallback_can_read_the_last_round_that_reached_a_node(kit):
+    rounds = loop("again", do=[node("a", lambda b=None: b and fail()), node("b", lambda: 1)], until=lambda: False)
+    assert kit.run(flow(guard("safe", do=rounds, fallback=node("c", lambda b=None: b)))).result() == 1
+
+
 def test_an_empty_fallback_goes_on(kit):
     run = kit.run(flow(guard("safe", do=node("a", fail), fallback=[]), node("b", lambda a="none", safe=0: [a, safe])))
     assert run.result() == ["none", 0]
