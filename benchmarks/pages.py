@@ -130,6 +130,10 @@ def pages(kit, total, wide_run):
     }
 
 
+def connect(port):
+    return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10))  # Under the ping's 15 s.
+
+
 def ask(connection, address, token):
     connection.request("GET", address, headers={"Authorization": f"Bearer {token}"})
     response = connection.getresponse()
@@ -140,7 +144,7 @@ def ask(connection, address, token):
 def time_page(port, address, token):
     """The median and the slowest, in milliseconds."""
     times = []
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+    with connect(port) as connection:
         for _ in range(REPEATS):
             began = time.perf_counter()
             ask(connection, address, token).read()
@@ -154,12 +158,12 @@ def open_streams(kit, db, port, token, count):
     with contextlib.ExitStack() as exits:
         streams = []
         for run in runs:
-            connection = exits.enter_context(contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)))
+            connection = exits.enter_context(connect(port))
             streams.append(ask(connection, f"/api/runs/{run.id}/stream", token))
         sql = "SELECT count(*) FROM pg_stat_activity WHERE application_name IN ('pages-server', %s)"
         most = 0
         for run in runs:
-            run.signal("go")
+            run.cancel()
             most = max(most, db.execute(sql, [live.LISTENER]).fetchone()[0])
         began = time.perf_counter()
         assert all(b"event: end" in stream.read() for stream in streams)

@@ -19,10 +19,10 @@ _CONTAINERS = (dict, list, tuple)
 
 
 def _other_types(value: Any) -> Any:
-    from pydantic import BaseModel, Secret, SecretStr  # Only for values that are more than plain data.
+    from pydantic import BaseModel, Secret, SecretBytes, SecretStr  # Only for values that are more than plain data.
     from pydantic_core import to_jsonable_python
 
-    if isinstance(value, SecretStr | Secret):
+    if isinstance(value, SecretStr | SecretBytes | Secret):
         return value.get_secret_value()  # Stored whole; readers redact it.
     if isinstance(value, BaseModel):
         return value.model_dump(round_trip=True)
