@@ -14,12 +14,19 @@ if TYPE_CHECKING:
         parallel as parallel,
         route as route,
     )
+    from ledgerflow.authoring.builder import Element as Element, Steps as Steps
     from ledgerflow.authoring.context import Artifact as Artifact, Context as Context
     from ledgerflow.authoring.endpoints import Model as Model, Price as Price, Tags as Tags
     from ledgerflow.authoring.hooks import Hooks as Hooks
     from ledgerflow.authoring.llm import llm as llm
     from ledgerflow.authoring.options import Budget as Budget, Limit as Limit, Resource as Resource, Retry as Retry
-    from ledgerflow.authoring.patterns import cascade as cascade, classify as classify, vote as vote
+    from ledgerflow.authoring.patterns import (
+        Guess as Guess,
+        Vote as Vote,
+        cascade as cascade,
+        classify as classify,
+        vote as vote,
+    )
     from ledgerflow.authoring.people import approval as approval, ask as ask, back_to as back_to, escalate as escalate
     from ledgerflow.authoring.schedules import Schedule as Schedule
     from ledgerflow.authoring.tasks import action as action, step as step, use as use
@@ -59,9 +66,10 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that a service which only starts runs, or a CLI query, imports little.
 _EXPORTS = {
+    "authoring.builder": "Element Steps",
     "authoring.llm": "llm",
     "authoring.agents": "agent team tool",
-    "authoring.patterns": "cascade classify vote",
+    "authoring.patterns": "Guess Vote cascade classify vote",
     "authoring.schedules": "Schedule",
     "authoring.hooks": "Hooks",
     "client.aio": "AsyncClient",
