@@ -14,7 +14,23 @@ from ledgerflow.models.errors import LedgerflowError
 
 LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 # Below WARNING these write a line for each task or request, some with its payload or address.
-_CHATTY = "aiohttp alembic asyncio celery flower httpcore httpcore2 httpx httpx2 kombu openai psycopg redis tornado watchfiles"
+_CHATTY = (
+    "aiohttp",
+    "alembic",
+    "asyncio",
+    "celery",
+    "flower",
+    "httpcore",
+    "httpcore2",
+    "httpx",
+    "httpx2",
+    "kombu",
+    "openai",
+    "psycopg",
+    "redis",
+    "tornado",
+    "watchfiles",
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -38,7 +54,7 @@ def configure() -> None:
     root = logging.getLogger()
     root.handlers = [one for one in root.handlers if not isinstance(one, Handler)] + [Handler(as_json=style == "json")]
     root.setLevel(level)
-    for name in _CHATTY.split():
+    for name in _CHATTY:
         logging.getLogger(name).setLevel(max(logging.WARNING, root.level))
 
 

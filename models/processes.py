@@ -29,6 +29,12 @@ class Process:
     routes: dict[str, str]
     status: str
     silent_for: float
+    lease: float
+
+    @property
+    def healthy(self) -> bool:
+        """Only an orchestrator ends leases, so one may be on record long after it ran out."""
+        return self.silent_for < self.lease
 
 
 class Lease:
@@ -55,6 +61,10 @@ class Lease:
     def holds(self) -> bool:
         """True only while no recoverer can have taken this process for dead."""
         return time.monotonic() - self._renewed < self.seconds * 0.8
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._renewed > self.seconds / BEATS_PER_LEASE
 
     def renew(self) -> None:
         """A lease that ran out is never revived: the process goes on under a new id."""
@@ -95,8 +105,8 @@ class Lease:
 
 def alive(db: Database) -> list[Process]:
     rows = db.query(
-        "SELECT id, role, host, pid, concurrency, routes, status, date_part('epoch', now() - seen_at)"
-        f" FROM ledgerflow.processes WHERE {ALIVE} ORDER BY started_at"
+        "SELECT id, role, host, pid, concurrency, routes, status, date_part('epoch', now() - seen_at),"
+        f" (identity->>'lease')::float8 FROM ledgerflow.processes WHERE {ALIVE} ORDER BY started_at"
     )
     return [Process(*row) for row in rows]
 
@@ -105,8 +115,9 @@ def expire(db: Database, contact: float) -> None:
     """End the leases that ran out, as far as `contact` seconds of unbroken contact with the database can tell."""
     db.query(
         f"""UPDATE ledgerflow.processes SET status = 'expired' WHERE {ALIVE} AND (identity->>'lease')::float8
-            < least(%s, date_part('epoch', now() - greatest(seen_at, pg_postmaster_start_time())))""",
-        (contact,),
+            < least(%s, date_part('epoch', least(now(), to_timestamp(%s))
+                                           - greatest(seen_at, pg_postmaster_start_time())))""",
+        (contact, db.now()),  # As of when it was asked: a frozen database answers late.
     )
     db.query(f"DELETE FROM ledgerflow.processes WHERE NOT {ALIVE} AND seen_at < now() - interval '1 day'")
 

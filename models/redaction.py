@@ -71,7 +71,7 @@ def has_secrets(schema: Schema) -> bool:
 
 
 def narrow(root: Schema, path: Path) -> Schema:
-    """The schema of what lies at a path. A part of a secret is secret. Its `anyOf` is empty if there is no such part."""
+    """The schema of what lies at a path. A part of a secret is secret. `anyOf` is empty if nothing lies there."""
     found: list[Any] = [root]
     secret = False
     for key in path:

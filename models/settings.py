@@ -58,3 +58,8 @@ def lease_seconds() -> float:
 def handoff_seconds() -> float:
     """How long one broker message may keep a worker's thread busy with further nodes."""
     return number("HANDOFF_SECONDS", 10)
+
+
+def retention_days() -> float:
+    """How long ended runs are kept. 0 means for good."""
+    return number("RETENTION_DAYS", 0)

@@ -4,20 +4,25 @@ import contextlib
 import logging
 import os
 import socket
+import threading
 import time
 from typing import Any
 
-from celery.beat import EmbeddedService, Scheduler
+from celery.beat import EmbeddedService
 
-from ledgerflow.models import settings
+from ledgerflow.models import retention, settings
+from ledgerflow.models.database import Database
 from ledgerflow.models.errors import LedgerUnavailable
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.processes import Lease
-from ledgerflow.orchestrator import celery_app, deadlines
-from ledgerflow.orchestrator.service import patiently
+from ledgerflow.orchestrator import celery_app, deadlines, schedules
+from ledgerflow.orchestrator.service import every, patiently
+from ledgerflow.orchestrator.webhooks import Courier
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
+DUTY_SECONDS = 1
+PRUNE_SECONDS, PRUNE_PAUSE = 3600, 0.05
 
 
 def poll(ledger: Ledger) -> None:
@@ -25,6 +30,26 @@ def poll(ledger: Ledger) -> None:
     until = time.monotonic() + TICK_SECONDS
     while deadlines.fire_timers(ledger) >= deadlines.BATCH and time.monotonic() < until:
         pass
+
+
+def _start_duties(database_url: str, stop: threading.Event) -> None:
+    """On threads and connections of their own, so that none of them delays a timer."""
+    ledger = Ledger(database_url, connections=3)
+    every(DUTY_SECONDS, "firing of schedules", lambda: schedules.fire_due(ledger), stop)
+    every(DUTY_SECONDS, "sending of webhooks", Courier(ledger.db).sweep, stop)
+    if days := settings.retention_days():
+        db = Database(database_url, size=1)
+        every(PRUNE_SECONDS, "pruning", lambda: _prune(db, days, stop), stop, first=DUTY_SECONDS)
+
+
+def _prune(db: Database, days: float, stop: threading.Event) -> None:
+    total = 0
+    for count in retention.prune(db, days):
+        total += count
+        if stop.wait(PRUNE_PAUSE):
+            break
+    if total:
+        log.info("Pruned %d runs that ended over %g days ago", total, days)
 
 
 def run() -> None:
@@ -36,7 +61,8 @@ def run() -> None:
     def poll_task() -> None:
         try:
             poll(ledger)
-            lease.renew()  # So this process's last heartbeat is its last poll.
+            if lease.is_due:
+                lease.renew()  # So this process's last heartbeat tells of its last poll.
         except LedgerUnavailable as error:
             log.warning("The poll will be tried again: %s", error)
 
@@ -44,11 +70,14 @@ def run() -> None:
     options = {"queue": celery_app.POLL_QUEUE, "expires": 10 * TICK_SECONDS}
     app.conf.beat_schedule = {"poll": {"task": celery_app.POLL_TASK, "schedule": TICK_SECONDS, "options": options}}
     patiently(lease.renew)
-    beat: Any = EmbeddedService(app, thread=True, scheduler_cls=Scheduler, max_interval=1)
+    beat: Any = EmbeddedService(app, thread=True, scheduler_cls=celery_app.BeatScheduler, max_interval=1)
     beat.start()
+    stop = threading.Event()
+    _start_duties(database_url, stop)
     log.info("The beat is ready")
     try:
         celery_app.work(app, f"beat-{os.getpid()}@{socket.gethostname()}", [celery_app.POLL_QUEUE], 1)
     finally:
+        stop.set()
         with contextlib.suppress(LedgerUnavailable):
             lease.release()

@@ -27,11 +27,15 @@ def patiently(call: Callable[[], T]) -> T:
             pause = min(pause * 2, 1)
 
 
-def every(seconds: float, name: str, duty: Callable[[], object], stop: threading.Event) -> None:
+def every(
+    seconds: float, name: str, duty: Callable[[], object], stop: threading.Event, *, first: float | None = None
+) -> None:
     """Do `duty` on a thread of its own until `stop`, whatever goes wrong in one round."""
 
     def repeat() -> None:
-        while not stop.wait(seconds):
+        pause = seconds if first is None else first
+        while not stop.wait(pause):
+            pause = seconds
             try:
                 duty()
             except (LedgerUnavailable, *BROKER_ERRORS) as error:

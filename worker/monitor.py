@@ -8,7 +8,8 @@ from collections import deque
 from typing import Any
 
 from ledgerflow.orchestrator import celery_app
-from ledgerflow.orchestrator.outcomes import Crashed, Failed, Outcome, Succeeded
+from ledgerflow.orchestrator.outcomes import Outcome
+from ledgerflow.worker import observe
 from ledgerflow.worker.attempt import Attempt
 
 MAX_UNSENT = 50_000
@@ -36,12 +37,14 @@ class Monitor:
     def ended(self, attempt: Attempt, outcome: Outcome, started: float) -> None:
         now = time.time()
         task = {"uuid": _task_id(attempt), "timestamp": now}
-        if attempt.timed_out or isinstance(outcome, Failed | Crashed):
-            code = "timeout" if attempt.timed_out else getattr(outcome, "code", "worker_crashed")
-            self._unsent.append(("task-failed", task | {"exception": code, "traceback": ""}))
+        status, code = observe.verdict(attempt, outcome)
+        if status == "cancelled":
+            self._unsent.append(("task-revoked", task | {"terminated": False, "signum": None, "expired": False}))
+        elif code or status == "unknown":
+            exception = code if status == "failed" else f"unknown outcome ({code or 'not reconciled'})"
+            self._unsent.append(("task-failed", task | {"exception": exception, "traceback": ""}))
         else:
-            result = "succeeded" if isinstance(outcome, Succeeded) else type(outcome).__name__.lower()
-            self._unsent.append(("task-succeeded", task | {"result": result, "runtime": now - started}))
+            self._unsent.append(("task-succeeded", task | {"result": status, "runtime": now - started}))
 
     def flush(self) -> None:
         theirs = self.consumer and self.consumer.event_dispatcher

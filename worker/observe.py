@@ -68,7 +68,9 @@ def verdict(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
         return "failed" if outcome.definite or outcome.before_call else unclear, outcome.code
     if isinstance(outcome, Crashed):
         return unclear, "worker_crashed"
-    return {Succeeded: "succeeded", Stopped: "cancelled", Unresolved: "unknown"}.get(type(outcome), "continues"), None
+    return {Succeeded: "succeeded", Outcome: "succeeded", Stopped: "cancelled", Unresolved: "unknown"}.get(
+        type(outcome), "continues"
+    ), None
 
 
 def _watched(attempt: Attempt, executor: "executors.Executor | None", subject: _Subject) -> Outcome:

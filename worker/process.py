@@ -20,7 +20,7 @@ from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.processes import BEATS_PER_LEASE, Lease
 from ledgerflow.orchestrator import celery_app
 from ledgerflow.orchestrator.service import every, patiently
-from ledgerflow.worker import tasks, tracing
+from ledgerflow.worker import isolation, tasks, tracing
 from ledgerflow.worker.runtime import Runtime
 from ledgerflow.worker.watchdog import Watchdog
 
@@ -50,7 +50,7 @@ class Worker:
         self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes, schedules=declared)
         self._runtime = Runtime(workflows, self._ledger, self._lease, prefork=prefork)
         self._stop = threading.Event()
-        self._restart = False
+        self._prefork, self._restart = prefork, False
 
     def run(self) -> None:
         promote = settings.get("PROMOTE") == "1"
@@ -58,6 +58,8 @@ class Worker:
         tasks.register(self._app, self._runtime, self._queues)
         signals.worker_ready.connect(self._ready)
         signals.worker_shutting_down.connect(self._drain)
+        if self._prefork:
+            isolation.warm_up()
         name = f"worker-{os.getpid()}@{socket.gethostname()}"
         celery_app.work(self._app, name, [*self._queues, celery_app.START_QUEUE], self._concurrency)
         self._stop.set()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ledgerflow.authoring import typecheck
+from ledgerflow.authoring import secrecy, typecheck
 from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
 from ledgerflow.authoring.functions import Codec, Function, Parameter
 from ledgerflow.authoring.hooks import Hooks
@@ -23,7 +23,8 @@ class NoInput(BaseModel):
 
 class Workflow(Element):
     """`limit` caps how many of its runs are under way. Runs with different values at the input's `tenant` path take
-    turns. With `rollback="auto"`, a failed run is compensated unasked. These and `hooks` apply to runs, not to sub-workflows.
+    turns. With `rollback="auto"`, a failed run is compensated unasked. These three and `hooks` apply to runs, not to
+    sub-workflows.
     """
 
     kind = "workflow"
@@ -82,7 +83,7 @@ class Workflow(Element):
         spec.doc = self.description
         codec = builder.code[spec.id].data = Codec(self.input, f"The input of {self.name!r}")
         spec.options["input"] = codec.schema
-        fields = {name: Name("input", name, info.annotation) for name, info in self.input.model_fields.items()}
+        fields = {name: Name("input", name, secrecy.of_field(info)) for name, info in self.input.model_fields.items()}
         outer_exits, builder.exits = builder.exits, []
         with builder.private(spec, fields, sees_outside=False):
             output = builder.sequence(spec, "do", self.steps)

@@ -1,0 +1,97 @@
+"""What operators do with the fleet as a whole. Reached as `client.ops`."""
+
+import socket
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ledgerflow.client import doctor
+from ledgerflow.client.session import Session, checked_run_id
+from ledgerflow.models import documents, fleet, payloads, processes, retention, schedules, webhooks
+from ledgerflow.models.documents import Document
+from ledgerflow.models.errors import InvalidInput, NotFound, suggest
+from ledgerflow.models.graph import Graph
+from ledgerflow.orchestrator import deploys
+
+if TYPE_CHECKING:
+    from ledgerflow.authoring.app import App
+
+
+class Operations:
+    def __init__(self, session: Session) -> None:
+        self._session, self._db, self._registry = session, session.db, session.ledger.registry
+
+    def doctor(self) -> list[doctor.Finding]:
+        """What is wrong, each with a `level` (error or warning), a stable `code` and a `message`."""
+        return doctor.examine(self._session)
+
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        from ledgerflow.models import metrics
+
+        return metrics.text(self._db)
+
+    def processes(self) -> list[Document]:
+        return [{**asdict(process), "healthy": process.healthy} for process in processes.alive(self._db)]
+
+    def healthy(self, role: str) -> bool:
+        """Whether a process of this role on this host is renewing its lease."""
+        host = socket.gethostname()
+        return any(one.healthy and (one.role, one.host) == (role, host) for one in processes.alive(self._db))
+
+    def stranded_by(self, graphs: Iterable[Graph]) -> list[Document]:
+        """The live runs of these graphs' workflows that they could not continue, each with its `problem`."""
+        return [
+            {"run_id": run.id, "workflow": run.workflow, "version": version, "status": run.status, "problem": problem}
+            for graph in graphs
+            for version in fleet.live_versions(self._db, graph.workflow)
+            if version != graph.version
+            for run, problem in deploys.stranded(self._db, self._registry.graph(version), graph)
+        ]
+
+    def promote(self, workflow: str, version: str) -> None:
+        """Make a version current again: new runs get it, and runs with no worker may move to it."""
+        self._registry.current(workflow)
+        if version not in (known := fleet.versions(self._db, workflow)):
+            raise NotFound(f"{workflow!r} has no version {version[:40]!r}. {suggest(version[:40], known, 'versions')}")
+        self._registry.register([self._registry.graph(version)], promote=True)
+
+    def promote_app(self, app: "App") -> None:
+        """Make all of an app's workflows current, with its schedules."""
+        app.publish(self._session.ledger, promote=True)
+
+    def schedules(self) -> list[Document]:
+        """A schedule is `active` while a live worker declares it."""
+        return [
+            {"workflow": one.workflow, "name": one.name, "cron": one.cron, "timezone": one.zone, "missed": one.missed}
+            | {"next": documents.time(due_at), "active": declared}
+            for one, due_at, declared in schedules.every(self._db)
+        ]
+
+    def prune(self, days: float, *, dry_run: bool = False) -> int:
+        """Delete the runs that ended over `days` ago and that nothing depends on. Returns how many."""
+        if not days >= 0:
+            raise InvalidInput(f"The age must be a number of days, zero or more, not {days!r}.")
+        return sum(retention.prune(self._db, days, dry_run=dry_run))
+
+    def erase(self, run_id: str, *, by: str | None = None) -> None:
+        """Delete an ended run with its input, outputs, events and artifacts."""
+        retention.erase(self._db, checked_run_id(run_id), self._session.actor(by))
+
+    def add_webhook(self, name: str, url: str, topics: Sequence[str] = ()) -> str:
+        """For these topics, or for all. Returns the signing secret, which is not shown again."""
+        return webhooks.add(self._db, name, url, topics)
+
+    def remove_webhook(self, name: str) -> None:
+        """Its undelivered messages go with it."""
+        webhooks.remove(self._db, payloads.storable(name))
+
+    def webhooks(self) -> list[Document]:
+        return webhooks.every(self._db)
+
+    def failed_deliveries(self, *, limit: int = 100) -> list[Document]:
+        return webhooks.failed(self._db, limit)
+
+    def resend_webhook(self, name: str) -> int:
+        """Try a webhook's failed deliveries again now. Returns how many."""
+        return webhooks.resend(self._db, payloads.storable(name))
