@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import http.client
 import json
+import re
 import statistics
 import time
 from datetime import UTC, datetime
@@ -175,7 +176,7 @@ def main():
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--items", type=int, default=10_000)
     parser.add_argument("--streams", type=int, default=500)
-    parser.add_argument("--explain", action="store_true", help="print the plans of statements that take over 20 ms")
+    parser.add_argument("--explain", action="store_true", help="also list every scan in the server's query plans")
     options = parser.parse_args()
     with (
         scratch_folder() as folder,
@@ -188,7 +189,7 @@ def main():
             fill(kit, db, options.runs)
             if options.explain:
                 db.execute("ALTER ROLE postgres SET session_preload_libraries = auto_explain")
-                db.execute("ALTER ROLE postgres SET auto_explain.log_min_duration = 20")
+                db.execute("ALTER ROLE postgres SET auto_explain.log_min_duration = 0")
             port = free_port()
             server = stack.spawn("serve", "--port", str(port), env={"PGAPPNAME": "pages-server"})
             while "Serving on" not in server.log_tail():
@@ -204,7 +205,11 @@ def main():
                 print(f"{name:42}{median:8.1f} ms{slowest:8.1f} ms{'  over the goal' * (median > GOAL_MS)}", flush=True)
             print(json.dumps(open_streams(kit, db, port, token, options.streams)))
             if options.explain:
-                print(*(path.read_text() for path in folder.glob("postgres*.log")))
+                plans = "".join(path.read_text() for path in folder.glob("postgres*.log"))
+                print(
+                    *sorted(set(re.findall(r"((?:Parallel )?(?:Seq|Index|Bitmap).* Scan .*?)  \(cost", plans))),
+                    sep="\n",
+                )
 
 
 if __name__ == "__main__":

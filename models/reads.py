@@ -82,20 +82,21 @@ def runs(
 ) -> list[Run]:
     """The newest runs that match."""
     filters = {
-        "workflow": (workflow and [workflow], "r.workflow = ANY (%(workflow)s)"),
+        "workflow": (None if workflow is None else [workflow], "r.workflow = ANY (%(workflow)s)"),
         "key": (key, "r.key = %(key)s"),
         "since": (since and _first_id(since), "r.id >= %(since)s::uuid"),
         "until": (until and _first_id(until), "r.id < %(until)s::uuid"),
         "before": (before, "r.id < %(before)s::uuid"),
     }
-    where = [sql for value, sql in filters.values() if value]
+    where = [sql for value, sql in filters.values() if value is not None]
     params = {name: value for name, (value, _) in filters.items()}
     # Ordering by the filtered column makes Postgres walk that column's index. Left to guess, it walks all runs from
     # the newest down, and takes seconds when those that match are old. `= ANY` keeps the column from being dropped.
-    if key or not (workflow or status):
+    if key is not None or (workflow is None and status is None):
         order = "r.id DESC"
     else:
-        order = f"r.{'workflow' if workflow and status in (None, 'completed') else 'status'} DESC, r.id DESC"
+        by_workflow = workflow is not None and status in (None, "completed")  # Any other status is the rarer.
+        order = f"r.{'workflow' if by_workflow else 'status'} DESC, r.id DESC"
     parts = [
         f"(SELECT * FROM ledgerflow.runs r WHERE {' AND '.join([*where, test])} ORDER BY {order} LIMIT {int(limit)})"
         for test in _status_tests(status)
