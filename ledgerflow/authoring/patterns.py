@@ -188,7 +188,7 @@ class _GenericStep(Task[..., Any]):
 
 
 def _elements(name: str, what: str, given: Element | Sequence[Element]) -> list[Element]:
-    elements = list(given) if isinstance(given, list | tuple) else [given]
+    elements: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(element, Element) for element in elements):
         raise BuildError(f"The {what} of {name!r} must be nodes or workflows, such as functions with @llm or @step.")
     return elements

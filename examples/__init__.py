@@ -1,0 +1,1 @@
+"""Reference workflows. Run one with `uv run python -m examples.NAME`."""
