@@ -99,7 +99,8 @@ def id_at(time: float) -> str:
 def gauges(db: Database) -> dict[str, Any]:
     """Times are seconds, and None where there is nothing to measure."""
     queries = {
-        "last_poll_age": "SELECT date_part('epoch', now() - max(seen_at)) FROM ledgerflow.processes WHERE role = 'beat'",
+        "last_poll_age": """SELECT date_part('epoch', now() - max(seen_at)) FROM ledgerflow.processes
+            WHERE role = 'beat'""",
         "timer_lag": """SELECT greatest(0, date_part('epoch', now() - min(due_at))) FROM ledgerflow.nodes
             WHERE status IN ('waiting', 'waiting_human')""",
         "deliveries_pending": "SELECT count(*) FROM ledgerflow.deliveries WHERE due_at IS NOT NULL",

@@ -97,8 +97,8 @@ def failed(db: Database, limit: int) -> list[dict[str, Any]]:
 
 def resend(db: Database, name: str) -> int:
     _check_known(db, name)
-    sql = "UPDATE ledgerflow.deliveries SET due_at = now(), attempts = 0, error = NULL WHERE webhook = %s AND error IS NOT NULL"
-    return len(db.query(f"{sql} RETURNING 1", (name,)))
+    sql = "UPDATE ledgerflow.deliveries SET due_at = now(), attempts = 0, error = NULL"
+    return len(db.query(f"{sql} WHERE webhook = %s AND error IS NOT NULL RETURNING 1", (name,)))
 
 
 def with_due_deliveries(db: Database) -> list[str]:
@@ -117,7 +117,8 @@ def delivered(db: Database, delivery: Delivery) -> None:
 def put_off(db: Database, delivery: Delivery, error: str, seconds: float | None) -> None:
     """With no `seconds`, give it up."""
     db.query(
-        "UPDATE ledgerflow.deliveries SET error = %(error)s, due_at = now() + make_interval(secs => %(seconds)s::float8)"
+        "UPDATE ledgerflow.deliveries SET error = %(error)s,"
+        " due_at = now() + make_interval(secs => %(seconds)s::float8)"
         f" WHERE {_KEY}",
         {**delivery._asdict(), "error": error, "seconds": seconds},
     )

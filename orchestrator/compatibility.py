@@ -57,7 +57,7 @@ class Change:
         self._old_lists, self._new_lists = _lists(old), _lists(new)
 
     def stand_in(self, id: str) -> str | None:
-        """What the new graph would begin in place of a fresh row: itself, another node, or None if there is no telling."""
+        """What the new graph would begin in place of a fresh row: itself or another node. None if in doubt."""
         if id not in self._old_lists:
             return None
         (owner, label), was, now = self._old_lists[id], self.old.specs[id], self.new.specs.get(id)
@@ -143,7 +143,7 @@ class Change:
         if "compensate" in was.attached and "compensate" not in now.attached:
             yield f"{was.name!r} could no longer be rolled back"
         if one.has_data and not fits(provenance.data_schema(was), provenance.data_schema(now)):
-            yield f"the stored {'input' if was.kind == 'workflow' else 'data'} of {was.name!r} does not fit its new type"
+            yield f"what {was.name!r} was given does not fit its new type"
         if one.state == "done":
             return
         if was.unrepeatable != now.unrepeatable:
