@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from ledgerflow import Budget, Err, Ok, Workflow, each, llm, step, vote
-from ledgerflow.authoring.patterns import Vote
+from ledgerflow import Budget, Err, Ok, Vote, Workflow, each, llm, step, vote
 
 Ruling = Literal["publish", "spam", "abuse"]
 

@@ -7,8 +7,23 @@ from collections import Counter
 import pytest
 from pydantic import BaseModel
 
-from ledgerflow import Budget, BuildError, Fail, Failure, Workflow, cascade, classify, each, guard, llm, step, use, vote
-from ledgerflow.authoring.patterns import Guess, Vote
+from ledgerflow import (
+    Budget,
+    BuildError,
+    Fail,
+    Failure,
+    Guess,
+    Vote,
+    Workflow,
+    cascade,
+    classify,
+    each,
+    guard,
+    llm,
+    step,
+    use,
+    vote,
+)
 from ledgerflow.testing.script import refusal
 
 
@@ -119,6 +134,13 @@ def test_a_vote_that_lost_too_many_voters_retries_only_those(kit):
     kit.model("b", "a")
     run.retry()
     assert (run.result()["value"], len(kit.requests)) == ("a", 5)
+
+
+def test_a_fork_votes_again(kit):
+    kit.model(*"abc", *"aab")
+    run = kit.run(flow(vote("verdict", opinion, times=3)), {"text": "x"})
+    assert run.reason == "no_majority"
+    assert run.fork("verdict_ballots").result()["value"] == "a"
 
 
 def test_different_voters_inside_a_fan_out(kit):
