@@ -15,10 +15,10 @@ import pydantic
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
+from ledgerflow.authoring import secrecy
 from ledgerflow.models.errors import BuildError, suggest
 
 NoneType = type(None)
-_SECRET = pydantic.Field(json_schema_extra={"writeOnly": True})
 # Classes that only mark a constraint: their values are of another type.
 _MARKERS: dict[Any, type] = {
     pydantic.EmailStr: str,
@@ -124,19 +124,10 @@ def _says_more(given: Any, wanted: Any) -> bool:
     return any(says_more(one, other) for one, other in zip(arguments, wanted_arguments, strict=False))
 
 
-def model_fields(model: type[BaseModel]) -> dict[str, Any]:
-    """The type of each field. A secret one keeps its mark, so that it is masked wherever it is shown."""
-    fields: dict[str, Any] = {}
-    for name, info in model.model_fields.items():
-        secret = isinstance(info.json_schema_extra, dict) and info.json_schema_extra.get("writeOnly")
-        fields[name] = Annotated[info.annotation, _SECRET] if secret else info.annotation
-    return fields
-
-
 def field_type(type_: Any, path: Sequence[str], what: str) -> Any:
     """The type at the end of a dotted path."""
     for name in path:
-        type_ = union(_field(member, name, what) for member in members(type_))
+        type_ = secrecy.inherit(type_, union(_field(member, name, what) for member in members(type_)))
     return type_
 
 
@@ -145,7 +136,7 @@ def _field(type_: Any, name: str, what: str) -> Any:
     if type_ in (Any, NoneType):
         return type_
     if isinstance(type_, type) and issubclass(type_, BaseModel):
-        fields = model_fields(type_)
+        fields = {field: secrecy.of_field(info) for field, info in type_.model_fields.items()}
     elif dataclasses.is_dataclass(type_) or is_typeddict(type_):
         try:
             fields = typing.get_type_hints(type_)
@@ -167,7 +158,7 @@ def item_type(type_: Any) -> Any | None:
         if origin is not Any and origin not in (list, tuple, Sequence):
             return None
         found += [argument for argument in arguments if argument is not ...] or [Any]
-    return union(found)
+    return secrecy.inherit(type_, union(found))
 
 
 def choices(type_: Any) -> list[Any] | None:

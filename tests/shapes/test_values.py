@@ -27,6 +27,7 @@ from ledgerflow import (
     UnknownWorkflow,
     Workflow,
     approval,
+    each,
     parallel,
     step,
     use,
@@ -218,6 +219,13 @@ def test_a_secret_field_stays_masked_as_a_subject(kit):
 
     run = kit.run(flow(approval("review", of="card.number"), card=Card), {"card": {"number": "4111"}})
     assert "4111" not in str(run.approvals()[0].document)
+
+
+def test_a_part_or_an_item_of_a_secret_stays_masked(kit):
+    steps = parallel(approval("part", of="mail.sender"), each("all", over="pins", do=approval("pin", of="item")))
+    secret = flow(steps, mail=Annotated[Mail, Secret], pins=Annotated[list[str], Secret])
+    shown = [one.subject for one in kit.run(secret, {"mail": {"from": "hush"}, "pins": ["hush"]}).approvals()]
+    assert len(shown) == 2 and "hush" not in str(shown)
 
 
 def test_readers_cannot_change_what_others_read(kit):
