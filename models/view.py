@@ -115,8 +115,12 @@ class RunView:
         text: str = self.conn.execute(statements.PAYLOADS, (self.run.id, [seq])).fetchall()[0][1]
         return text
 
+    def was_sent(self, node: Node) -> bool:
+        """Dispatch marks rows without moving `rev`, so a view that was kept may not have seen the mark."""
+        return node.sent or bool((stored := self.in_run(self.run.id, node.path)) and stored.sent)
+
     def in_run(self, run_id: str, path: str) -> Node | None:
-        """A row of another run, as it is stored."""
+        """A row of any run, as it is stored."""
         self.reads += 1
         base, round = split_path(path)
         sql = statements.SELECT_NODES + "n.base = %(base)s AND n.round = %(round)s"
