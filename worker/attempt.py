@@ -1,12 +1,13 @@
 """One claimed attempt inside a worker: its code, its arguments, and the calls to user functions."""
 
 import contextlib
+import importlib
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ledgerflow.authoring.context import Artifacts, Context
 from ledgerflow.authoring.functions import Function
@@ -24,6 +25,9 @@ from ledgerflow.orchestrator.service import patiently
 from ledgerflow.worker.event_loop import Running
 from ledgerflow.worker.resources import Resources
 from ledgerflow.worker.values import Values
+
+if TYPE_CHECKING:
+    from ledgerflow.worker.asking.shared import Models
 
 T = TypeVar("T")
 
@@ -47,6 +51,22 @@ class Host:
 
     def __post_init__(self) -> None:
         self.values = Values(self.ledger.db)
+        if load_model_code(self.workflows.values()):
+            _ = self.models  # Before there are threads to race for it.
+
+    @cached_property
+    def models(self) -> "Models":
+        from ledgerflow.worker.asking.shared import Models
+
+        return Models(self.ledger.db)
+
+
+def load_model_code(workflows: Iterable[Workflow]) -> bool:
+    """Import what model calls need, if there are any: it is too slow for a first call, and too big for other apps."""
+    needed = any(spec.kind in ("llm", "agent") for flow in workflows for spec in flow.graph.specs.values())
+    for module in ("openai", "aiohttp", "ledgerflow.worker.asking.turn") if needed else ():
+        importlib.import_module(module)
+    return needed
 
 
 class Attempt:

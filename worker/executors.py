@@ -196,6 +196,23 @@ def _collected(error: dict[str, Any] | None, output: str | None) -> str:
     return payloads.dumps({"ok": False, **fields}, "A failure")
 
 
+def _verify(attempt: Attempt) -> Outcome:
+    """Run the validators that a stored schema cannot express on an edit, an answer or a signal's payload."""
+    node, code = attempt.node, attempt.code
+    text = attempt.host.values.texts(node.run_id, [node.state["offer"]["seq"]], attempt.claim.payloads)[0]
+    try:
+        (code.data if node.kind == "approval" else code.output).load(payloads.loads(text), "The value")
+    except Exception as error:
+        return Prepared(str(error)[:MAX_MESSAGE])
+    return Prepared()
+
+
+def _llm(attempt: Attempt) -> Outcome:
+    from ledgerflow.worker.asking.turn import Turn
+
+    return Turn(attempt).run()
+
+
 Executor = Callable[[Attempt], Outcome]
 BY_PHASE: dict[str, Executor] = {
     "admit": _admit,
@@ -204,11 +221,13 @@ BY_PHASE: dict[str, Executor] = {
     "poll": _poll,
     "cancel": _cancel,
     "join": _join,
+    "verify": _verify,
     "until": lambda attempt: Prepared(bool(attempt.call("until"))),
 }
 EXECUTORS: dict[str, Executor] = {
     "step": _function,
     "action": _function,
+    "llm": _llm,
     "finish": _finish,
     "workflow": _workflow,
     "approval": _approval,

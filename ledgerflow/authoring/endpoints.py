@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 
 DEFAULT_KEY_ENV = "OPENAI_API_KEY"
+DEFAULT_TIMEOUT = 120.0
 _GATEWAY_FIELDS = {"model", "messages", "stream", "tools", "n", "max_tokens", "max_completion_tokens"}
 
 
@@ -50,7 +51,7 @@ class Model:
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
     in_flight: int | None = None
-    timeout: float = 120.0
+    timeout: float = DEFAULT_TIMEOUT
     extra_body: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:

@@ -17,10 +17,14 @@ from ledgerflow.models.tables import metadata
 from ledgerflow.orchestrator import attempts, deadlines
 from ledgerflow.orchestrator.attempts import Claim, Claimant
 from ledgerflow.orchestrator.outcomes import Outcome, Succeeded
+from ledgerflow.testing.model import KitModel
 from ledgerflow.testing.run import KitRun
-from ledgerflow.worker import executors
+from ledgerflow.testing.script import ScriptedReply, ScriptedRequest
+from ledgerflow.worker import executors, observe
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
+from ledgerflow.worker.event_loop import Running
+from ledgerflow.worker.gateway import Gateway
 
 _KIT = Claimant("kit")
 _FOREVER = 10**9
@@ -35,12 +39,17 @@ class Kit:
         self._committer = Committer(self.ledger)
         self.host = Host({}, self.ledger, self._committer.transact)
         self._replacements: dict[str, Any] = {}
+        self._model = KitModel()
+        self.host.models.gateway = Gateway(transport=self._model, default_model="scripted")
+        self.host.models.patience = 0  # Waits are skipped, never slept.
         self.ledger.db.query(";".join(f"DELETE FROM {table}" for table in reversed(metadata.sorted_tables)))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._model.replaced_by_real:
+            Running(self.host.models.gateway.aclose).result()
         self.client.close()
 
     def register(self, *workflows: Workflow) -> None:
@@ -62,6 +71,20 @@ class Kit:
     def replace(self, node: Element | str, replacement: Any) -> None:
         """Let a node give this value, raise this exception, or call this function with any of its own parameters."""
         self._replacements[node if isinstance(node, str) else node.name] = replacement
+
+    def model(self, *replies: ScriptedReply, node: Element | str | None = None) -> None:
+        """Script the model's next replies, or those to one node. A function in last place answers all the rest."""
+        self._model.add(replies, node.name if isinstance(node, Element) else node)
+
+    @property
+    def requests(self) -> list[ScriptedRequest]:
+        """Every request that the scripted model got, in order."""
+        return self._model.requests
+
+    def use_real_models(self) -> None:
+        """Send model requests to their endpoints from here on. Until then, none leaves the process."""
+        self._model.replaced_by_real = True
+        self.host.models.gateway = Gateway()
 
     def provide(self, factory: Callable[[], Any], value: Any) -> None:
         """Inject `value` wherever `Resource(factory)` is asked for."""
@@ -85,6 +108,7 @@ class Kit:
             for row in rows:
                 if claim := self.claim(row):
                     self.report(claim, self.execute(claim))
+                    self._model.raise_mistake()
 
     # The parts of `drain`, for tests that stage a crash, a duplicate or a race between them.
 
@@ -110,7 +134,7 @@ class Kit:
     def execute(self, claim: Claim) -> Outcome:
         node = claim.node
         replaced = node.phase in ("run", "resume", "poll", "cancel") and self._stand_in_for(node.name) is not None
-        return executors.execute(Attempt(self.host, claim), self._stand_in if replaced else None)
+        return observe.execute(Attempt(self.host, claim), self._stand_in if replaced else None)
 
     def report(self, claim: Claim, outcome: Outcome) -> None:
         run_id, path, ticket = claim.key

@@ -138,15 +138,27 @@ class Script:
     def __init__(self, *replies: ScriptedReply) -> None:
         self.requests: list[ScriptedRequest] = []
         self._replies = deque(replies)
+        self._standing = False
         self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._replies)
+
+    def add(self, *replies: ScriptedReply) -> None:
+        """They take over from a function that was answering all the remaining requests."""
+        with self._lock:
+            if self._standing:
+                self._replies.clear()
+            self._standing = False
+            self._replies.extend(replies)
 
     def __call__(self, request: ScriptedRequest) -> Scripted:
         with self._lock:
             self.requests.append(request)
             if not self._replies:
                 return http_error(400, f"The script has no reply left for request {len(self.requests)}; add one.")
-            stays = len(self._replies) == 1 and callable(self._replies[0])
-            answer: object = self._replies[0] if stays else self._replies.popleft()
+            self._standing = len(self._replies) == 1 and callable(self._replies[0])
+            answer: object = self._replies[0] if self._standing else self._replies.popleft()
         while callable(answer):
             answer = answer(request)
         return reply(answer)
