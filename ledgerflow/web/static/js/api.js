@@ -1,0 +1,44 @@
+// The HTTP API, and who is signed in to it.
+
+import { parse } from "./lib/json.js";
+
+export const session = { name: null, roles: [], csrf: "" };
+export const may = (role) => session.roles.includes(role);
+
+export class ApiError extends Error {
+  constructor(message, status, code) {
+    super(message);
+    Object.assign(this, { status, code });
+  }
+}
+
+export function withQuery(path, query = {}) {
+  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")).toString();
+  return text ? `${path}?${text}` : path;
+}
+
+async function call(method, path, body, headers) {
+  let response, text;
+  try {
+    headers = { "X-CSRF-Token": session.csrf, ...(body && { "Content-Type": "application/json" }), ...headers };
+    response = await fetch(`/api${path}`, { method, headers, body: body && JSON.stringify(body) });
+    text = await response.text();
+  } catch {
+    throw new ApiError("The server cannot be reached. Check your connection and try again.", 0);
+  }
+  const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
+  if (response.ok) return data;
+  if (response.status === 401 && session.name) dispatchEvent(new Event("signedout"));
+  throw new ApiError(data?.error?.message ?? `The server answered with status ${response.status}.`, response.status, data?.error?.code);
+}
+
+export const get = (path, query) => call("GET", withQuery(path, query));
+export const post = (path, body = {}, headers = {}) => call("POST", path, body, headers);
+export const remove = (path) => call("DELETE", path);
+
+/** The path of a run or a workflow, which is the same in the API and in the address bar. */
+export const runPath = (id) => `/runs/${encodeURIComponent(id)}`;
+export const workflowPath = (name) => `/workflows/${encodeURIComponent(name)}`;
+
+/** A key that makes a repeated request harmless. `randomUUID` would need HTTPS. */
+export const newKey = () => `web-${[...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(36)).join("")}`;

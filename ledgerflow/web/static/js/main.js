@@ -1,0 +1,86 @@
+// Signs in, then draws the frame and hands over to the router.
+
+import { get, may, remove, session } from "./api.js";
+import { fill, h } from "./lib/dom.js";
+import { icon } from "./lib/icons.js";
+import { keepFresh } from "./lib/refresh.js";
+import { iconButton } from "./lib/widgets.js";
+import { inboxPage, inboxSize, loadInbox } from "./pages/inbox.js";
+import { runPage } from "./pages/run.js";
+import { runsPage } from "./pages/runs.js";
+import { signInPage } from "./pages/sign-in.js";
+import { startPage } from "./pages/start.js";
+import { workflowPage } from "./pages/workflow.js";
+import { workflowsPage } from "./pages/workflows.js";
+import { startRouter, stopRouter } from "./router.js";
+
+const ROUTES = [
+  [/^\/(?:runs\/?)?$/, runsPage],
+  [/^\/runs\/([^/]+)$/, runPage],
+  [/^\/inbox$/, inboxPage],
+  [/^\/workflows$/, workflowsPage],
+  [/^\/workflows\/([^/]+)$/, workflowPage],
+  [/^\/workflows\/([^/]+)\/start$/, startPage],
+];
+
+const root = document.documentElement;
+const frame = h("div");
+let signedIn;
+
+function switchTheme() {
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
+}
+
+function navigation(signal) {
+  const waiting = h("span.count");
+  const links = [
+    h("a", { href: "/runs" }, icon("list"), "Runs"),
+    h("a", { href: "/inbox" }, icon("inbox"), "Inbox", waiting),
+    h("a", { href: "/workflows" }, icon("flow"), "Workflows"),
+  ];
+  const markCurrent = () => {
+    const section = `/${location.pathname.split("/")[1] || "runs"}`;
+    for (const link of links) link.ariaCurrent = link.pathname === section ? "page" : null;
+  };
+  addEventListener("navigated", markCurrent, { signal });
+  if (may("approve") || may("operate")) {
+    const recount = keepFresh(async () => (waiting.textContent = inboxSize(await loadInbox())), 30, signal);
+    for (const type of ["navigated", "inboxchanged"]) addEventListener(type, recount, { signal });
+  }
+  return h("nav", { "aria-label": "Main" }, links);
+}
+
+function enter(who) {
+  Object.assign(session, who);
+  signedIn = new AbortController();
+  const main = h("main", { tabindex: -1 });
+  const signOut = async () => (await remove("/session"), leave());
+  const account = h(
+    ".account",
+    h("span.who", { title: `Roles: ${who.roles.join(", ")}` }, who.name),
+    iconButton("Switch between light and dark", "theme", switchTheme),
+    iconButton("Sign out", "leave", signOut),
+  );
+  const brand = h("a.brand", { href: "/" }, h("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }), "ledgerflow");
+  const skip = h("button.button.skip", { onclick: () => main.focus() }, "Skip to the content");
+  fill(frame, skip, h("header.topbar", brand, navigation(signedIn.signal), account), main);
+  startRouter(main, ROUTES);
+}
+
+function leave(reason) {
+  session.name = null;
+  signedIn?.abort();
+  stopRouter();
+  document.querySelectorAll("dialog").forEach((box) => box.close());
+  document.title = "Sign in · ledgerflow";
+  fill(frame, h("main", signInPage(enter, reason)));
+  frame.querySelector("input").focus();
+}
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+document.body.prepend(frame);
+addEventListener("signedout", () => leave("You were signed out. Sign in again to go on."));
+
+const expired = new URLSearchParams(location.search).get("signin") === "expired";
+get("/session").then(enter, (error) => leave(error.status !== 401 ? error.message : expired && "That sign-in link was already used, or has expired."));

@@ -1,0 +1,58 @@
+// Everything that waits for the person who is signed in.
+
+import { get, may, runPath, withQuery } from "../api.js";
+import { h, update } from "../lib/dom.js";
+import { shortId, when } from "../lib/format.js";
+import { keepFresh, reportTo } from "../lib/refresh.js";
+import { empty, linkButton, notice, pageHead, problemLine } from "../lib/widgets.js";
+import { unknownNotice } from "../run/attention.js";
+import { controls } from "../run/controls.js";
+import { reviewList } from "../run/review.js";
+import { runTable } from "./runs.js";
+
+const LIMIT = 50;
+const FAILURES_SHOWN = 5;
+
+export const loadInbox = () => get("/inbox", { limit: LIMIT });
+
+export function inboxSize({ approvals, unknowns = [] }) {
+  return `${approvals.length + unknowns.length || ""}${Math.max(approvals.length, unknowns.length) >= LIMIT ? "+" : ""}`;
+}
+
+export async function inboxPage({ signal }) {
+  const changed = () => (refresh(), dispatchEvent(new Event("inboxchanged")));
+  const reviews = reviewList(changed, { linked: true });
+  const [note, rest, problem] = [h(".slot"), h(".stack"), problemLine()];
+
+  async function load() {
+    const recentFailures = may("operate") ? get("/runs", { status: "failed", limit: FAILURES_SHOWN }) : { runs: [] };
+    const [{ approvals, unknowns = [], refused_starts: refused = [] }, { runs: failed }] = await Promise.all([loadInbox(), recentFailures]);
+    reviews.show(approvals);
+    const [none, full] = [!approvals.length && !unknowns.length, approvals.length >= LIMIT];
+    update(note, [none, full], () => [
+      none && h(".card", empty("check", "Nothing waits for you", "Approvals and questions that you may decide appear here.")),
+      full && h("p.muted", `These are the ${LIMIT} most urgent. More appear as you decide them.`),
+    ]);
+    update(rest, [unknowns, refused, failed], () => [
+      unknowns.length > 0 && [h("h3", "Unknown outcomes"), unknowns.map((row) => unknown(row, changed))],
+      failed.length > 0 && [
+        h(".row.spread", h("h3", "Latest failed runs"), h("a.small", { href: "/runs?status=failed" }, "All failed runs")),
+        h(".card.flush.compact", runTable(failed)),
+      ],
+      refused.length > 0 && [h("h3", "Refused starts"), refused.map(refusal)],
+    ]);
+  }
+
+  const refresh = keepFresh(load, 5, signal, reportTo(problem));
+  await load();
+  return h(".page.narrow", pageHead("Inbox", "What waits for you, with the nearest deadline first."), problem, reviews.element, note, rest);
+}
+
+function unknown(row, changed) {
+  const link = linkButton(`${row.workflow} ${shortId(row.run_id)}`, withQuery(runPath(row.run_id), { node: row.path }), "flow", "quiet");
+  return unknownNotice(row, controls(row.run_id, changed), link);
+}
+
+function refusal({ at, workflow, key, message }) {
+  return notice("cancelled", `A start of ${workflow} was refused`, h("p.text", message), h("p.muted.small", when(at), key && ` · key ${key}`));
+}

@@ -1,0 +1,58 @@
+// Shows the page that the address names. A page is `async ({params, query, signal}) => element`.
+
+import { fill, h } from "./lib/dom.js";
+import { button, empty, notice } from "./lib/widgets.js";
+
+let routes = [], outlet, leaving;
+
+export function startRouter(element, table) {
+  [outlet, routes] = [element, table];
+  return show();
+}
+
+export function stopRouter() {
+  leaving?.abort();
+  outlet = null;
+}
+
+export function go(href) {
+  history.pushState(null, "", href);
+  return show(true);
+}
+
+function setTitle(title) {
+  document.title = `${title} · ledgerflow`;
+}
+
+async function show(fresh = false) {
+  if (!outlet) return;
+  leaving?.abort();
+  const { signal } = (leaving = new AbortController());
+  document.querySelectorAll("dialog").forEach((box) => box.close());
+  const [pattern, page] = routes.find(([pattern]) => pattern.test(location.pathname)) ?? [/^/, missing];
+  let element;
+  try {
+    const params = pattern.exec(location.pathname).slice(1).map(decodeURIComponent);
+    element = await page({ params, query: new URLSearchParams(location.search), signal });
+  } catch (error) {
+    element = h(".narrow", notice("failed", "This page cannot be shown", h("p.text", error.message), h(".row", button("Try again", () => show()))));
+  }
+  if (signal.aborted) return;
+  fill(outlet, element);
+  setTitle(element.querySelector("h1")?.textContent ?? "Workbench");
+  dispatchEvent(new Event("navigated"));
+  if (fresh) {
+    scrollTo(0, 0);
+    outlet.focus({ preventScroll: true });
+  }
+}
+
+const missing = () => empty("question", "There is no such page", "Choose Runs, Inbox or Workflows.");
+
+addEventListener("popstate", () => show());
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='/']:not([download])");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.href);
+});

@@ -1,0 +1,90 @@
+// Why a run has stopped, and what can be done about it.
+
+import { may } from "../api.js";
+import { h } from "../lib/dom.js";
+import { sentence, when } from "../lib/format.js";
+import { hasEnded } from "../lib/vocabulary.js";
+import { button, notice } from "../lib/widgets.js";
+
+const BY_HAND = ["step", "action", "llm", "agent", "team", "job", "wait_for", "sleep"];
+const MAX_NOTICES = 3;
+
+const ADVICE = {
+  rejected: "Retry asks for the decision again.",
+  approval_timeout: "Retry asks again, with a new deadline.",
+  attempt_limit: "It used all its rounds. Retry goes on from there.",
+  model_budget_exhausted: "Add budget to go on from where it stopped.",
+  worker_crashed: "This node kept ending its worker's process. Have its code checked before you retry.",
+  signal_timeout: "Retry to wait again, or enter the missing data by hand.",
+  compensation_failed: "The rollback stopped here. Retry goes on with it.",
+};
+
+const outOfBudget = (error) => error?.code === "model_budget_exhausted";
+
+/** The controls that apply to one node as it stands. */
+export function nodeControls(row, run, specs, can) {
+  const { status, kind, details } = row;
+  if (status === "unknown") return [can.happened(row), can.didNotHappen(row)];
+  if (run.rollback === "done") return [];
+  const repairable = status === "failed" && !["cancelled", "cancelling", "completed"].includes(run.status);
+  const polled = kind === "job" && status === "waiting";
+  const unstarted = ["pending", "waiting"].includes(status) && !hasEnded(run);
+  return [
+    repairable && (outOfBudget(row.error) ? can.addBudget(row.path) : can.retry(row.path)),
+    kind === "wait_for" && status === "waiting" && can.signal(row),
+    BY_HAND.includes(kind) && (repairable || unstarted) && [can.supply(row), can.skip(row)],
+    polled && [specs[row.spec]?.options.cancellable && !details.cancel && can.requestCancel(row), can.stopWaiting(row)],
+    row.ended_at && !run.rollback && status !== "skipped" && !row.name.includes(".") && can.fork(row),
+  ];
+}
+
+export function unknownNotice(row, can, more) {
+  return notice(
+    "unknown",
+    `Did ${row.path} take effect?`,
+    h("p.text", [row.error?.message, row.details.finding].filter(Boolean).join("\n")),
+    h("p.muted", row.details.reconciling ? "It is being checked automatically. You can also settle it now." : "It will not be repeated on a guess. Look in the other system, then say what you found."),
+    h(".row", can.happened(row), can.didNotHappen(row), more),
+  );
+}
+
+function failureNotice(run, row, can, select) {
+  const { error } = run;
+  const byHand = row && BY_HAND.includes(row.kind) && row.status === "failed";
+  const advice = ADVICE[run.reason] ?? "Everything that finished is kept. Retry runs only what failed.";
+  const open = run.rollback !== "done";
+  return notice(
+    "failed",
+    [error?.path ? `Stopped at ${error.path} ` : "Stopped ", h("span.tag", run.reason)],
+    h("p.text", error?.message),
+    open && h("p.muted", advice, !may("operate") && " That takes someone with the role “operate”."),
+    h(
+      ".row",
+      open && [outOfBudget(error) ? can.addBudget() : can.retry(), byHand && [can.supply(row), can.skip(row)]],
+      error?.path && button("See the details", () => select(error.path), { look: "quiet" }),
+    ),
+  );
+}
+
+function waitNotice(row, can) {
+  const until = row.due_at && when(row.due_at);
+  if (row.kind === "sleep") return notice("waiting", `Pausing at ${row.path}`, until && h("p.muted", "It goes on ", until, "."));
+  if (row.kind === "job") return notice("waiting", `Waiting for the remote job ${row.path}`, until && h("p.muted", "Next check: ", until, "."));
+  return notice("waiting", `Waiting for the signal ${row.path}`, until && h("p.muted", "It times out ", until, "."), h(".row", can.signal(row)));
+}
+
+/** `rows` are those known to the page: all outside items, and some of the items that need attention. */
+export function runNotices(run, rows, can, select) {
+  const some = (test) => rows.filter(test).slice(0, MAX_NOTICES);
+  const waits = run.status === "waiting" ? some((row) => row.status === "waiting" && ["sleep", "job", "wait_for"].includes(row.kind)) : [];
+  return [
+    run.status === "failed" && failureNotice(run, rows.find((row) => row.path === run.error?.path), can, select),
+    run.reason === "no_compatible_worker" && notice("waiting", "No worker can take this run", h("p.muted", "It goes on by itself once a worker with this version of the workflow is running.")),
+    run.rollback === "running" && notice("running", "Rolling back", h("p.muted", "Finished actions are being undone, latest first.")),
+    run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.")),
+    run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, and for clean-up.")),
+    run.finished_by && notice("completed", `Ended early: ${sentence(run.finished_by)}`),
+    some((row) => row.status === "unknown").map((row) => unknownNotice(row, can)),
+    waits.map((row) => waitNotice(row, can)),
+  ];
+}

@@ -1,0 +1,59 @@
+// The pieces of the flow chart that show a run's state and can be pressed.
+
+import { h } from "../lib/dom.js";
+import { count, duration, secondsBetween } from "../lib/format.js";
+import { kindIcon, kindText, shownStatus, statusIcon, statusText } from "../lib/vocabulary.js";
+import { iconButton, meter } from "../lib/widgets.js";
+
+const MAX_HELPERS = 8;
+const MAX_ROUND_BUTTONS = 7;
+
+export function selecting(row, view) {
+  return { type: "button", "data-key": row.path, "data-path": row.path, "aria-pressed": String(view.shown === row.path), onclick: () => view.select(row.path) };
+}
+
+export function nodeBox(spec, row, { view, absent }, isBlock) {
+  const status = view ? (row ? shownStatus(row) : absent) : "plain";
+  const state = view ? [h("b", statusIcon(status), statusText(status)), ` · ${(row && remark(spec, row)) || kindText(spec.kind)}`] : kindText(spec.kind);
+  const attributes = { class: isBlock && "head", "data-status": status, title: [spec.name, spec.doc].filter(Boolean).join(": "), ...(row && selecting(row, view)) };
+  return h(row ? "button.node" : "div.node", attributes, h("span.glyph", kindIcon(spec.kind)), h("span.name", spec.name), h("span.state", state));
+}
+
+function remark(spec, { kind, details, attempts, started_at: started, ended_at: ended }) {
+  if (details.reused) return "reused";
+  if (details.by) return "by hand";
+  if (kind === "loop" && details.round) return `round ${details.round}`;
+  if (attempts > 1 && ["step", "action", "llm"].includes(kind)) return `attempt ${attempts}`;
+  return started && ended && !Object.keys(spec.lists ?? {}).length && duration(secondsBetween(started, ended));
+}
+
+/** Rows that hang off a node: an agent's tool calls, a job's submission, a rollback's compensations. */
+export function helperRows(owner, { scope, view }) {
+  const rows = scope.filter((row) => row.parent === owner.path);
+  if (!rows.length) return null;
+  const name = (row) => (row.path.startsWith(`${owner.path}.`) ? row.path.slice(owner.path.length + 1) : row.name);
+  const line = (row) => h("button", { ...selecting(row, view), "data-status": row.status }, statusIcon(row.status), name(row), h("span.unseen", statusText(row.status)));
+  return h(".helpers", rows.length > MAX_HELPERS && h("span", `${count(rows.length - MAX_HELPERS)} earlier`), rows.slice(-MAX_HELPERS).map(line));
+}
+
+export function roundPicker(key, total, chosen, view) {
+  const choose = (index) => view.showRound(key, index === total - 1 ? undefined : index);
+  const near = (index) => total <= MAX_ROUND_BUTTONS || index === 0 || index === total - 1 || Math.abs(index - chosen) < 2;
+  const option = (index) =>
+    h("button", { type: "button", "data-key": `${key}@${index}`, "aria-label": `Round ${index + 1}`, "aria-pressed": String(index === chosen), onclick: () => choose(index) }, index + 1);
+  return h(".rounds", "Round ", Array.from({ length: total }, (_, index) => (near(index) ? option(index) : near(index - 1) && "…")));
+}
+
+export function itemProgress({ count: total, done = 0, failed = 0 }) {
+  return [
+    h(".row.spread", h("b", `${count(done - failed)} of ${count(total)} done`), failed > 0 && h("span.badge", { "data-status": "failed" }, statusIcon("failed"), `${count(failed)} failed`)),
+    meter({ succeeded: (done - failed) / total, failed: failed / total }),
+  ];
+}
+
+/** A fan-out's progress, and which item the chart below it shows. Items count from 0, as in their paths. */
+export function itemTray(row, index, view) {
+  const step = (label, symbol, to) => iconButton(label, symbol, () => view.showItem(row.path, to), { key: `${row.path} ${label}`, disabled: to < 0 || to >= row.details.count });
+  const all = h("button.link", { type: "button", "data-key": `${row.path} all`, onclick: () => view.select(row.path) }, "All items");
+  return h(".tray", itemProgress(row.details), h(".row", h(".row", step("Previous item", "left", index - 1), `Item ${index}`, step("Next item", "right", index + 1)), all));
+}

@@ -1,0 +1,118 @@
+// The flow chart: a stored graph drawn as nested boxes, with a run's rows laid over it.
+
+import { h } from "../lib/dom.js";
+import { icon } from "../lib/icons.js";
+import { caseText } from "../lib/vocabulary.js";
+import { helperRows, itemTray, nodeBox, roundPicker } from "./chart-parts.js";
+import { itemScope, rounds } from "./rounds.js";
+
+const GUARD_LANES = { do: "try", fallback: "if that fails" };
+const HANDLERS = { on_reject: "if rejected", on_timeout: "if nobody decides" };
+
+/** `view` is a RunView; without one, the chart shows the bare workflow. */
+export function flowChart(specs, view) {
+  const scope = view?.rowsIn("") ?? [];
+  const place = { specs, view, scope, siblings: scope.filter((row) => !row.parent), key: "", absent: view?.ended ? "unreached" : "idle" };
+  const undoing = scope.find((row) => row.kind === "rollback");
+  return h(
+    ".sequence",
+    h("span.terminal", "Start"),
+    sequence(specs[""].lists.do, place),
+    undoing && [edge(), nodeBox({ name: "rollback", kind: "rollback", options: {} }, undoing, place), helperRows(undoing, place)],
+    edge(),
+    h("span.terminal", "End"),
+  );
+}
+
+const edge = () => h(".edge");
+
+/** `place.siblings` are the rows of the enclosing block; `place.absent` is the status of a node that has no row. */
+function sequence(ids, place) {
+  if (!ids.length) return null;
+  const all = rounds(ids, place.siblings);
+  const key = `${place.key}:${ids[0]}`;
+  const chosen = Math.min(place.view?.rounds.get(key) ?? Infinity, all.length - 1);
+  const picker = all.length > 1 && roundPicker(key, all.length, chosen, place.view);
+  const round = all[chosen];
+  const earlier = chosen < all.length - 1;
+  return steps(ids, round.rows, { ...place, siblings: round.all, absent: earlier ? "unreached" : place.absent }, picker);
+}
+
+function steps(ids, rows, place, picker) {
+  const forkAt = ids.findIndex((id) => place.specs[id].kind === "approval" && Object.keys(place.specs[id].lists).length);
+  const straight = forkAt < 0 ? ids : ids.slice(0, forkAt + 1);
+  const returns = straight.flatMap((id, index) => wayBack(place.specs[id], index, straight));
+  const grid = h(".steps", { class: returns.length && "returning" }, straight.map((id) => h(".sequence", edge(), element(place.specs[id], rows.get(id), place))), returns);
+  return [picker && [h(".wire.short"), picker], grid, forkAt >= 0 && handlers(place.specs[ids[forkAt]], ids.slice(forkAt + 1), rows, place)];
+}
+
+/** The line from an approval back to the node that it sends work to. */
+function wayBack(spec, index, ids) {
+  return Object.entries(HANDLERS).flatMap(([handler, label]) => {
+    if (!spec.options[handler]?.spec) return [];
+    const from = Math.max(0, ids.indexOf(spec.options[handler].spec));
+    return h(".return", { class: handler, style: { gridRow: `${from + 1} / ${index + 2}` } }, h("span", label));
+  });
+}
+
+/** A handler's steps take the place of the rest of the list, so the two stand side by side. */
+function handlers(spec, rest, rows, place) {
+  const decision = rows.get(spec.id)?.details.decision;
+  const taken = { approved: "rest", rejected: "on_reject", timed_out: "on_timeout" }[decision];
+  const inLane = (label) => (taken && taken !== label ? { ...place, absent: "skipped" } : place);
+  return lanes([
+    lane("if approved", taken === "rest", rest.length > 0 && steps(rest, rows, inLane("rest"))),
+    Object.entries(spec.lists).map(([label, ids]) => lane(HANDLERS[label], taken === label, sequence(ids, inLane(label)))),
+  ]);
+}
+
+const lanes = (children) => h(".lanes", children);
+
+function lane(label, taken, body) {
+  const caption = label != null && [h(".wire.short"), h("span.case", { class: taken && "taken" }, taken && [icon("check"), h("span.unseen", "Taken: ")], label)];
+  return h(".sequence", caption, body, h(".wire"));
+}
+
+function element(spec, row, place) {
+  const isBlock = Object.keys(spec.lists).length > 0 && spec.kind !== "approval";
+  const box = nodeBox(spec, row, place, isBlock);
+  if (!isBlock) return [box, row && helperRows(row, place)];
+  const absent = row?.status === "skipped" ? "skipped" : row?.ended_at ? "unreached" : place.absent;
+  const inside = { ...place, key: row?.path ?? spec.id, absent, siblings: row ? place.scope.filter((child) => child.parent === row.path) : [] };
+  return h(".frame.sequence", box, (BODIES[spec.kind] ?? BODIES.workflow)(spec, row, inside));
+}
+
+function cases(spec, row, place) {
+  const chosen = row?.details.case;
+  const inLane = (label) => (chosen === undefined || chosen === label ? place : { ...place, absent: "skipped" });
+  return lanes(Object.entries(spec.lists).map(([label, ids]) => lane(caseText(label), chosen === label, sequence(ids, inLane(label)))));
+}
+
+const BODIES = {
+  route: cases,
+  first: cases,
+  workflow: (spec, row, place) => Object.values(spec.lists).map((ids) => sequence(ids, place)),
+  parallel: (spec, row, place) => lanes(Object.values(spec.lists).map((ids) => lane(null, false, sequence(ids, place)))),
+
+  loop(spec, row, place) {
+    const back = h(".return.whole", h("span", "repeat"));
+    return h(".steps.returning", h(".sequence", sequence(spec.lists.do, place)), back);
+  },
+
+  guard(spec, row, place) {
+    const { always, ...tried } = spec.lists;
+    const fellBack = place.siblings.some((child) => tried.do.includes(child.spec) && child.status === "failed");
+    return [
+      lanes(Object.entries(tried).map(([label, ids]) => lane(GUARD_LANES[label], label === "fallback" && fellBack, sequence(ids, place)))),
+      always && [h(".wire.short"), h("span.case", "always"), sequence(always, place)],
+    ];
+  },
+
+  each(spec, row, place) {
+    if (!row?.details.count) return sequence(spec.lists.do, place);
+    const index = place.view.itemOf(row);
+    const scope = place.view.rowsIn(itemScope(row.path, index));
+    const item = { ...place, scope, key: itemScope(row.path, index), siblings: scope.filter((child) => child.parent === row.path) };
+    return [h(".wire.short"), itemTray(row, index, place.view), sequence(spec.lists.do, item)];
+  },
+};

@@ -1,0 +1,123 @@
+// Cards on which a person approves, edits, rejects or answers.
+
+import { may, post, runPath, session } from "../api.js";
+import { schemaForm } from "../forms/form.js";
+import { showValue } from "../forms/value.js";
+import { fill, h, sync, update } from "../lib/dom.js";
+import { secondsBetween, sentence, shortId, when } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
+import { button, labelled, notice, problemLine, toast } from "../lib/widgets.js";
+
+const SOON_SECONDS = 4 * 3600;
+
+/** A list of cards that can be refreshed at any moment: a card in which someone has typed is never taken away. */
+export function reviewList(ondecided, { linked = false } = {}) {
+  const element = h(".stack");
+  const cards = new WeakMap();
+  const make = (approval) => {
+    const card = reviewCard(approval, ondecided, linked);
+    cards.set(card.element, card);
+    return card.element;
+  };
+  function show(approvals) {
+    sync(element, approvals, make, (child) => cards.get(child).outlive());
+    const open = new Map(approvals.map((approval) => [approval.id, approval]));
+    for (const child of element.children) if (open.has(child.dataset.id)) cards.get(child).refresh(open.get(child.dataset.id));
+  }
+  return { element, show };
+}
+
+function reviewCard(approval, ondecided, linked) {
+  const asks = approval.kind === "ask";
+  const [head, subject, footer, warning, problem] = [h(".stack.tight"), h(".subject"), h(".row.decide"), h(".slot"), problemLine()];
+  const comment = h("textarea", { rows: 1, maxlength: 10_000 });
+  const commentField = !asks && labelled("Comment", comment);
+  const answer = asks && schemaForm(approval.schema, undefined, "Your answer");
+  const inputs = h(".stack", answer.element, commentField);
+  let edit = null, typed = false, sending = false;
+
+  async function decide(verb, body, done) {
+    sending = true;
+    try {
+      await post(`/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
+      typed = false;
+      comment.value = "";
+      toast(done);
+    } catch (error) {
+      typed = true; // So that the card stays, and the reason can be read.
+      throw error;
+    } finally {
+      sending = false;
+      ondecided();
+    }
+  }
+
+  function accept() {
+    if (!element.reportValidity()) return;
+    if (asks) return decide("answer", { value: answer.read() }, "Your answer was sent.");
+    return decide("approve", { comment: comment.value, ...(edit && { value: edit.read() }) }, "Approved.");
+  }
+
+  function reject() {
+    if (comment.value.trim()) return decide("reject", { comment: comment.value }, "Rejected.");
+    comment.focus();
+    throw new Error("Say in the comment why you reject it, so that it can be put right.");
+  }
+
+  function setEditing(on) {
+    edit = on ? schemaForm(approval.schema, approval.subject, "Value") : null;
+    const shown = approval.subject != null || !asks;
+    fill(subject, edit ? edit.element : shown && showValue(approval.subject, asks ? {} : approval.schema));
+    refresh(approval);
+    if (on) subject.querySelector("input, select, textarea")?.focus();
+  }
+
+  function refresh(latest) {
+    approval = latest;
+    const allowed = may("approve") && approval.can_decide;
+    const voted = approval.approved_by.includes(session.name);
+    inputs.hidden = !allowed;
+    fill(warning);
+    update(head, [approval.deadline, approval.approvers, approval.approved_by], () => heading(approval, linked));
+    update(footer, [allowed, voted, Boolean(edit)], () => {
+      if (!allowed) return h("p.muted", "You can read this, but someone else has to decide it.");
+      const verb = asks ? "Send the answer" : edit ? "Approve with edits" : voted ? "You have approved" : "Approve";
+      return [
+        button(verb, accept, { look: "primary", symbol: "check", problem, key: "accept", disabled: voted && !edit }),
+        !asks && approval.editable && button(edit ? "Discard edits" : "Edit", () => setEditing(!edit), { symbol: edit ? "undo" : "pencil", key: "edit" }),
+        !asks && button("Reject", reject, { look: "danger", symbol: "cross", problem }),
+      ];
+    });
+  }
+
+  function outlive() {
+    if (sending) return true;
+    if (typed && !warning.firstChild) {
+      const text = "It was decided, changed or withdrawn in the meantime. What you typed was not sent, and is kept below.";
+      fill(warning, notice("cancelled", "This is no longer waiting for you", h("p", text)));
+      update(footer, "closed", () => button("Dismiss", () => element.remove()));
+    }
+    return typed;
+  }
+
+  const events = { oninput: () => (typed = true), onsubmit: (event) => event.preventDefault() };
+  const element = h("form.card.stack.review.first", { "data-status": "waiting_human", "aria-label": approval.path, ...events }, head, warning, subject, inputs, problem, footer);
+  setEditing(false);
+  return { element, refresh, outlive };
+}
+
+function heading({ kind, node, path, description, deadline, approvers, required, approved_by: votes, ...approval }, linked) {
+  const soon = deadline && -secondsBetween(deadline) < SOON_SECONDS;
+  const facts = [
+    linked && h("a", { href: runPath(approval.run_id) }, `${approval.workflow} ${shortId(approval.run_id)}`),
+    h("span", kind === "ask" ? "Asked " : "Waiting for approval, opened ", when(approval.opened_at)),
+    path !== node && h("span", path.replace(/@(\d+)$/, ", round $1")),
+    approvers && h("span", "For ", h("b", approvers.join(", "))),
+    required > 1 && h("span", `${votes.length} of ${required} approvals`, votes.length > 0 && [": ", h("b", votes.join(", "))]),
+  ];
+  return [
+    h(".row.spread", h("h2", sentence(node)), h("span.deadline", { class: soon && "soon" }, deadline ? [icon(soon ? "alert" : "clock"), " Due ", when(deadline)] : "No deadline")),
+    h(".facts", facts),
+    description && h("p.text", description),
+  ];
+}

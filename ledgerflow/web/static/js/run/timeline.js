@@ -1,0 +1,38 @@
+// When each node ran, on one time axis. Waiting is hatched, and never counts as the slowest work.
+
+import { h } from "../lib/dom.js";
+import { duration, secondsBetween } from "../lib/format.js";
+import { shownStatus, statusIcon, statusText } from "../lib/vocabulary.js";
+import { empty } from "../lib/widgets.js";
+import { selecting } from "./chart-parts.js";
+
+const WAITS = ["approval", "ask", "wait_for", "sleep"];
+const CONTAINERS = ["workflow", "parallel", "route", "first", "loop", "guard", "rollback"];
+
+export function timeline(view) {
+  const { run } = view;
+  const rows = view.rows.filter((row) => row.started_at && !CONTAINERS.includes(row.kind));
+  if (!rows.length) return empty("clock", "Nothing has started yet", "Nodes appear here as they start.");
+  rows.sort((a, b) => Date.parse(a.started_at) - Date.parse(b.started_at));
+  const took = (row) => secondsBetween(row.started_at, row.ended_at ?? run.ended_at);
+  const total = Math.max(secondsBetween(run.created_at, run.ended_at), 0.001);
+  const share = (seconds) => Math.min(100, Math.max(0, (100 * seconds) / total));
+  const slowest = rows.filter((row) => !WAITS.includes(row.kind)).reduce((worst, row) => (!worst || took(row) > took(worst) ? row : worst), null);
+  const line = (row) => {
+    const from = Math.min(99, share(secondsBetween(run.created_at, row.started_at)));
+    const style = { marginLeft: `${from}%`, width: `${Math.min(100 - from, share(took(row)))}%` };
+    return h(
+      "button",
+      { ...selecting(row, view), "data-status": shownStatus(row) },
+      h("span", statusIcon(shownStatus(row)), row.path, h("span.unseen", statusText(shownStatus(row))), " ", row === slowest && h("span.tag.warn", "Slowest")),
+      h("span.track", h("span.bar", { style, class: WAITS.includes(row.kind) && "idle" })),
+      h("span.number.small", duration(took(row))),
+    );
+  };
+  const hasItems = rows.some((row) => row.kind === "each");
+  return h(
+    ".stack",
+    h(".timeline", h(".muted.small", h("span.axis", h("span", "0"), h("span", duration(total)))), rows.map(line)),
+    h("p.muted.small", "Hatched bars wait for a person, a signal or a time.", hasItems && " Of a fan-out, the item chosen in the chart is shown."),
+  );
+}

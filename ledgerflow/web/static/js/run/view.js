@@ -1,0 +1,117 @@
+// What the run page knows and what it is looking at. It loads only the items on show, so width costs nothing.
+
+import { get, runPath, withQuery } from "../api.js";
+import { hasEnded } from "../lib/vocabulary.js";
+import { itemScope, itemsOf } from "./rounds.js";
+
+const REVIEWS_SHOWN = 3;
+const ATTENTION_ROWS = 20;
+const WORKERS = ["llm", "agent", "team", "step", "action", "job"];
+
+export class RunView {
+  run = null;
+  approvals = [];
+  detail = null; // The document of the node on show.
+  rounds = new Map(); // Where an earlier round than the latest is on show.
+  #items = new Map();
+  #scopes = new Map();
+
+  constructor(id, selected, onchange) {
+    Object.assign(this, { path: runPath(id), selected, onchange });
+    this.#reveal(selected);
+  }
+
+  get ended() {
+    return hasEnded(this.run);
+  }
+
+  get rows() {
+    return [...this.#scopes.values()].flat();
+  }
+
+  /** The node in the side panel: the chosen one, or else the one that matters now. */
+  get shown() {
+    if (this.selected) return this.selected;
+    if (this.run.status === "failed") return this.run.error?.path || null;
+    if (this.ended || this.approvals.length) return null;
+    const rows = this.rowsIn("");
+    const live = rows.filter((row) => !row.ended_at);
+    return (live.find((row) => WORKERS.includes(row.kind)) ?? live.find((row) => row.kind === "each") ?? live.at(-1))?.path ?? null;
+  }
+
+  rowsIn(scope) {
+    return this.#scopes.get(scope) ?? [];
+  }
+
+  /** Unless one was chosen, an item that needs attention is shown, or the first. */
+  itemOf(row) {
+    if (this.#items.has(row.path)) return this.#items.get(row.path);
+    const troubled = this.run.nodes.filter((node) => ["failed", "unknown", "waiting_human"].includes(node.status));
+    return troubled.flatMap((node) => itemsOf(node.path)).find(([path]) => path === row.path)?.[1] ?? 0;
+  }
+
+  select(path) {
+    this.selected = path;
+    this.#reveal(path);
+    history.replaceState(null, "", withQuery(this.path, { node: path }));
+    this.onchange({ selection: true });
+  }
+
+  showItem(path, index) {
+    this.#items.set(path, index);
+    this.onchange();
+  }
+
+  showRound(key, index) {
+    this.rounds.set(key, index);
+    this.onchange();
+  }
+
+  /** Everything that the chart and the timeline are drawn from. */
+  get signature() {
+    return [this.rows, this.shown, this.ended, [...this.rounds], [...this.#scopes.keys()]];
+  }
+
+  async load() {
+    const run = await get(this.path, { limit: this.rowsIn("").length + ATTENTION_ROWS });
+    const [top, approvals] = await Promise.all([this.#fetchScope(""), this.#fetchApprovals()]);
+    if (run.next_offset !== null && run.nodes.length <= top.length) run.nodes = (await get(this.path, { limit: top.length + ATTENTION_ROWS })).nodes;
+    this.run = run;
+    const scopes = new Map([["", top]]);
+    await this.#fetchItems(top, scopes);
+    [this.#scopes, this.approvals] = [scopes, approvals];
+  }
+
+  async loadDetail() {
+    const path = this.shown;
+    this.detail = path && (await get(`${this.path}/node`, { path }).catch((error) => this.#forget(error)));
+  }
+
+  #forget(error) {
+    if (error.status !== 404) throw error;
+    this.selected = null;
+    return null;
+  }
+
+  #reveal(path) {
+    for (const [each, index] of itemsOf(path ?? "")) this.#items.set(each, index);
+  }
+
+  async #fetchScope(scope) {
+    return (await get(`${this.path}/nodes`, { scope })).nodes;
+  }
+
+  async #fetchItems(rows, scopes) {
+    const shown = rows.filter((row) => row.details.count).map((row) => itemScope(row.path, this.itemOf(row)));
+    const fetched = await Promise.all(shown.map((scope) => this.#fetchScope(scope)));
+    shown.forEach((scope, index) => scopes.set(scope, fetched[index]));
+    if (shown.length) await this.#fetchItems(fetched.flat(), scopes);
+  }
+
+  async #fetchApprovals() {
+    const ask = async (query) => (await get(`${this.path}/approvals`, query)).approvals;
+    const first = await ask({ limit: REVIEWS_SHOWN });
+    const missing = this.selected && first.length >= REVIEWS_SHOWN && !first.some((approval) => approval.path === this.selected);
+    return missing ? [...(await ask({ path: this.selected })), ...first] : first;
+  }
+}

@@ -1,0 +1,174 @@
+"""The workbench in real Chromium. With WORKBENCH_SHOTS=FOLDER, pictures of its pages are saved there."""
+
+import os
+import shutil
+import threading
+
+import pytest
+
+from ledgerflow.demo import sample
+from ledgerflow.testing.endpoint import ScriptedEndpoint
+from ledgerflow.testing.script import reply
+from ledgerflow.web import signin
+from tests.cluster import cluster
+from tests.serving import serving
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+CHROMIUM = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+
+FLAGS = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
+MARKUP = "<img src=x onerror=alert(1)><i>会议</i>"
+model_may_answer = threading.Event()
+
+
+def answer(request):
+    model_may_answer.wait(30)
+    if MARKUP not in request.prompt:
+        return reply(sample.reply(request.prompt))
+    if request.prompt.startswith("List"):
+        return {"attendees": [MARKUP], "decisions": [MARKUP], "todos": [MARKUP]}
+    return [{"title": MARKUP, "owner": MARKUP, "due": None, "priority": "low"}]
+
+
+@pytest.fixture(scope="module")
+def site():
+    model_may_answer.set()
+    expect.set_options(timeout=15_000)
+    with ScriptedEndpoint(*[answer] * 50) as model:
+        env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "scripted-key", "LEDGERFLOW_MODEL": "scripted"}
+        with (
+            cluster("tests.apps.workbench", "worker", "orchestrator", env=env, lease=15) as engine,
+            serving(engine.client) as url,
+            playwright.sync_playwright() as driver,
+            driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split()) as browser,
+        ):
+            yield engine.client, url, browser
+
+
+@pytest.fixture
+def client(site):
+    return site[0]
+
+
+@pytest.fixture
+def visit(site):
+    """Opens a page as a signed-in person. Any console, script or content-policy error fails the test."""
+    client, url, browser = site
+    errors, contexts = [], []
+
+    def visit(path, name="ana", roles=("admin",), width=1280):
+        contexts.append(browser.new_context(viewport={"width": width, "height": 800}, reduced_motion="reduce"))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(15_000)
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.goto(signin.link(client, url, name, path, roles=roles))
+        return page
+
+    yield visit
+    for context in contexts:
+        context.close()
+    assert errors == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def shoot(page, name, scheme="light"):
+    if folder := os.environ.get("WORKBENCH_SHOTS"):
+        page.emulate_media(color_scheme=scheme)
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+def in_review(client, notes=sample.NOTES, **options):
+    run = client.start("meeting", {"notes": notes}, **options)
+    assert run.wait(30) == "waiting_human"
+    return run
+
+
+def test_start_watch_edit_and_approve(visit, client):
+    page = visit("/workflows/meeting/start")
+    page.get_by_label("Notes").fill(sample.NOTES)
+    model_may_answer.clear()
+    try:
+        press(page, "Start the run")
+        expect(page.locator(".node[data-path=minutes]")).to_contain_text("Running")
+    finally:
+        model_may_answer.set()
+    expect(page.locator(".review table")).to_contain_text("Fix the card payment timeouts")
+    shoot(page, "review")
+    press(page, "Edit")
+    page.get_by_label("Owner").first.fill("陈静")
+    shoot(page, "edit", "dark")
+    press(page, "Approve with edits")
+    expect(page.locator(".result")).to_contain_text(".csv")
+    decision = client.run(page.url.rpartition("/")[2]).node("review")["output"]
+    assert (decision["by"], decision["value"]) == ("ana", [{**sample.TASKS[0], "owner": "陈静"}, *sample.TASKS[1:]])
+    page.get_by_role("tab", name="Timeline").click()
+    expect(page.get_by_text("Slowest", exact=True)).to_have_count(1)
+
+
+def test_reject_from_the_inbox_on_a_phone(visit, client):
+    run = in_review(client)
+    page = visit("/inbox", width=390)
+    card = page.locator(".review", has_text=run.id[-8:])
+    expect(card).to_contain_text("Due in 2 days")
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+    shoot(page, "phone")
+    card.get_by_label("Comment").fill("Give every task an owner.")
+    press(card, "Reject")
+    expect(card).to_contain_text("round 2")
+    assert run.node("review")["output"]["comment"] == "Give every task an owner."
+
+
+def test_retry_a_failed_node(visit, client):
+    run = client.start("orders", {"customer": MARKUP, "speed": "express", "lines": [1, 2, 3]})
+    assert run.wait(30) == "failed"
+    page = visit(f"/runs/{run.id}")
+    expect(page.locator(".notice")).to_contain_text(f"Billing did not answer for {MARKUP}.")
+    expect(page.locator(".node", has_text="post")).to_contain_text("Skipped")
+    shoot(page, "failed")
+    press(page, "All items")
+    press(page, "Item 2: Done")
+    expect(page.locator(".inspector section", has_text="Output")).to_contain_text("30")
+    press(page, "Retry")
+    expect(page.locator(".result")).to_contain_text("60")
+    page.locator("h1 a").click()
+    expect(page.get_by_role("row").filter(has_text="standard")).to_contain_text("Never taken")
+    shoot(page, "workflow", "dark")
+
+
+def test_the_slower_of_two_reviewers_is_told_and_keeps_their_text(visit, client):
+    run = in_review(client)
+    ana, ben = (visit(f"/runs/{run.id}", name, ["approve"]) for name in ("ana", "ben"))
+    ben.get_by_label("Comment").fill("Half a thou")
+    expect(ben.get_by_role("button", name="Cancel run")).to_have_count(0)
+    press(ana, "Approve")
+    expect(ben.locator(".review")).to_contain_text("no longer waiting for you")
+    expect(ben.locator(".result")).to_be_visible()
+    expect(ben.get_by_label("Comment")).to_have_value("Half a thou")
+    expect(ben.get_by_label("Comment")).to_be_focused()
+    assert run.node("review")["output"]["by"] == "ana"
+
+
+def test_markup_stays_text(visit, client):
+    run = in_review(client, MARKUP, key=MARKUP)
+    run.approvals()[0].reject(comment=MARKUP, by=MARKUP)
+    page = visit(f"/runs/{run.id}?node=minutes", MARKUP)
+
+    def shows_text(selector):
+        expect(page.locator(selector).first).to_contain_text(MARKUP)
+        expect(page.locator("img[src=x], i")).to_have_count(0)
+
+    for selector in (".who", ".page-head", ".review table", ".message.reply"):
+        shows_text(selector)
+    shoot(page, "node")
+    for tab in ("Input", "History"):
+        page.get_by_role("tab", name=tab).click()
+        shows_text("[role=tabpanel]")
+    page.get_by_role("link", name="Runs", exact=True).click()
+    shows_text(".runs")
+    shoot(page, "runs")
