@@ -64,7 +64,7 @@ class Host:
 def load_model_code(workflows: Iterable[Workflow]) -> bool:
     """Import what model calls need, if there are any: it is too slow for a first call, and too big for other apps."""
     needed = any(spec.kind in ("llm", "agent") for flow in workflows for spec in flow.graph.specs.values())
-    for module in ("openai", "aiohttp", "ledgerflow.worker.asking.turn") if needed else ():
+    for module in ("openai", "aiohttp", "ledgerflow.worker.asking.agent") if needed else ():
         importlib.import_module(module)
     return needed
 

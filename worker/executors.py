@@ -14,6 +14,7 @@ from ledgerflow.models.errors import BuildError, InvalidInput, PayloadTooLarge
 from ledgerflow.orchestrator import outcomes
 from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Prepared, Stopped, Succeeded, Unresolved
 from ledgerflow.orchestrator.service import patiently
+from ledgerflow.worker.asking import grants, team
 from ledgerflow.worker.attempt import Attempt, Ended, refusal
 
 MAX_MESSAGE, MAX_TRACEBACK, MAX_RAW = 4000, 4000, 64_000
@@ -142,6 +143,8 @@ def _approval(attempt: Attempt) -> Outcome:
     needed = attempt.call("when") if "when" in attempt.code.functions else True
     if needed is None:  # A forgotten `return` must not approve.
         return Failed("condition_error", f"when= of {attempt.node.name!r} gave None. Return True or False.", True)
+    if "grant" in attempt.spec.options:
+        return grants.ask_unless_covered(attempt, bool(needed), subject)
     return Prepared(bool(needed), subject)
 
 
@@ -213,6 +216,12 @@ def _llm(attempt: Attempt) -> Outcome:
     return Turn(attempt).run()
 
 
+def _agent(attempt: Attempt) -> Outcome:
+    from ledgerflow.worker.asking.agent import AgentTurn
+
+    return AgentTurn(attempt).run()
+
+
 Executor = Callable[[Attempt], Outcome]
 BY_PHASE: dict[str, Executor] = {
     "admit": _admit,
@@ -228,6 +237,8 @@ EXECUTORS: dict[str, Executor] = {
     "step": _function,
     "action": _function,
     "llm": _llm,
+    "agent": _agent,
+    "team": team.execute,
     "finish": _finish,
     "workflow": _workflow,
     "approval": _approval,

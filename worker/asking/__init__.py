@@ -1,1 +1,1 @@
-"""Executors for the nodes that ask a model: `llm`, `agent` and `team`. Loaded only by an app that has one."""
+"""Executors for the nodes that ask a model: `llm`, `agent` and `team`."""

@@ -1,0 +1,167 @@
+"""`@agent`, its tools, and teams of agents that hand work to each other."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+from pydantic import ConfigDict, create_model
+
+from ledgerflow.authoring import options, people, typecheck
+from ledgerflow.authoring.blocks import Block
+from ledgerflow.authoring.builder import Builder, Element
+from ledgerflow.authoring.functions import Codec, Function
+from ledgerflow.authoring.llm import ModelCode, ModelTask, llm
+from ledgerflow.authoring.names import Name, Visible
+from ledgerflow.authoring.options import Budget, Duration
+from ledgerflow.authoring.tasks import Task
+from ledgerflow.models.errors import BuildError
+from ledgerflow.models.graph import Spec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+TRANSFER = "transfer_to_"
+
+
+@dataclass(frozen=True)
+class Tool:
+    task: Task[..., Any]
+    approval: bool | Element = False
+    covers: Sequence[str] = ()
+    valid_for: float = 3600
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tool as one agent has it. With no `spec`, it hands the work to another member of the team."""
+
+    description: str
+    arguments: Codec
+    spec: Spec | None = None
+
+
+def tool(
+    function: Task[..., Any],
+    /,
+    *,
+    bind: Mapping[str, str] | None = None,
+    approval: bool | Element = False,
+    covers: Sequence[str] = (),
+    valid_for: Duration = 3600,
+    name: str | None = None,
+    **settings: Any,
+) -> Tool:
+    """A step, action or agent as a tool. Bound parameters come from the workflow, and the model never sees them.
+
+    `approval` is True or an `approval(...)`. Once given, it holds for the same arguments for `valid_for`, for the
+    agent that asked and those in `covers`. Other options, such as `timeout`, are the function's own.
+    """
+    if not isinstance(function, Task):
+        raise BuildError(f"{function!r} cannot be a tool. Decorate it with @step if it reads, or @action if it writes.")
+    if not isinstance(approval, bool) and getattr(approval, "kind", None) != "approval":
+        raise BuildError(f"approval= of tool {function.name!r} takes True or an approval(...).")
+    covered = [covers] if isinstance(covers, str) else covers
+    return Tool(function.using(name, bind, settings), approval, covered, options.seconds(valid_for, "valid_for"))
+
+
+class Agent(ModelTask[P, R]):
+    def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:
+        output = super().build(builder, spec, extra)
+        spec.options["max_turns"] = options.count(self.settings["max_turns"], f"max_turns of {spec.name!r}")
+        if conversation := self.settings["conversation"]:
+            if spec.name != self.name:
+                raise BuildError(f"{self.name!r} is a tool or a team's member here, so it cannot have conversation=.")
+            spec.options["conversation"] = conversation
+        for one in self.settings["tools"]:
+            given = one if isinstance(one, Tool) else tool(one)
+            _offer(builder, spec, given.task.name, _attach_tool(builder, spec, self.name, given))
+        return output
+
+
+def _offer(builder: Builder, spec: Spec, name: str, offer: Offer) -> None:
+    code = builder.code[spec.id]
+    assert isinstance(code, ModelCode)
+    if name in code.tools or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise BuildError(f"Rename the tool {name!r} of {spec.name!r}: it needs a name of its own, in ASCII letters.")
+    code.tools[name] = offer
+
+
+def _arguments(name: str, fields: Mapping[str, Any]) -> Codec:
+    config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+    return Codec(create_model(name, __config__=config, **fields), f"A parameter of tool {name!r}")
+
+
+def _attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) -> Offer:
+    task = given.task
+    function = Function.of(task.function, f"Tool {task.name!r}", task.namespace)
+    signature = inspect.signature(task.function).parameters
+    values = [one for one in function.parameters if not one.injected]
+    fields = {one.name: (one.type, signature[one.name].default if one.optional else ...) for one in values}
+    free = {name: field for name, field in fields.items() if name not in task.bind}
+    # No workflow name has a colon, so a bound path can never resolve to what the model wrote.
+    extra = {f"model:{name}": Name("data", name, type_) for name, (type_, _) in free.items()}
+    task = task.using(None, {name: f"model:{name}" for name in free}, {})
+    spec = builder.attach(owner, task.name, task)
+    builder.set_output(spec, task.build(builder, spec, extra))
+    arguments = _arguments(task.name, free)
+    spec.options["arguments"] = arguments.schema
+    if given.approval:
+        asked = people.approval("approval") if given.approval is True else given.approval
+        settings = asked.settings
+        if any(settings[name] is not None for name in ("of", "on_reject", "on_timeout")):
+            raise BuildError(f"The approval of tool {task.name!r} takes no of= or handler: the model gets the verdict.")
+        gate = builder.attach(spec, "approval", asked.using(None, task.bind, {}))
+        agents = sorted({agent_name, *given.covers})
+        subject = Function(lambda **values: {"tool": task.name, "arguments": values, "agents": agents}, values)
+        builder.function(gate, "prepare", subject, extra)
+        if settings["when"] is not None:
+            builder.function(gate, "when", settings["when"], extra)
+        shown = _arguments(task.name, fields).type
+        call = create_model("ToolCall", tool=(str, ...), arguments=(shown, ...), agents=(list[str], ...))
+        people.set_subject(builder, gate, call)
+        who = ("approvers", "timeout", "remind_every", "required", "description")
+        people.set_audience(gate, **{name: settings[name] for name in who})
+        gate.options.update(editable=False, grant={"agent": agent_name, "agents": agents, "seconds": given.valid_for})
+        builder.set_output(gate, Any)
+    return Offer(spec.doc, arguments, spec)
+
+
+def agent(
+    *, tools: Sequence[Tool | Task[..., Any]] = (), max_turns: int = 5, conversation: str | None = None, **settings: Any
+) -> Callable[[Callable[P, R]], Agent[P, R]]:
+    """A bounded tool loop, whose function returns the prompt. It also takes every option of `@llm`."""
+    defaults = llm(lambda: "").using(None, None, settings).settings
+    return functools.partial(Agent, "agent", **defaults, tools=tools, max_turns=max_turns, conversation=conversation)
+
+
+def team(
+    name: str,
+    *,
+    agents: Sequence[Agent[..., Any]],
+    start: str | Element | None = None,
+    max_handoffs: int = 5,
+    budget: Budget | None = None,
+) -> Element:
+    """Agents that hand the work to each other. Its output is that of the one that answers."""
+    return Block("team", _team, name, agents=agents, start=start, max_handoffs=max_handoffs, budget=budget)
+
+
+def _team(builder: Builder, spec: Spec, agents: Sequence[Any], start: Any, max_handoffs: int) -> Any:
+    names = [member.name for member in agents if isinstance(member, Agent)]
+    if not names or len(set(names)) != len(agents):
+        raise BuildError(f"Team {spec.name!r} needs a list of @agent functions, each with a name of its own.")
+    first = getattr(start, "name", start) or names[0]
+    if first not in names:
+        raise BuildError(f"start= of team {spec.name!r} must be one of {', '.join(names)}.")
+    spec.options.update(start=first, max_handoffs=options.count(max_handoffs, "max_handoffs", 0))
+    outputs = []
+    for member in agents:
+        own = builder.attach(spec, member.name, member)
+        outputs.append(builder.set_output(own, member.build(builder, own)))
+        for other in agents:
+            if other is not member:
+                about = f"Hand the work to {other.name}, with a brief. {inspect.getdoc(other.function) or ''}"
+                _offer(builder, own, TRANSFER + other.name, Offer(about, _arguments("handoff", {"brief": (str, ...)})))
+    return typecheck.union(outputs)
