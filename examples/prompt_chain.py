@@ -1,8 +1,9 @@
 """A prompt chain with gates: outline, write, translate. Code checks each result before the next call builds on it."""
 
 import re
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ledgerflow import Budget, Fail, Workflow, llm, step
 
@@ -14,32 +15,34 @@ class Brief(BaseModel):
     language: str
 
 
-def short_enough(points: list[str]) -> bool:
+def no_repeats(points: list[str]) -> bool:
     """A `check=` sees only the output. What it raises goes back to the model, which gets one more try."""
-    if not 2 <= len(points) <= 4:
-        raise ValueError(f"Give 2 to 4 points, not {len(points)}.")
+    if len(set(points)) < len(points):
+        raise ValueError("A point is repeated.")
     return True
 
 
-@llm(output=list[str], check=short_enough)
+@llm(output=Annotated[list[str], Field(min_length=2, max_length=4)], check=no_repeats, max_tokens=300)
 def outline(facts: str) -> str:
-    return f"Outline a product announcement in 2 to 4 short points. Use only these facts:\n\n{facts}"
+    return f"Outline a product announcement in 2 to 4 short points. Use these facts, all of them:\n\n{facts}"
 
 
-@llm
+@llm(max_tokens=300)
 def announcement(outline: list[str]) -> str:
-    return "Write one paragraph, without a list, that announces:\n" + "\n".join(f"- {point}" for point in outline)
+    return "Write one paragraph, with every number in digits, that announces:\n" + "\n".join(
+        f"- {point}" for point in outline
+    )
 
 
 @step
 def grounded(announcement: str, facts: str) -> str:
     """A gate that is a step can compare several values. Its `Fail` stops the chain."""
-    if invented := set(NUMBER.findall(announcement)) - set(NUMBER.findall(facts)):
-        raise Fail("invented_numbers", f"The facts do not mention {', '.join(sorted(invented))}.")
+    if wrong := set(NUMBER.findall(announcement)) ^ set(NUMBER.findall(facts)):
+        raise Fail("wrong_numbers", f"The announcement invents or leaves out {', '.join(sorted(wrong))}.")
     return announcement
 
 
-@llm
+@llm(max_tokens=300)
 def translation(grounded: str, language: str) -> str:
     return f"Translate into {language}. Keep numbers as digits, and give only the translation.\n\n{grounded}"
 
