@@ -66,3 +66,29 @@ def test_a_delegate_shares_the_budget_and_resumes(kit):
     assert run.reason == "model_budget_exhausted"
     run.retry(add_budget=Budget(requests=2))
     assert (run.result(), kit.requests[-1].messages[-1]["content"]) == ("outer", "inner")
+
+
+def test_a_conversation_carries_on(kit):
+    kit.model(tool_call("look", key=1), "one", "two")
+    steps = [helper(name, look, conversation="chat") for name in "ab"]
+    assert kit.run(Workflow("flow", input=Ticket, steps=steps), {}).result() == "two"
+    assert [m["role"] for m in kit.requests[-1].messages] == ["user", "assistant", "tool", "assistant", "user"]
+
+
+def test_storage_grows_in_proportion_to_the_turns(kit):
+    def stored(turns):
+        kit.model(*[tool_call("look", key=n) for n in range(turns)], "done")
+        run = kit.run(flow(helper("a", look, max_turns=101)), {})
+        assert run.result() == "done"
+        return kit.ledger.db.query("SELECT sum(length(payload)) FROM ledgerflow.events WHERE run_id = %s", (run.id,))[
+            0
+        ][0]
+
+    assert stored(100) < 2.2 * stored(50)
+
+
+def test_a_token_budget_sets_max_tokens_and_a_cost_budget_needs_a_price(kit):
+    kit.model("done")
+    assert kit.run(flow(helper("a"), budget=Budget(tokens=500)), {}).result() == "done"
+    assert 0 < kit.requests[0].body["max_tokens"] < 500
+    assert kit.run(flow(helper("a"), budget=Budget(cost=1)), {}).reason == "model_price_unknown"
