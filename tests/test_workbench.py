@@ -59,7 +59,7 @@ def visit(site):
     errors, contexts = [], []
 
     def visit(path, name="ana", roles=("admin",), width=1280):
-        contexts.append(browser.new_context(viewport={"width": width, "height": 800}, reduced_motion="reduce"))
+        contexts.append(browser.new_context(viewport={"width": width, "height": 660}, reduced_motion="reduce"))
         page = contexts[-1].new_page()
         page.set_default_timeout(15_000)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
@@ -109,6 +109,7 @@ def test_start_watch_edit_and_approve(visit, client):
     assert (decision["by"], decision["value"]) == ("ana", [{**sample.TASKS[0], "owner": "陈静"}, *sample.TASKS[1:]])
     page.get_by_role("tab", name="Timeline").click()
     expect(page.get_by_text("Slowest", exact=True)).to_have_count(1)
+    shoot(page, "timeline")
 
 
 def test_reject_from_the_inbox_on_a_phone(visit, client):
@@ -172,3 +173,60 @@ def test_markup_stays_text(visit, client):
     page.get_by_role("link", name="Runs", exact=True).click()
     shows_text(".runs")
     shoot(page, "runs")
+
+
+def test_nested_form_answer_signal_settle_and_roll_back(visit, client):
+    page = visit("/workflows/trip/start")
+    page.get_by_label("Name").fill("李雷")
+    page.get_by_label("Account").fill(str(2**63 - 1))
+    page.get_by_label("Pin").fill("sesame")
+    press(page, "Add an item")
+    page.keyboard.type("Xi'an")
+    press(page, "Edit as JSON")
+    press(page, "Edit as a form")
+    shoot(page, "start")
+    press(page, "Start the run")
+    page.get_by_label("Your answer").fill("900")
+    run = client.run(page.url.rpartition("/")[2])
+    traveller = {"name": "李雷", "account": 2**63 - 1}
+    assert run.input() | {"companion": None} == {
+        "traveller": traveller,
+        "companion": None,
+        "stops": ["Xi'an"],
+        "pin": "[secret]",
+        "insured": True,
+    }
+    shoot(page, "shapes")
+    press(page, "Send the answer")
+    for control, field, text, confirm in [
+        ("Send the signal", "Payload", "granted", "Send"),
+        ("It happened", "Result", "B7", "Record it and go on"),
+    ]:
+        press(page, control)
+        page.get_by_role("dialog").get_by_label(field, exact=True).fill(text)
+        shoot(page, "dialog")
+        press(page, confirm)
+    expect(page.locator(".result")).to_contain_text("B7")
+    assert [run.node(path)["output"] for path in ("budget", "visa")] == [900, "granted"]
+    press(page, "Roll back")
+    press(page, "Roll it back")
+    expect(page.locator(".notice")).to_contain_text("Rolled back")
+
+
+def test_take_over_fork_and_cancel(visit, client):
+    order = client.start("orders", {"customer": "Ben", "speed": "standard", "lines": []})
+    page = visit(f"/runs/{order.id}")
+    press(page, "Take over by hand")
+    page.get_by_role("dialog").get_by_label("Output").fill("42")
+    press(page, "Use this result")
+    expect(page.locator(".result")).to_contain_text("42")
+
+    run = in_review(client)
+    page = visit(f"/runs/{run.id}?node=tasks")
+    press(page, "Fork from here")
+    press(page, "Start the fork")
+    expect(page.locator(".node[data-path=minutes]")).to_contain_text("reused")
+    press(page, "Cancel run")
+    press(page, "Cancel the run")
+    expect(page.locator(".page-head .badge")).to_have_text("Cancelled")
+    assert run.status() == "waiting_human"

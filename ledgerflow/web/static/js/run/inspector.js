@@ -37,7 +37,7 @@ export function inspector(view, specs, can, stream) {
     const spec = node.kind === "rollback" ? null : specs[node.spec];
     const { events, inputs, output, model_calls: made = [], ...row } = node;
     const tools = view.rows.filter((other) => other.parent === node.path && ["agent", "team"].includes(node.kind));
-    update(head, [row, run.status, run.rollback, view.selected], () => [summary(node, view), h(".row", nodeControls(node, run, specs, can))]);
+    update(head, [row, run.status, run.rollback, view.selected], () => [summary(node, view), h(".row", (view.selected || run.status !== "failed") && nodeControls(node, run, specs, can))]);
     update(values, [node.path, node.status, node.error, inputs, node.ended_at], () => valueSections(node));
     update(calls, [node.path, made, tools], () => [made.length > 0 && section("Model calls", modelCalls(made)), tools.length > 0 && section("Tool calls", toolCalls(tools, view))]);
     update(record, [node.path, events.length], () => [

@@ -65,7 +65,7 @@ function reviewCard(approval, ondecided, linked) {
   }
 
   function setEditing(on) {
-    edit = on ? schemaForm(approval.schema, approval.subject, "Value") : null;
+    edit = on ? schemaForm(approval.schema, approval.subject, "Your version") : null;
     const shown = approval.subject != null || !asks;
     fill(subject, edit ? edit.element : shown && showValue(approval.subject, asks ? {} : approval.schema));
     refresh(approval);
