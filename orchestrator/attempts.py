@@ -50,7 +50,7 @@ def claim(view: RunView, path: str, ticket: int | None, claimant: Claimant) -> C
         return None
     if node.phase != "join" if ticket is None else node.ticket != ticket:
         return None
-    if node.slot and not node.sent:
+    if node.slot and not view.was_sent(node):
         return None  # A database crash took its admission back, and another row may have the place by now.
     return _take(view, node, claimant)
 

@@ -2,5 +2,6 @@
 
 from ledgerflow.authoring import app
 from ledgerflow.worker import isolation  # noqa: F401
+from ledgerflow.worker.attempt import load_model_code
 
-app.load()
+load_model_code(app.load())

@@ -17,6 +17,7 @@ from ledgerflow import (
     Verdict,
     Workflow,
     action,
+    agent,
     approval,
     each,
     job,
@@ -167,6 +168,22 @@ def tally(draft: History[str], ctx: Context) -> Value:
     return computed(ctx, len(draft))
 
 
+@step
+def count_on(number: int, ctx: Context) -> int:
+    """The next number."""
+    return computed(ctx, number + 1).number
+
+
+@agent(tools=[count_on], max_turns=9, retry=PATIENT)
+def helper(n: int) -> str:
+    return str(n)
+
+
+@step
+def conclude(helper: str, ctx: Context) -> Value:
+    return computed(ctx, int(helper))
+
+
 def is_final(draft: str) -> bool:
     return draft == "final"
 
@@ -190,5 +207,6 @@ WORKFLOWS = [
     Workflow(
         "drafted", input=Case, steps=[loop("drafts", do=[draft], until=is_final, max_rounds=9), tally], budget=BUDGET
     ),
+    Workflow("helped", input=Case, steps=[helper, conclude], budget=BUDGET),
     Workflow("wired", input=Case, steps=[seed, wire, receipt]),
 ]

@@ -15,6 +15,7 @@ NUMBERS = {
     "built": lambda n: 7 * n,
     "charged": lambda n: n + 1,
     "drafted": model.turns_needed,
+    "helped": lambda n: n + model.turns_needed(n) - 1,
     "wired": lambda n: n + 1,
 }
 BUDGETED = ("drafted", "helped")
