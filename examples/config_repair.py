@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ledgerflow import Artifact, Budget, Context, Retry, Workflow, action, agent, guard, loop, step, tool
+from ledgerflow import Artifact, Budget, Context, Retry, Workflow, action, agent, finish, guard, loop, step, tool
 
 
 class Target(BaseModel):
@@ -77,6 +77,7 @@ config_repair = Workflow(
         original,
         # `always` grades the file even if the agent was stopped. Its failure still ends the run.
         loop("rounds", do=[guard("round", do=[repair], always=[snapshot, grade])], until="grade.passed", max_rounds=3),
+        finish("repaired", output="grade"),
     ],
     budget=Budget(requests=9),
 )

@@ -44,7 +44,8 @@ class Runner:
         while (state := progress.follow(run, on_tick=self._check_processes, log=False))["status"] == "waiting_human":
             if not (approvals := run.approvals()):
                 break
-            display.print_value(f"{approvals[0].path} needs a person", approvals[0].subject)
+            question = approvals[0].document["description"] or "Approve this?"
+            display.print_value(f"{approvals[0].path}: {question}", approvals[0].subject)
             if self._yes:
                 click.echo("Approved, because of --yes.")
             (approvals[0].approve if self._yes or click.confirm("Approve?", default=None) else approvals[0].reject)()
