@@ -28,7 +28,8 @@ async function call(method, path, body, headers) {
   }
   const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
   if (response.ok) return data;
-  if (response.status === 401 && session.name) dispatchEvent(new Event("signedout"));
+  const sameSession = session.name && headers["X-CSRF-Token"] === session.csrf; // A late refusal must not end a newer one.
+  if (response.status === 401 && sameSession) dispatchEvent(new Event("signedout"));
   throw new ApiError(data?.error?.message ?? `The server answered with status ${response.status}.`, response.status, data?.error?.code);
 }
 
