@@ -108,7 +108,7 @@ def top_up(view: RunView, culprits: Iterable[Node], amounts: Amounts, by: str) -
         if added := {name: amounts[name] for name in _limits(view, row) if name in amounts}:
             _add(row.state.setdefault("added", {}), added)
             view.save(row)
-            view.log("budget.added", row, by=by, **added)
+            view.log("budget.added", row, by=by, amounts=added)
 
 
 def _accounts(view: RunView, node: Node) -> list[Node]:

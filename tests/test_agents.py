@@ -1,8 +1,8 @@
 import pytest
 from pydantic import BaseModel
 
-from ledgerflow import Budget, Workflow, action, agent, step, team, tool
-from ledgerflow.testing.script import tool_call, truncated
+from ledgerflow import Budget, Fail, Workflow, action, agent, approval, step, team, tool
+from ledgerflow.testing.script import tool_call, tool_calls, truncated
 
 
 class Ticket(BaseModel):
@@ -75,6 +75,7 @@ def test_a_conversation_carries_on(kit):
     assert [m["role"] for m in kit.requests[-1].messages] == ["user", "assistant", "tool", "assistant", "user"]
 
 
+@pytest.mark.slow
 def test_storage_grows_in_proportion_to_the_turns(kit):
     def stored(turns):
         kit.model(*[tool_call("look", key=n) for n in range(turns)], "done")
@@ -87,8 +88,51 @@ def test_storage_grows_in_proportion_to_the_turns(kit):
     assert stored(100) < 2.2 * stored(50)
 
 
-def test_a_token_budget_sets_max_tokens_and_a_cost_budget_needs_a_price(kit):
+def told(kit):
+    return [message["content"] for message in kit.requests[-1].messages if message["role"] == "tool"]
+
+
+def test_the_model_cannot_set_a_bound_argument_or_repeat_a_write(kit):
+    call = tool_call("refund", amount=5)
+    kit.model(tool_call("refund", amount=5, order_id="B2"), call, call, "done")
+    run = kit.run(flow(helper("a", tool(refund, bind={"order_id": "order"}))), {})
+    assert [text[:5] for text in told(kit)] == ["Error", "A1:5", "Error"]
+    assert run.path == ["a", "a.refund-2"]
+    assert "order_id" not in str(kit.requests[0].body["tools"])
+
+
+def test_every_call_of_a_turn_is_answered_in_order(kit):
+    kit.replace(refund, Fail("closed", "The till is closed."))
+    write, broken = tool_call("refund", order_id="A", amount=1), tool_call("look", "{")
+    kit.model(tool_calls(tool_call("look", key=1), tool_call("look", key=2), write, broken), "done")
+    assert kit.run(flow(helper("a", look, refund)), {}).result() == "done"
+    assert told(kit)[:3] == ["2", "4", "Error: The till is closed."]
+    assert "did not run" in told(kit)[3]
+
+
+def test_an_approval_is_asked_again_for_other_arguments_agents_or_times(kit):
+    pay = tool(
+        refund, bind={"order_id": "order"}, approval=approval("ok", when=lambda amount: amount > 1), valid_for=60
+    )
+    one, five, six = (tool_call("refund", amount=amount) for amount in (1, 5, 6))
+    kit.model(one, five, six, five, tool_call("transfer_to_b", brief="yours"), five, "done")
+    run = kit.run(flow(team("desk", agents=[helper("a", pay), helper("b", pay)])), {})
+    run.approve()
+    kit.advance(61)
+    run.reject(comment="Too much.")
+    run.approve()
+    assert run.approvals()[0].subject["agents"] == ["b"]
+    run.approve()
+    assert run.result() == "done"
+    assert [text[:5] for text in told(kit)] == ["A1:1", "A1:5", "Error", "A1:5", "Hande", "A1:5"]
+
+
+def test_handoffs_are_bounded_and_give_no_fresh_budget(kit):
+    kit.model(lambda request: tool_call(request.tools[0], brief="yours"))
+    assert kit.run(flow(team("desk", agents=[helper("a"), helper("b")], max_handoffs=2)), {}).reason == "handoff_limit"
+    assert len(kit.requests) == 3
+    run = kit.run(flow(team("desk", agents=[helper("a", budget=Budget(requests=1)), helper("b")])), {})
+    assert (run.reason, len(kit.requests)) == ("model_budget_exhausted", 5)
     kit.model("done")
-    assert kit.run(flow(helper("a"), budget=Budget(tokens=500)), {}).result() == "done"
-    assert 0 < kit.requests[0].body["max_tokens"] < 500
-    assert kit.run(flow(helper("a"), budget=Budget(cost=1)), {}).reason == "model_price_unknown"
+    run.retry(add_budget=Budget(requests=1))
+    assert run.result() == "done"

@@ -13,6 +13,7 @@ from ledgerflow.client import Client
 from ledgerflow.models import backlog
 from ledgerflow.models.backlog import Dispatch
 from ledgerflow.models.errors import LedgerflowError, suggest
+from ledgerflow.models.graph import Spec
 from ledgerflow.models.tables import metadata
 from ledgerflow.orchestrator import attempts, deadlines
 from ledgerflow.orchestrator.attempts import Claim, Claimant
@@ -28,6 +29,7 @@ from ledgerflow.worker.gateway import Gateway
 
 _KIT = Claimant("kit")
 _FOREVER = 10**9
+_REPLACEABLE = ("step", "action", "llm", "agent", "team", "job")
 
 
 class Kit:
@@ -132,9 +134,10 @@ class Kit:
         )
 
     def execute(self, claim: Claim) -> Outcome:
-        node = claim.node
-        replaced = node.phase in ("run", "resume", "poll", "cancel") and self._stand_in_for(node.name) is not None
-        return observe.execute(Attempt(self.host, claim), self._stand_in if replaced else None)
+        attempt, node = Attempt(self.host, claim), claim.node
+        stands_in = self._stand_in_for(attempt) is not None or node.name.removesuffix(".submit") in self._replacements
+        replaced = node.phase in ("run", "resume", "poll", "cancel") and stands_in
+        return observe.execute(attempt, self._stand_in if replaced else None)
 
     def report(self, claim: Claim, outcome: Outcome) -> None:
         run_id, path, ticket = claim.key
@@ -143,13 +146,14 @@ class Kit:
     def _skip_to(self, time: float) -> None:
         self.ledger.db.skew += max(0, time - self.ledger.db.now() + 1e-5)
 
-    def _stand_in_for(self, name: str) -> str | None:
-        return next((known for known in (name, name.removesuffix(".submit")) if known in self._replacements), None)
+    def _stand_in_for(self, attempt: Attempt) -> str | None:
+        names = (attempt.node.name, *_names(attempt.workflow, attempt.spec))
+        return next((name for name in names if name in self._replacements), None)
 
     def _stand_in(self, attempt: Attempt) -> Outcome:
-        if attempt.node.name not in self._replacements:
+        if (known := self._stand_in_for(attempt)) is None:
             return Succeeded("null")  # The submission of a job that is replaced as a whole.
-        value = self._replacements[attempt.node.name]
+        value = self._replacements[known]
         attempt.called = True
         if isinstance(value, BaseException):
             raise value
@@ -161,7 +165,13 @@ class Kit:
         return Succeeded(executors.stored(attempt, value))
 
     def _check_replacements(self) -> None:
-        specs = (spec for flow in self.host.workflows.values() for spec in flow.graph.specs.values())
-        names = {spec.name for spec in specs if spec.kind in ("step", "action", "llm", "agent", "team", "job")}
+        specs = ((flow, spec) for flow in self.host.workflows.values() for spec in flow.graph.specs.values())
+        names = {name for flow, spec in specs if spec.kind in _REPLACEABLE for name in _names(flow, spec)}
         for name in self._replacements.keys() - names:
             raise LedgerflowError(f"There is no node {name!r} to replace. {suggest(name, names)}")
+
+
+def _names(workflow: Workflow, spec: Spec) -> tuple[str, ...]:
+    """A tool or a team's member also goes by its own name, without its caller's."""
+    called = spec.parent is not None and workflow.graph.specs[spec.parent].kind in ("agent", "team")
+    return (spec.name, spec.name.rpartition(".")[2]) if called else (spec.name,)

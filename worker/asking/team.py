@@ -50,5 +50,5 @@ def failed_by(child: Ending) -> Failed:
         node.phase = OPEN
         node.state.update(cause=child.path, open=1)
 
-    details = {name: error[name] for name in ("raw", "budget") if name in error}
+    details: dict[str, Any] = {name: error[name] for name in ("raw", "budget") if name in error}
     return Failed(error["code"], error["message"], True, details, record=record)
