@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 from pydantic import ConfigDict, create_model
 
@@ -13,7 +13,7 @@ from ledgerflow.authoring import options, people, typecheck
 from ledgerflow.authoring.blocks import Block
 from ledgerflow.authoring.builder import Builder, Element
 from ledgerflow.authoring.functions import Codec, Function
-from ledgerflow.authoring.llm import ModelCode, ModelTask, llm
+from ledgerflow.authoring.llm import ModelCode, ModelOptions, ModelTask, llm
 from ledgerflow.authoring.names import Name, Visible
 from ledgerflow.authoring.options import Budget, Duration
 from ledgerflow.authoring.tasks import Task
@@ -129,10 +129,14 @@ def _attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) ->
 
 
 def agent(
-    *, tools: Sequence[Tool | Task[..., Any]] = (), max_turns: int = 5, conversation: str | None = None, **settings: Any
+    *,
+    tools: Sequence[Tool | Task[..., Any]] = (),
+    max_turns: int = 5,
+    conversation: str | None = None,
+    **settings: Unpack[ModelOptions],
 ) -> Callable[[Callable[P, R]], Agent[P, R]]:
     """A bounded tool loop, whose function returns the prompt. It also takes every option of `@llm`."""
-    defaults = llm(lambda: "").using(None, None, settings).settings
+    defaults = llm(lambda: "").using("@agent", None, {}).using(None, None, dict(settings)).settings
     return functools.partial(Agent, "agent", **defaults, tools=tools, max_turns=max_turns, conversation=conversation)
 
 

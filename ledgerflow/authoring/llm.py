@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from ledgerflow.authoring import options
 from ledgerflow.authoring.builder import Builder, Code
@@ -23,6 +23,20 @@ R = TypeVar("R")
 
 ONE_MORE = Retry(attempts=2)
 GRACE_SECONDS = 5.0  # An attempt outlasts its request, so that a request which timed out is still recorded.
+
+
+class ModelOptions(TypedDict, total=False):
+    output: Any
+    model: Model | str | None
+    system: str | None
+    temperature: float | None
+    max_tokens: int | None
+    retry: Retry
+    timeout: Duration | None
+    check: Callable[[Any], object] | None
+    queue: str
+    limit: int | Limit | None
+    budget: Budget | None
 
 
 @dataclass
@@ -67,20 +81,7 @@ class ModelTask(Task[P, R]):
 @overload
 def llm(function: Callable[P, R], /) -> ModelTask[P, R]: ...
 @overload
-def llm(
-    *,
-    output: Any = ...,
-    model: Model | str | None = ...,
-    system: str | None = ...,
-    temperature: float | None = ...,
-    max_tokens: int | None = ...,
-    retry: Retry = ...,
-    timeout: Duration | None = ...,
-    check: Callable[[Any], object] | None = ...,
-    queue: str = ...,
-    limit: int | Limit | None = ...,
-    budget: Budget | None = ...,
-) -> Callable[[Callable[P, R]], ModelTask[P, R]]: ...
+def llm(**settings: Unpack[ModelOptions]) -> Callable[[Callable[P, R]], ModelTask[P, R]]: ...
 def llm(
     function: Callable[..., Any] | None = None,
     /,
