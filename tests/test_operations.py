@@ -18,6 +18,7 @@ from pydantic import BaseModel, SecretStr
 from standardwebhooks import Webhook
 
 from ledgerflow import (
+    Artifact,
     Context,
     Fail,
     Hooks,
@@ -35,6 +36,7 @@ from ledgerflow import (
     route,
     step,
     use,
+    wait_for,
 )
 from ledgerflow.authoring.app import App
 from ledgerflow.models import logs, migrate, tables
@@ -233,6 +235,78 @@ def test_retention_spares_live_runs_sources_and_shared_artifacts(kit):
     ops.erase(source.id, by="ana")
     with pytest.raises(NotFound):
         kit.client.artifact(digest)
+
+
+class Attached(BaseModel):
+    file: Artifact | None = None
+
+
+@pytest.mark.parametrize("erase", [False, True])
+@pytest.mark.parametrize("way", ["input", "signal", "failed"])
+def test_retention_keeps_an_artifact_that_another_run_was_given(kit, monkeypatch, way, erase):
+    @step
+    def store(ctx: Context) -> list[Artifact]:
+        return [ctx.artifacts.put(name, name) for name in ("passed", "private")]
+
+    @step
+    def read(file: Artifact | None, more: Artifact | None, ctx: Context) -> str:
+        if way == "failed" and ctx.attempt == 1:
+            raise Fail("down")
+        return ctx.artifacts.text(file or more)
+
+    ops, source = kit.client.ops, kit.run(flow(store))
+    passed, private = source.result()
+    steps = [wait_for("more", payload=Artifact | None), approval("ok"), read]
+    user = kit.run(Workflow("user", input=Attached, steps=steps), {} if way == "signal" else {"file": passed})
+    user.signal("more", passed if way == "signal" else None)
+    if way == "failed":
+        kit.advance(2 * 86400)
+        monkeypatch.setattr(kit.client.session.db, "skew", kit.ledger.db.skew)
+        user.approvals()[0].approve(by="ana")
+        assert user.wait() == "failed"
+    if erase:
+        ops.erase(source.id, by="ana")
+    else:
+        assert ops.prune(1 if way == "failed" else 0) == 1
+    user.retry() if way == "failed" else user.approvals()[0].approve(by="ana")
+    assert user.result() == "passed"
+    with pytest.raises(NotFound):
+        kit.client.artifact(private["digest"])
+    ops.erase(user.id, by="ana")
+    with pytest.raises(NotFound):
+        kit.client.artifact(passed["digest"])
+
+
+def test_a_slow_receiver_delays_no_other_and_is_tried_again(kit, monkeypatch):
+    release = threading.Event()
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            if self.path == "/slow" and not release.is_set():
+                release.wait(30)
+                return
+            self.send_response(204)
+            self.end_headers()
+
+    monkeypatch.setattr("ledgerflow.orchestrator.webhooks.TIMEOUT_SECONDS", 0.3)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        ops, courier = kit.client.ops, Courier(kit.ledger.db)
+        for name in ("fast", "slow"):
+            ops.add_webhook(name, f"http://127.0.0.1:{server.server_port}/{name}")
+        for _ in range(5):
+            kit.run(flow(draft))
+
+        def pending():
+            courier.sweep()
+            return [one["pending"] for one in ops.webhooks()]
+
+        until(lambda: pending() == [0, 5] and ops.failed_deliveries())
+        assert ops.failed_deliveries()[0]["error"] == "ReadTimeout"
+        release.set()
+        until(lambda: ops.resend_webhook("slow") == 0 and pending() == [0, 0])
+        server.shutdown()
 
 
 class Account(BaseModel):
