@@ -2,9 +2,11 @@
 
 import json
 import logging
+import uuid
 from typing import Any
 
 from celery import Celery, signals
+from celery.worker.consumer import consumer
 
 from ledgerflow.models import payloads, refusals
 from ledgerflow.models.errors import InvalidInput, LedgerflowError, LedgerUnavailable
@@ -15,6 +17,7 @@ from ledgerflow.worker.runtime import Errand, Runtime
 
 log = logging.getLogger(__name__)
 _START_OPTIONS = ("key", "trace_id", "priority", "tenant")
+_QUOTING = ("UNKNOWN_TASK_ERROR", "INVALID_TASK_ERROR", "MESSAGE_DECODE_ERROR", "UNKNOWN_FORMAT")
 
 
 def register(app: Celery, runtime: Runtime, queues: dict[str, str]) -> None:
@@ -49,19 +52,41 @@ def register(app: Celery, runtime: Runtime, queues: dict[str, str]) -> None:
         serve(task.request, run_id, path, None)
 
     @app.task(name=celery_app.START_TASK, **options)
-    def start(task: Any, workflow: Any = None, input: Any = None, *extra: Any, **given: Any) -> str | None:
-        return patiently(lambda: _start(runtime.host.ledger, task.request.id, workflow, input, extra, given))
+    def start(task: Any, /, *args: Any, **given: Any) -> str | None:
+        return patiently(lambda: _start(runtime.host.ledger, task.request.id, args, given))
 
+    def refuse(message: Any, **_: object) -> None:
+        headers = message.headers or {}
+        error = InvalidInput(
+            f"A message for the task {str(headers.get('task'))[:100]!r}, as {str(message.content_type)[:100]}, "
+            f"was dropped. To start a run, send the task {celery_app.START_TASK!r} as JSON."
+        )
+        log.warning("%s", error)
+        refusals.record(runtime.host.ledger.db, str(headers.get("id") or uuid.uuid4()), "", None, None, error)
+
+    signals.task_unknown.connect(refuse, weak=False)
+    signals.task_rejected.connect(refuse, weak=False)
+    logging.getLogger(consumer.__name__).addFilter(_without_body)
     tasks: Any = app.tasks
 
 
-def _start(ledger: Ledger, task_id: str, workflow: Any, input: Any, extra: Any, given: dict[str, Any]) -> str | None:
-    # With no key, the task's id stands in, so that a redelivery starts nothing more.
-    options = {**given, "key": given.get("key") or f"celery:{task_id}", "by": "celery"}
+def _without_body(record: logging.LogRecord) -> bool:
+    """Celery quotes the whole of a message that it cannot use, and a start's input may hold secrets."""
+    if any(record.msg is getattr(consumer, name) for name in _QUOTING):
+        record.msg, record.args, record.exc_info = "Celery dropped a message that it could not use.", (), None
+    return True
+
+
+def _start(ledger: Ledger, task_id: str, args: tuple[Any, ...], given: dict[str, Any]) -> str | None:
+    options = {**dict(zip(("workflow", "input"), args, strict=False)), **given}
+    repeated = len(options) < len(args) + len(given)
+    workflow, input = options.pop("workflow", None), options.pop("input", None)
     try:
-        if extra or not isinstance(workflow, str) or not set(given) <= set(_START_OPTIONS):
+        if repeated or not isinstance(workflow, str) or not set(options) <= set(_START_OPTIONS):
             raise InvalidInput(f"Send args=[workflow, input], and in kwargs only {', '.join(_START_OPTIONS)}.")
-        return starts.start(ledger, workflow, [starts.Start({} if input is None else input, **options)])[0]
+        if options.get("key") is None:
+            options["key"] = f"celery:{task_id}"  # So that a redelivery starts nothing more.
+        return starts.start(ledger, workflow, [starts.Start({} if input is None else input, **options, by="celery")])[0]
     except LedgerUnavailable:
         raise
     except LedgerflowError as error:

@@ -45,6 +45,8 @@ def token() -> None:
 @output.json_option
 def create(name: str, roles: tuple[str, ...], groups: tuple[str, ...], days: int | None, as_json: bool) -> None:
     """Print a new token. NAME goes on record for all that is done with it. The token is not shown again."""
+    if any("," in group for group in groups):
+        raise click.UsageError("Give each group its own --group, with no commas.")
     wanted = [role.strip().lower() for given in roles for role in given.split(",")]
     secret = output.connect().tokens.create(name, roles=wanted, groups=groups, life=timedelta(days) if days else None)
     if as_json:

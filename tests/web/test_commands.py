@@ -25,6 +25,7 @@ def test_token_commands(kit, command):
     assert (who.name, who.roles, who.groups) == ("lee", ["view", "start", "approve"], ["legal"])
     assert "legal" in (listed := command("token list").stdout) and token not in listed
     assert "Did you mean 'approve'" in command("token create lee --role approver").stderr
+    assert "its own --group" in command("token create lee --role approve --group legal,finance").stderr
     assert command("token revoke nobody").exit_code == 5
     assert command("token revoke lee").exit_code == 0
     assert [one["status"] for one in json.loads(command("token list --json").stdout)] == ["revoked"]
@@ -57,3 +58,17 @@ def test_a_real_server_and_starts_from_plain_celery():
                 server.stop()
                 stream.read()
         assert "Traceback" not in server.log_tail()
+        misdirected_starts_are_visible_and_leak_nothing(running)
+
+
+def misdirected_starts_are_visible_and_leak_nothing(running):
+    start, args = "ledgerflow.start", ["login", {"user": "ana", "password": "hush"}]
+    with Celery(broker=running.stack.broker_url, set_as_current=False) as sender:
+        sent = [
+            sender.send_task("ledgerflow.strat", args),
+            sender.send_task(start, args, serializer="pickle"),
+            *(sender.send_task(start, args, wrong) for wrong in ({"key": 0}, {"task": 1}, {"workflow": "echo"})),
+        ]
+    until(lambda: {one.id for one in sent} <= {one["id"] for one in running.client.refused_starts()})
+    assert running.client.runs(workflow="login").runs == []
+    assert "hush" not in running.logs() and "Traceback" not in running.logs()
