@@ -109,7 +109,8 @@ class Mover:
         self._rest_until = time.monotonic() + min(self._spent * REST_FACTOR, MAX_REST_SECONDS)
 
     def _batches(self) -> Iterator[int]:
-        ledger, refused = self._ledger, {}
+        ledger = self._ledger
+        refused: dict[str, int] = {}
         for version, later in self._orphaned.items():
             judges = [Judge(ledger.registry.graph(version), ledger.registry.graph(target)) for target in later]
             after = fleet.FIRST_ID

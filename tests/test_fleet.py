@@ -81,3 +81,5 @@ def test_a_rolling_deploy_under_load_fails_no_run(fleet):
     assert held.wait(10) == "completed"
     assert client.start("breaking").wait(20) == "waiting_human"
     assert client.runs(workflow="compatible", status="failed").runs == []
+    (back,) = fleet.start("worker")
+    assert "takes no new runs of compatible, breaking" in back.log_tail()

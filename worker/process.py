@@ -55,6 +55,7 @@ class Worker:
     def run(self) -> None:
         promote = settings.get("PROMOTE") == "1"
         patiently(lambda: self._code.publish(self._ledger, promote=promote))
+        self._warn_of_old_code()
         tasks.register(self._app, self._runtime, self._queues)
         signals.worker_ready.connect(self._ready)
         signals.worker_shutting_down.connect(self._drain)
@@ -67,6 +68,15 @@ class Worker:
             with contextlib.suppress(LedgerUnavailable):
                 self._lease.release()
         self._leave()
+
+    def _warn_of_old_code(self) -> None:
+        current = patiently(self._ledger.registry.versions)
+        if old := [graph.workflow for graph in self._graphs if current[graph.workflow] != graph.version]:
+            log.warning(
+                "This worker takes no new runs of %s: they get another version, and wait if no worker has it. "
+                "To go back to this code, run `ledgerflow promote` with it.",
+                ", ".join(old),
+            )
 
     def _ready(self, sender: Any, **_: object) -> None:
         runtime, lease, stop = self._runtime, self._lease, self._stop
