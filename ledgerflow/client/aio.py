@@ -143,6 +143,10 @@ def _runs(runs: list[Run]) -> list[AsyncRun]:
     return [AsyncRun(run) for run in runs]
 
 
+def _runs_by_key(runs: dict[str, Run]) -> dict[str, AsyncRun]:
+    return {key: AsyncRun(run) for key, run in runs.items()}
+
+
 def _run_if_any(run: Run | None) -> AsyncRun | None:
     return None if run is None else AsyncRun(run)
 
@@ -164,6 +168,7 @@ class AsyncClient(_Async[Client]):
     start_many = _wrapping(Client.start_many, _runs)
     run = _wrapping(Client.run, _run)
     find = _wrapping(Client.find, _run_if_any)
+    find_many = _wrapping(Client.find_many, _runs_by_key)
     runs = _threaded(Client.runs)
     progress = _threaded(Client.progress)
     workflows = _threaded(Client.workflows)

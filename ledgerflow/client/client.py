@@ -84,6 +84,7 @@ class Client:
         *,
         keys: Iterable[str | None] | None = None,
         conn: Any = None,
+        trace_id: str | None = None,
         priority: int = 0,
         tenant: str | None = None,
         by: str | None = None,
@@ -95,15 +96,22 @@ class Client:
             raise InvalidInput(f"There are {len(inputs)} inputs but {len(keys)} keys. Give one key for each input.")
         pairs = zip(inputs, keys, strict=True)
         return self._start(
-            workflow, [starts.Start(_data(i), key, None, priority, tenant, actor) for i, key in pairs], conn
+            workflow, [starts.Start(_data(i), key, trace_id, priority, tenant, actor) for i, key in pairs], conn
         )
 
     def run(self, id: str) -> Run:
         return Run(self.session, reads.run(self.session.ledger.db, checked_run_id(id)).id)
 
     def find(self, workflow: "str | Workflow", key: str) -> Run | None:
-        found = self.session.ledger.runs_by_key(payloads.storable(_name(workflow)), [payloads.label(key, "The key")])
-        return Run(self.session, found[key][0]) if found else None
+        return self.find_many(workflow, [key]).get(key)
+
+    def find_many(self, workflow: "str | Workflow", keys: Iterable[str]) -> dict[str, Run]:
+        """The runs that have these keys, by key, in one query. A key with no run is left out."""
+        if isinstance(keys, str):
+            raise InvalidInput("Give a list of keys, or use `find` for one.")
+        labels = [payloads.label(key, "The key") for key in keys]
+        found = self.session.ledger.runs_by_key(payloads.storable(_name(workflow)), labels)
+        return {key: Run(self.session, id) for key, (id, _) in found.items()}
 
     def runs(
         self,

@@ -106,7 +106,7 @@ def _loose_ends(session: Session) -> Iterator[Finding]:
     if count := gauges["deliveries_failed"]:
         yield _warning("webhooks_failed", f"Webhook deliveries given up: {count}. See `ledgerflow webhook failed`.")
     if count := gauges["refused_starts"]:
-        yield _warning("refused_starts", f"Starts refused in the last day: {count}. See `client.refused_starts()`.")
+        yield _warning("refused_starts", f"Starts refused in the last day: {count}. See `ledgerflow runs --refused`.")
 
 
 def _error(code: str, message: str) -> Finding:

@@ -12,7 +12,7 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.models import artifacts, documents, payloads, reads
 from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import InvalidInput, InvalidState, NotFound, RunFailed
+from ledgerflow.models.errors import InvalidInput, InvalidState, KeyConflict, NotFound, RunFailed
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import ENDED_RUN
@@ -182,6 +182,8 @@ class Run:
         with self._session.db.transaction() as conn:
             reads.keep(conn, self.id)
             (id,) = starts.start(self._session.ledger, workflow, [start], conn)
+        if key is not None and _origin(reads.run(self._db, id).state.get("fork")) != _origin(start.fork):
+            raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
         return Run(self._session, id)
 
     def _change(self, change: Callable[..., None], *args: Any, by: str | None) -> None:
@@ -218,6 +220,10 @@ def _seconds(timeout: Timeout) -> float:
     if timeout is None:
         return float("inf")
     return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+
+
+def _origin(fork: dict[str, Any] | None) -> tuple[str, str] | None:
+    return None if fork is None else (fork["run"], fork["path"])
 
 
 def _check_page(offset: int, limit: int) -> None:

@@ -1,9 +1,9 @@
 """The API's requests. A field that is not listed is refused, so a misspelt or forged one is never ignored."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from ledgerflow.client.client import MAX_LIST
 from ledgerflow.models import payloads
@@ -77,6 +77,12 @@ class Budget(Form):
     requests: Annotated[int, Amount] | None = None
     tokens: Annotated[int, Amount] | None = None
     cost: Annotated[float, Amount] | None = None
+
+    @model_validator(mode="after")
+    def _has_an_amount(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("give requests, tokens or cost")
+        return self
 
 
 class Retry(Form):

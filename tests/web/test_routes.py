@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ledgerflow import Model, Price, Workflow, llm
+from ledgerflow import Budget, Cancelled, Model, Price, Workflow, job, llm, use
 from ledgerflow.models import artifacts
 from ledgerflow.testing.script import reply
 from ledgerflow.web import shapes
@@ -201,3 +201,63 @@ def test_health_metrics_and_doctor(kit, api, caller):
     assert fits(caller().get("/healthz"), shapes.Health) == {"status": "ok"}
     assert "# TYPE ledgerflow_" in api.get("/metrics").text
     assert fits(api.get("/api/doctor"), shapes.Checkup)["findings"]
+
+
+def test_the_idempotency_header_covers_batches_forks_and_signals(kit, api):
+    def twice(path, /, **body):
+        headers = {"Idempotency-Key": "once", "traceparent": f"00-{'ab' * 16}-00f067aa0ba902b7-01"}
+        first, again = (api.post(f"/api/runs/{path}", json=body, headers=headers) for _ in range(2))
+        assert first.status_code == 200 and first.json() == again.json()
+        return first.json()
+
+    ids = twice("batch", workflow="echo", runs=[{}, {}, {"key": "own"}])["ids"]
+    found = kit.client.find_many("echo", ["once:1", "once:2", "once:3", "own"])
+    assert {key: run.id for key, run in found.items()} == dict(zip(["once:1", "once:2", "own"], ids, strict=True))
+    assert found["own"].state()["trace_id"] == "ab" * 16
+    kit.drain()
+    assert twice(f"{ids[0]}/fork", path="shout")["forked_from"] == ids[0]
+    for key in ("once", "once:2"):  # Another run's fork, and the source itself.
+        assert api.post(f"/api/runs/{ids[1]}/fork", json={"path": "shout", "key": key}).status_code == 409
+    assert twice(f"{kit.run(service.patient).id}/signal", name="go", payload="x")["status"] == "completed"
+
+
+def test_a_repeated_filter_is_refused(api):
+    refused = fits(api.get("/api/runs?status=failed&status=cancelled"), shapes.Problem, 422)
+    assert "'status' takes one value" in refused["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("control", "reason"), [("stop-waiting", "job_abandoned"), ("request-cancel", "job_cancelled")]
+)
+def test_a_job_is_abandoned_or_cancelled(kit, api, control, reason):
+    asked = []
+
+    def submit() -> str:
+        return "job-1"
+
+    def poll(job_id: str) -> str | None:
+        if asked:
+            raise Cancelled
+
+    def cancel(job_id: str) -> None:
+        asked.append(job_id)
+
+    run = kit.run(Workflow("build", steps=[job("build", submit=submit, poll=poll, cancel=cancel)]))
+    fits(api.post(f"/api/runs/{run.id}/{control}", json={"path": "build"}), shapes.State)
+    kit.advance(10)
+    assert (run.state()["reason"], asked) == (reason, ["job-1"] * (control == "request-cancel"))
+
+
+def test_budget_is_added_and_spend_reaches_the_metrics(kit, api):
+    @llm
+    def greet() -> str:
+        return "Say hello."
+
+    kit.model("hello", "again")
+    run = kit.run(Workflow("poor", steps=[greet, use(greet, name="again")], budget=Budget(requests=1)))
+    assert run.state()["reason"] == "model_budget_exhausted"
+    empty = api.post(f"/api/runs/{run.id}/retry", json={"add_budget": {}})
+    assert fits(empty, shapes.Problem, 422)["error"]["code"] == "invalid_input"
+    fits(api.post(f"/api/runs/{run.id}/retry", json={"add_budget": {"requests": 1}}), shapes.State)
+    assert run.result() == "again"
+    assert 'ledgerflow_spend_requests{workflow="poor"} 2.0' in api.get("/metrics").text

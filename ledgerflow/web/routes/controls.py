@@ -1,7 +1,7 @@
 """Steering a run. Each route answers with the run's state after the change."""
 
 from ledgerflow.authoring.options import Budget
-from ledgerflow.web import access, forms, shapes
+from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Operator, Signaller, TheRun
 from ledgerflow.web.replies import Json
 
@@ -9,9 +9,9 @@ router = access.router("controls", "/api/runs/{run_id}")
 
 
 @router.post("/signal", response_model=shapes.State)
-def signal(who: Signaller, run: TheRun, form: forms.Signal) -> Json:
+def signal(who: Signaller, run: TheRun, form: forms.Signal, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Deliver an event to a `wait_for`, or wake a `job`. A repeated `key` is delivered once."""
-    run.signal(form.name, form.payload, key=form.key, by=who.name)
+    run.signal(form.name, form.payload, key=headers.key(idempotency_key, form.key), by=who.name)
     return Json(run.state())
 
 
@@ -74,6 +74,6 @@ def rollback(who: Operator, run: TheRun) -> Json:
 
 
 @router.post("/fork", response_model=shapes.State)
-def fork(who: Operator, run: TheRun, form: forms.Fork) -> Json:
+def fork(who: Operator, run: TheRun, form: forms.Fork, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Start a new run that reuses this one's results up to `path`. Answers with the new run's state."""
-    return Json(run.fork(form.path, key=form.key, by=who.name).state())
+    return Json(run.fork(form.path, key=headers.key(idempotency_key, form.key), by=who.name).state())

@@ -1,7 +1,6 @@
 """Starting runs and reading them."""
 
 import contextlib
-import re
 from dataclasses import asdict
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from ledgerflow.client.aio import AsyncRun
 from ledgerflow.client.run import MAX_PAGE, PAGE
 from ledgerflow.models.errors import InvalidInput
-from ledgerflow.web import access, forms, shapes
+from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Starter, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json
 from ledgerflow.web.streams import Streams
@@ -19,7 +18,6 @@ from ledgerflow.web.streams import Streams
 MAX_WAIT_SECONDS = 300
 Seq = Annotated[int, Query(ge=0, lt=2**31)]
 Seconds = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 router = access.router("runs", "/api")
 
@@ -29,16 +27,10 @@ def start_run(
     who: Starter,
     client: TheClient,
     form: forms.Start,
-    idempotency_key: Annotated[str | None, Header(description="The same key gives the same run.")] = None,
-    traceparent: Annotated[str | None, Header(description="The run joins this W3C trace.")] = None,
+    idempotency_key: headers.IdempotencyKey = None,
+    traceparent: headers.Traceparent = None,
 ) -> Json:
-    key = form.key
-    if idempotency_key is not None:
-        key = idempotency_key.encode("latin-1").decode("utf-8", "backslashreplace")  # Headers arrive as Latin-1.
-        if form.key not in (None, key):
-            raise InvalidInput("The body's key differs from the Idempotency-Key header. Send only one of them.")
-    trace = _TRACEPARENT.match(traceparent or "")
-    trace_id = form.trace_id or (trace[1] if trace else None)
+    key, trace_id = headers.key(idempotency_key, form.key), form.trace_id or headers.trace_id(traceparent)
     run = client.start(
         form.workflow, form.input, key=key, trace_id=trace_id, priority=form.priority, tenant=form.tenant, by=who.name
     )
@@ -46,16 +38,32 @@ def start_run(
 
 
 @router.post("/runs/batch", response_model=shapes.Started)
-def start_runs(who: Starter, client: TheClient, form: forms.Batch) -> Json:
-    """One run for each entry. If any input is bad, none starts."""
-    inputs, keys = [item.input for item in form.runs], [item.key for item in form.runs]
-    runs = client.start_many(form.workflow, inputs, keys=keys, priority=form.priority, tenant=form.tenant, by=who.name)
+def start_runs(
+    who: Starter,
+    client: TheClient,
+    form: forms.Batch,
+    idempotency_key: headers.IdempotencyKey = None,
+    traceparent: headers.Traceparent = None,
+) -> Json:
+    """One run for each entry. If any input is bad, none starts. With the header, an entry's key defaults to `KEY:N`."""
+    batch_key = headers.key(idempotency_key)
+    runs = client.start_many(
+        form.workflow,
+        [item.input for item in form.runs],
+        keys=[item.key or (batch_key and f"{batch_key}:{number}") for number, item in enumerate(form.runs, 1)],
+        trace_id=headers.trace_id(traceparent),
+        priority=form.priority,
+        tenant=form.tenant,
+        by=who.name,
+    )
     return Json({"ids": [run.id for run in runs]})
 
 
 @router.get("/runs", response_model=shapes.RunPage)
-def list_runs(_: Viewer, client: TheClient, filters: Annotated[forms.Filters, Query()]) -> Json:
+def list_runs(_: Viewer, client: TheClient, request: Request, filters: Annotated[forms.Filters, Query()]) -> Json:
     """Newest first."""
+    for name in (name for name in request.query_params if len(request.query_params.getlist(name)) > 1):
+        raise InvalidInput(f"The filter {name!r} takes one value. Make a request for each.")
     return Json(asdict(client.runs(**dict(filters))))
 
 
