@@ -9,7 +9,7 @@ import { keepFresh, reportTo } from "../lib/refresh.js";
 import { badge, statusText } from "../lib/vocabulary.js";
 import { problemLine, tabs } from "../lib/widgets.js";
 import { runNotices } from "../run/attention.js";
-import { flowChart } from "../run/chart.js";
+import { centre, flowChart } from "../run/chart.js";
 import { controls } from "../run/controls.js";
 import { historyPage } from "../run/history.js";
 import { inspector } from "../run/inspector.js";
@@ -73,13 +73,14 @@ export async function runPage({ params: [id], query, signal }) {
     await Promise.all([drawTab(), view.loadDetail().then(panel.draw)]);
     if (bringIntoView && view.detail?.path === view.selected) {
       bringIntoView = false;
+      panel.element.scrollTop = 0;
       panel.element.querySelector("h2").scrollIntoView({ block: "nearest" });
     }
   }
 
   await draw();
   reviews.element.classList.add("first");
-  const main = h(".card.flush", tabs(Object.keys(TABS), (name) => ((tab = name), drawTab().catch(reportTo(problem)))), body);
+  const main = h(".card.flush", tabs(Object.keys(TABS), (name) => ((tab = name), drawTab().then(() => centre(body), reportTo(problem)))), centre(body));
   const broad = Object.values(specs).some((spec) => Object.keys(spec.lists).length > 1);
   return h(".page", head, announcement, problem, notices, h(".workspace", { class: broad && "broad" }, main, h(".stack.side", panel.element, reviews.element, result)));
 }

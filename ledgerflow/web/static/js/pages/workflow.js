@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { cost, count, duration, percent, spending } from "../lib/format.js";
 import { badge, caseText, kindText } from "../lib/vocabulary.js";
 import { linkButton, meter, pageHead, table } from "../lib/widgets.js";
-import { flowChart } from "../run/chart.js";
+import { centre, flowChart } from "../run/chart.js";
 
 const rate = (share, status) => (share == null ? h(".rate.muted", h("span"), "–") : h(".rate", meter({ [status]: share }), percent(share)));
 const section = (title, body) => h("section.card.flush", h("h2", title), body);
@@ -42,7 +42,7 @@ export async function workflowPage({ params: [name] }) {
     h(
       ".halves",
       h(".page", section("Nodes", table(nodeColumns, stats.nodes)), stats.branches.length > 0 && section("Branches", table(branchColumns, stats.branches))),
-      section("Flow", h(".canvas", { tabindex: 0, role: "group", "aria-label": "Flow chart" }, flowChart(workflow.specs))),
+      section("Flow", centre(h(".canvas", { tabindex: 0, role: "group", "aria-label": "Flow chart" }, flowChart(workflow.specs)))),
     ),
   );
 }

@@ -41,7 +41,7 @@ export function nodeControls(row, run, specs, can) {
 export function unknownNotice(row, can, more) {
   return notice(
     "unknown",
-    `Did ${row.path} take effect?`,
+    `Did “${row.path}” take effect?`,
     h("p.text", [row.error?.message, row.details.finding].filter(Boolean).join("\n")),
     h("p.muted", row.details.reconciling ? "It is being checked automatically. You can also settle it now." : "It will not be repeated on a guess. Look in the other system, then say what you found."),
     h(".row", can.happened(row), can.didNotHappen(row), more),
@@ -55,7 +55,7 @@ function failureNotice(run, row, can, select) {
   const open = run.rollback !== "done";
   return notice(
     "failed",
-    [error?.path ? `Stopped at ${error.path} ` : "Stopped ", h("span.tag", run.reason)],
+    [error?.path ? `Stopped at “${error.path}” ` : "Stopped ", h("span.tag", run.reason)],
     h("p.text", error?.message),
     open && h("p.muted", advice, !may("operate") && " That takes someone with the role “operate”."),
     h(

@@ -15,7 +15,7 @@ export function selecting(row, view) {
 export function nodeBox(spec, row, { view, absent }, isBlock) {
   const status = view ? (row ? shownStatus(row) : absent) : "plain";
   const state = view ? [h("b", statusIcon(status), statusText(status)), ` · ${(row && remark(spec, row)) || kindText(spec.kind)}`] : kindText(spec.kind);
-  const attributes = { class: isBlock && "head", "data-status": status, title: [spec.name, spec.doc].filter(Boolean).join(": "), ...(row && selecting(row, view)) };
+  const attributes = { class: isBlock && "head", "data-status": status, "data-kind": spec.kind, title: [spec.name, spec.doc].filter(Boolean).join(": "), ...(row && selecting(row, view)) };
   return h(row ? "button.node" : "div.node", attributes, h("span.glyph", kindIcon(spec.kind)), h("span.name", spec.name), h("span.state", state));
 }
 

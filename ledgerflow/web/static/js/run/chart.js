@@ -24,6 +24,12 @@ export function flowChart(specs, view) {
   );
 }
 
+/** A chart that is wider than its box starts with its trunk in view. */
+export function centre(canvas) {
+  requestAnimationFrame(() => (canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2));
+  return canvas;
+}
+
 const edge = () => h(".edge");
 
 /** `place.siblings` are the rows of the enclosing block; `place.absent` is the status of a node that has no row. */

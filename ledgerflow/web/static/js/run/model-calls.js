@@ -18,9 +18,9 @@ function modelCall(call, index, open) {
     h(
       ".stack",
       call.earlier_messages > 0 && h("p.muted.small", `After ${plural(call.earlier_messages, "earlier message")}:`),
-      call.messages.map(({ role, content, tool_calls: tools }) => message(sentence(role), content || tools)),
+      call.messages.map(({ role, content, tool_calls: tools }) => message(role === "tool" ? "Tool result" : sentence(role), content || tools)),
       message("Reply", call.text, "reply"),
-      call.tool_calls?.map((tool) => message("Calls a tool", tool, "reply")),
+      call.tool_calls?.map((tool) => message(`Calls ${tool.name}`, tool.arguments, "reply")),
       call.error && h("p.problem", asText(call.error.message ?? call.error)),
     ),
   );

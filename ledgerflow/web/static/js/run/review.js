@@ -106,6 +106,12 @@ function reviewCard(approval, ondecided, linked) {
   return { element, refresh, outlive };
 }
 
+/** An agent's request to use a tool has a name such as "helper.refund-2.approval". */
+function title(node) {
+  const [, agent, tool] = /^(.+)\.(.+)-\d+\.approval$/.exec(node) ?? [];
+  return tool ? `May “${agent}” use “${tool}”?` : sentence(node);
+}
+
 function heading({ kind, node, path, description, deadline, approvers, required, approved_by: votes, ...approval }, linked) {
   const soon = deadline && -secondsBetween(deadline) < SOON_SECONDS;
   const facts = [
@@ -116,7 +122,7 @@ function heading({ kind, node, path, description, deadline, approvers, required,
     required > 1 && h("span", `${votes.length} of ${required} approvals`, votes.length > 0 && [": ", h("b", votes.join(", "))]),
   ];
   return [
-    h(".row.spread", h("h2", sentence(node)), h("span.deadline", { class: soon && "soon" }, deadline ? [icon(soon ? "alert" : "clock"), " Due ", when(deadline)] : "No deadline")),
+    h(".row.spread", h("h2", title(node)), h("span.deadline", { class: soon && "soon" }, deadline ? [icon(soon ? "alert" : "clock"), " Due ", when(deadline)] : "No deadline")),
     h(".facts", facts),
     description && h("p.text", description),
   ];
