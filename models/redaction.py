@@ -70,6 +70,26 @@ def has_secrets(schema: Schema) -> bool:
     return b'"writeOnly"' in orjson.dumps(schema)
 
 
+def without_secret_defaults(root: Schema) -> Schema:
+    """Schemas are stored and shown, and a secret's default is as secret as its value."""
+
+    def walk(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return [walk(item) for item in part] if isinstance(part, list) else part
+        return clean(part)
+
+    def clean(schema: Schema) -> Schema:
+        secret = "default" in schema and secrets_in(schema["default"], {**schema, "$defs": root.get("$defs", {})})
+        return {key: parts(key, item) for key, item in schema.items() if not (secret and key == "default")}
+
+    def parts(key: str, item: Any) -> Any:
+        if key in ("properties", "$defs"):  # Their keys are names, which may be "default".
+            return {name: walk(one) for name, one in item.items()}
+        return walk(item) if key in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf") else item
+
+    return clean(root) if has_secrets(root) else root
+
+
 def narrow(root: Schema, path: Path) -> Schema:
     """The schema of what lies at a path. A part of a secret is secret. `anyOf` is empty if nothing lies there."""
     found: list[Any] = [root]

@@ -20,6 +20,7 @@ def run(host: str, port: int, login: str) -> None:
     options.address, options.port, options.basic_auth, options.read_only = host, port, [login], True
     options.tasks_columns = "name,uuid,state,args,result,received,runtime,worker"
     options.purge_offline_workers = 3600  # Each start of a worker has a new name.
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # It warns whenever no worker is up yet.
     flower = Flower(capp=celery_app.create(settings.broker_url()), options=options, **web_settings)
     try:
         port = flower.start_http_server()
