@@ -63,7 +63,7 @@ def decide(view: RunView, decision: Decision) -> None:
     if decision.value is not UNCHANGED:
         what, schema, shown = f"The edited value for {node.name!r}", spec.options["subject"], view.payload(node.data)
         value = redaction.restore(json.loads(payloads.dumps(decision.value, what)), json.loads(shown), schema, what)
-        edit = schemas.checked(value, schema, what) if value != json.loads(shown) else None
+        edit = schemas.checked(value, schema, what) if _differs(value, json.loads(shown)) else None
     if edit is not None and not spec.options.get("editable", True):
         raise InvalidInput(f"{node.name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
     if edit is None and decision.by in state["votes"]:
@@ -72,6 +72,15 @@ def decide(view: RunView, decision: Decision) -> None:
         _vote(view, node, said)
     else:
         _offer(view, node, edit, said)
+
+
+def _differs(one: Any, other: Any) -> bool:
+    """As JSON: 1.0 is 1, which a browser cannot keep apart, but true is not."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() != other.keys() or any(_differs(item, other[key]) for key, item in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) != len(other) or any(map(_differs, one, other))
+    return one != other or isinstance(one, bool) != isinstance(other, bool)
 
 
 def verified(view: RunView, node: Node, problem: str | None) -> None:

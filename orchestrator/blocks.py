@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ledgerflow.models import payloads
 from ledgerflow.models.graph import ROOT
-from ledgerflow.models.rows import OPEN, Node
+from ledgerflow.models.rows import LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import forks, nodes, stopping, waits
 from ledgerflow.orchestrator.nodes import ALWAYS, DO, FALLBACK, Error
@@ -155,16 +155,41 @@ def open_first(view: RunView, block: Node) -> None:
         nodes.enter(view, head, block, block.scope, lane)
 
 
-def declare_winner(view: RunView, block: Node, node: Node) -> None:
+def wait_ended(view: RunView, block: Node, node: Node) -> None:
+    """The race is `settled` only by a wait that did not fail. Until then, a retry may yet reach any case."""
     lists = list(view.spec(block).lists.items())
     case, taken = lists[node.lane]
-    block.state.update(winner=node.lane, case=case)
     view.save(block)
-    view.log("route.chosen", block, case=case)
-    stopping.stop_inside(view, block)
-    losers = [ids for label, ids in lists if label != case]
-    others = [id for ids in losers for id in chain(ids[1:], *view.graph.specs[ids[0]].lists.values())]
-    nodes.pass_over(view, others, taken, block, block.scope)
+    if "winner" not in block.state:
+        block.state.update(winner=node.lane, case=case)
+        view.log("route.chosen", block, case=case)
+        for wait in _waits_of(view, block):
+            if wait.status in LIVE:
+                if wait.phase == OPEN:  # A job that is being submitted.
+                    stopping.stop_inside(view, wait)
+                stopping.stop(view, wait)
+    if result_of(node).status == "succeeded":
+        block.state["settled"] = True
+        losers = [ids for label, ids in lists if label != case]
+        others = [id for ids in losers for id in chain(ids[1:], *view.graph.specs[ids[0]].lists.values())]
+        nodes.pass_over(view, others, taken, block, block.scope)
+
+
+def race_again(view: RunView, block: Node) -> None:
+    """The winner failed and is retried, so the others start again too. A job that lost is not submitted twice."""
+    losers = [wait for wait in _waits_of(view, block) if wait.lane != block.state["winner"] and wait.kind != "job"]
+    for name in ("winner", "case", "result"):
+        del block.state[name]
+    block.state["open"] += len(losers)
+    for wait in losers:
+        wait.last, wait.error = False, None
+        wait.state.pop("stopping", None)
+        nodes.begin(view, wait)
+
+
+def _waits_of(view: RunView, block: Node) -> list[Node]:
+    names = (view.graph.specs[ids[0]].name for ids in view.spec(block).lists.values())
+    return [wait for name in names if (wait := view.latest(block.scope + name))]
 
 
 def _case_ended(view: RunView, block: Node, node: Node, result: Result) -> None:
@@ -209,8 +234,14 @@ def fill(view: RunView, block: Node) -> None:
     tolerated = spec.options.get("max_failures")
     too_many = tolerated is not None and state["failed"] > tolerated
     view.save(block)
+    if block.stopping:
+        state.pop("again", None)
+    elif "again" in state:  # Items that a retry has lined up go before any other.
+        if has_room(view, block):
+            view.agenda.append(("again", block))
+        return
     if block.kind == "each" and not (too_many or block.stopping):
-        while state["next"] < state["count"] and state["open"] - state["parked"] < spec.options["limit"]:
+        while state["next"] < state["count"] and has_room(view, block):
             nodes.enter(view, spec.lists["do"][0], block, f"{block.path}[{state['next']}]/", state["next"])
             state["next"] += 1
             state["open"] += 1
@@ -229,6 +260,10 @@ def fill(view: RunView, block: Node) -> None:
         close(view, block, Result("failed", error=error, path=first.path))
     else:
         nodes.ready(view, block, "join")
+
+
+def has_room(view: RunView, block: Node) -> bool:
+    return bool(block.state["open"] - block.state["parked"] < view.spec(block).options["limit"])
 
 
 def failed_lanes(view: RunView, block: Node) -> list[Node]:

@@ -6,7 +6,7 @@ from typing import Any
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import approvals, blocks, forks, jobs, nodes, rollback, waits
+from ledgerflow.orchestrator import approvals, blocks, forks, jobs, nodes, repairs, rollback, waits
 
 
 def proceed(view: RunView) -> None:
@@ -18,6 +18,8 @@ def proceed(view: RunView) -> None:
             _follow(view, node)
         elif task == "fill":
             blocks.fill(view, node)
+        elif task == "again":
+            repairs.retry_next_item(view, node)
         elif node.status == "pending" and node.phase == nodes.NEW:
             _begin(view, node)
 
@@ -93,8 +95,8 @@ def _follow(view: RunView, node: Node) -> None:
         _end_run(view, node)
         return
     parent = view.node(node.parent)
-    if parent.kind == "first" and "winner" not in parent.state and not node.stopping:
-        blocks.declare_winner(view, parent, node)
+    if parent.kind == "first" and "settled" not in parent.state and not node.stopping:
+        blocks.wait_ended(view, parent, node)
     if node.kind == "finish" and node.status == "succeeded" and not node.stopping:
         blocks.finish_early(view, node)
     result = blocks.result_of(node)

@@ -1,6 +1,6 @@
 """What operators can do to a run. Each is recorded with who did it, and a refusal changes nothing."""
 
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from ledgerflow.models import schemas
@@ -42,13 +42,29 @@ def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str
         raise InvalidState(f"Run {run.id} was rolled back, so its results no longer hold. Start a new run.")
     if path is None and run.status != "failed":
         raise InvalidState(f"Run {run.id} is {run.status}, and only a failed run can be retried.{_hint(view)}")
-    culprits = _culprits(view, top if path is None else view.node(path))
+    target = top if path is None else view.node(path)
+    culprits = _retryable(view, target)
     if add_budget:
         budgets.top_up(view, culprits, add_budget, by)
-    for node in culprits:
-        _reopen(view, node, "retried")
-        view.log("node.retried", node, by=by)
-        _restart(view, node)
+    _retry(view, target, by)
+
+
+def retry_next_item(view: RunView, block: Node) -> None:
+    """Give a free place of an `each` to the next failed item that a retry lined up."""
+    if "again" in block.state and not block.stopping and blocks.has_room(view, block):
+        path, by = block.state.pop("again")
+        lane = view.node(path)
+        if following := lane.state.pop("next_failed", None):
+            block.state["again"] = [following, by]
+        view.save(lane)
+        if lane.status not in LIVE:
+            try:
+                _retryable(view, lane)
+            except InvalidState:
+                pass  # It was repaired by hand meanwhile.
+            else:
+                _retry(view, lane, by)
+    view.agenda.append(("fill", block))
 
 
 def skip(view: RunView, path: str, by: str) -> None:
@@ -59,7 +75,7 @@ def skip(view: RunView, path: str, by: str) -> None:
 
 
 def supply(view: RunView, path: str, output: Any, by: str) -> None:
-    payload = _checked(view, view.node(path), output)
+    payload = _checked(view, _reached(view, path), output)
     node = _take_over(view, path, "given an output")
     node.state["by"] = by
     nodes.succeed(view, node, payload, by=by, supplied=True)
@@ -120,17 +136,58 @@ def _hint(view: RunView) -> str:
     return f" The outcome of {doubted[0]!r} is unknown: resolve it." if doubted else ""
 
 
+def _causes(view: RunView, node: Node) -> list[Node]:
+    """The rows just inside a block that failed in it."""
+    if node.phase == OPEN and node.kind in nodes.FANS and node.state["failed"]:
+        return blocks.failed_lanes(view, node)
+    return [view.node(node.state["cause"])] if node.phase == OPEN and node.status == "failed" else []
+
+
 def _culprits(view: RunView, node: Node) -> list[Node]:
     """The rows whose own failure made this one fail."""
-    if node.phase == OPEN and node.kind in nodes.FANS and node.state["failed"]:
-        return [culprit for lane in blocks.failed_lanes(view, node) for culprit in _culprits(view, lane)]
-    if node.phase == OPEN and node.status == "failed":
-        return _culprits(view, view.node(node.state["cause"]))
-    return [node]
+    return [culprit for cause in _causes(view, node) for culprit in _culprits(view, cause)] or [node]
+
+
+def _retryable(view: RunView, node: Node) -> list[Node]:
+    """Its culprits. Refuses unless all of them can be retried."""
+    culprits = _culprits(view, node)
+    for culprit in culprits:
+        _way_up(view, culprit, "retried")
+    return culprits
+
+
+def _retry(view: RunView, node: Node, by: str) -> None:
+    causes = _causes(view, node)
+    if not causes:
+        reopened = _reopen(view, node, "retried")
+        view.log("node.retried", node, by=by)
+        _restart(view, node)
+        for block in reopened:
+            if block.kind == "first" and "settled" not in block.state:
+                blocks.race_again(view, block)
+    elif node.kind == "each":
+        # Its limit holds for a retry too, so the items wait in a chain. One has to start if the block has ended.
+        if node.status == "failed":
+            _retry(view, causes.pop(0), by)
+        for lane, following in zip_longest(causes, causes[1:]):
+            lane.state["next_failed"] = following and following.path
+            view.save(lane)
+        if causes:
+            node.state["again"] = [causes[0].path, by]
+            view.agenda.append(("fill", node))
+    else:
+        for cause in causes:
+            _retry(view, cause, by)
+
+
+def _reached(view: RunView, path: str) -> Node:
+    if view.find(path) is None and path in view.graph.specs and "/" not in path:
+        raise InvalidState(f"Run {view.run.id} has not reached {path!r}. Repair it once it fails or waits.")
+    return view.node(path)
 
 
 def _take_over(view: RunView, path: str, verb: str) -> Node:
-    node = view.node(path)
+    node = _reached(view, path)
     if node.kind not in _BY_HAND:
         why = "It needs a person's decision" if node.kind in ("approval", "ask") else "Choose a node inside it"
         raise InvalidState(f"{path!r} cannot be {verb}. {why}.")
@@ -141,8 +198,8 @@ def _take_over(view: RunView, path: str, verb: str) -> Node:
     return node
 
 
-def _reopen(view: RunView, node: Node, verb: str) -> None:
-    """Undo a failure's way up through the blocks around it."""
+def _way_up(view: RunView, node: Node, verb: str) -> list[Node]:
+    """A failed row and the blocks that its failure reached. Refuses if the run has moved on."""
     run = view.run
     if node.status in LIVE or blocks.result_of(node).status != "failed":
         hint = "Wait for it to end" if node.status in LIVE else "To run a finished node again, fork the run from it"
@@ -162,6 +219,12 @@ def _reopen(view: RunView, node: Node, verb: str) -> None:
             break
     if "rollback" in run.state and chain[-1].kind != "rollback":
         raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
+    return chain
+
+
+def _reopen(view: RunView, node: Node, verb: str) -> list[Node]:
+    """Undo a failure's way up through the blocks around it, and return those."""
+    run, chain = view.run, _way_up(view, node, verb)
     for child, block in pairwise(chain):
         child.last = False
         view.save(child)
@@ -180,6 +243,7 @@ def _reopen(view: RunView, node: Node, verb: str) -> None:
         if chain[-1].base == ROOT and chain[-1] is not node and view.graph.root.options.get("limit_to"):
             nodes.ready(view, chain[-1], "admit")
             run.state["readmit"] = []
+    return chain[1:]
 
 
 def _revive(view: RunView) -> None:

@@ -1,12 +1,16 @@
 """Delivers a signal to the node that waits for it, or keeps it until one does."""
 
+import re
 from typing import Any
 
 from ledgerflow.models import payloads, schemas
 from ledgerflow.models.errors import InvalidState, KeyConflict, NotFound, suggest
+from ledgerflow.models.graph import Spec
 from ledgerflow.models.rows import ENDED_RUN, Node, split_path
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import jobs, waits
+
+_SCOPES = {"each": r"\[(0|[1-9][0-9]{0,8})\]/", "workflow": "/"}
 
 
 def send(view: RunView, address: str, payload: Any, key: str | None, by: str | None) -> None:
@@ -19,6 +23,8 @@ def send(view: RunView, address: str, payload: Any, key: str | None, by: str | N
         hint = suggest(name, (spec.name for spec in receivers), "signals")
         raise NotFound(f"Workflow {run.workflow!r} waits for no signal {name!r}. {hint}")
     listener = _listener(view, address, name)
+    if listener is None and address != name:
+        specs = _reachable(view, address, specs)
     for spec in [view.spec(listener)] if listener else specs:
         text = schemas.checked(payload, spec.output if spec.kind == "wait_for" else {}, f"The payload of {name!r}")
     if key is not None and (earlier := view.signal_by_key(key)):
@@ -36,6 +42,32 @@ def send(view: RunView, address: str, payload: Any, key: str | None, by: str | N
         jobs.wake(view, listener)
     else:
         waits.receive(view, listener, address, seq)
+
+
+def _reachable(view: RunView, path: str, specs: list[Spec]) -> list[Spec]:
+    """Those that can have this path. A signal for a path that never comes would be kept in silence."""
+    fitting = [spec for spec in specs if re.fullmatch(_paths_of(view, spec), path)]
+    if not fitting:
+        raise NotFound(
+            f"No node can have the path {path!r}. Send to {specs[0].name!r}, or to a path in the run's state."
+        )
+    for item in re.finditer(r"\[(\d+)\]", path):
+        block = view.find(path[: item.start()])
+        if block and int(item[1]) >= block.state.get("count", payloads.MAX_ITEMS):
+            raise NotFound(f"{block.path!r} has no item {item[1]}. Items are counted from 0.")
+    return fitting
+
+
+def _paths_of(view: RunView, spec: Spec) -> str:
+    def own(spec: Spec) -> str:
+        return re.escape(spec.name) + (r"(@([2-9]|[1-9][0-9]+))?" if spec.repeats else "")
+
+    pattern = own(spec)
+    while spec.parent:
+        spec = view.graph.specs[spec.parent]
+        if spec.kind in _SCOPES:
+            pattern = own(spec) + _SCOPES[spec.kind] + pattern
+    return pattern
 
 
 def _listener(view: RunView, address: str, name: str) -> Node | None:

@@ -10,6 +10,7 @@ from ledgerflow import (
     Done,
     Workflow,
     action,
+    agent,
     approval,
     back_to,
     each,
@@ -20,6 +21,8 @@ from ledgerflow import (
     parallel,
     route,
     step,
+    team,
+    tool,
     use,
 )
 from ledgerflow.authoring import advice, drawing
@@ -125,6 +128,20 @@ def test_mermaid_follows_the_flow_and_quotes_labels():
         "n6 --> done",
         "n4 --> done",
     ]
+
+
+def test_agents_and_teams_are_checked_and_drawn():
+    pay = use(action(lambda: None), name="pay")
+    front = use(agent(tools=[look])(lambda: "Help."), name="front")
+    billing = use(agent(tools=[tool(pay, approval=True)])(lambda: "Pay."), name="billing")
+    desk = team("desk", agents=[front, billing])
+    assert codes(desk) == [("no_reconcile", "desk.billing.pay"), ("no_budget", "desk")]
+    assert codes(front, budget=Budget(requests=5)) == []
+    graph = Workflow("flow", steps=[desk]).graph
+    assert "desk.billing.pay.approval  (approval)" in drawing.tree(graph)
+    chart = drawing.mermaid(graph)
+    assert all(f'"{name}<br/>' in chart for name in ("desk", "front", "look", "billing", "pay", "approval"))
+    assert chart.count(" -.- ") == 5
 
 
 def test_draw_needs_only_the_ledger(kit, ledgerflow_database_url):

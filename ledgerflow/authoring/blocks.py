@@ -110,8 +110,14 @@ def case_label(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def _labelled(spec: Spec, cases: Mapping[Any, Steps]) -> dict[str, Steps]:
+    if not isinstance(cases, Mapping):
+        raise BuildError(f'cases= of {spec.name!r} is a dict of lists of steps, as in cases={{"paid": [...]}}.')
+    return {case_label(value): steps for value, steps in cases.items()}
+
+
 def _route(builder: Builder, spec: Spec, on: Any, cases: Mapping[Any, Steps], default: Steps | None) -> Any:
-    lists = {case_label(value): steps for value, steps in cases.items()}
+    lists = _labelled(spec, cases)
     if not lists or len(lists) < len(cases) or DEFAULT_CASE in lists:
         raise BuildError(f"{spec.name!r} needs distinct cases, at least one. For all other values, use default=.")
     values = typecheck.choices(builder.value(spec, "prepare", on))
@@ -149,9 +155,9 @@ def first(name: str, *, cases: Mapping[str, Steps], budget: Budget | None = None
 
 
 def _first(builder: Builder, spec: Spec, cases: Mapping[str, Steps]) -> Any:
-    if len(cases) < 2:
+    if len(lists := _labelled(spec, cases)) < 2:
         raise BuildError(f"{spec.name!r} needs at least two cases.")
-    output = _exclusive(builder, spec, {case_label(label): steps for label, steps in cases.items()})
+    output = _exclusive(builder, spec, lists)
     heads = [builder.specs[ids[0]] for ids in spec.lists.values()]
     inside = Graph(builder.workflow, {}, builder.specs).within([spec.id])
     names = [other.name for other in inside]

@@ -38,6 +38,8 @@ class Element:
     def using(self, name: str | None, bind: Mapping[str, str] | None, settings: dict[str, Any]) -> Self:
         for option in settings.keys() - self.settings.keys():
             raise BuildError(f"{self.name!r} has no option {option!r}. {suggest(option, self.settings, 'options')}")
+        if bind and not (isinstance(bind, Mapping) and all(isinstance(path, str) for path in bind.values())):
+            raise BuildError(f'bind= of {self.name!r} maps parameters to paths, as in bind={{"text": "ticket.body"}}.')
         other = copy.copy(self)
         other.name, other.settings = name or self.name, {**self.settings, **settings}
         other.bind = {**self.bind, **(bind or {})}
@@ -152,8 +154,9 @@ class Builder:
         return spec
 
     def set_output(self, spec: Spec, type_: Any) -> Any:
-        codec = self.code[spec.id].output = Codec(Any if type_ is ENDS else type_, f"The output of {spec.name!r}")
-        spec.output = codec.schema
+        code, stored = self.code[spec.id], Any if type_ is ENDS else type_
+        code.output = code.data if spec.kind == "finish" else Codec(stored, f"The output of {spec.name!r}")
+        spec.output = code.output.schema
         return type_
 
     def function(

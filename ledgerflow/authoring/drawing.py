@@ -98,6 +98,18 @@ class _Chart:
     def _shape(self, text: str) -> None:
         self._shapes.append("    " * self._depth + text)
 
+    def _node(self, spec: Spec, title: str) -> None:
+        self._shape(self._ids[spec.id] + _SHAPES.get(spec.kind, "[%s]") % _quoted(title, _facts(spec)))
+
+    def _helpers(self, owner: Spec) -> None:
+        """A team's members, an agent's tools, their approvals, and compensations."""
+        for role, id in owner.attached.items():
+            if owner.kind == "job" and not self._graph.specs[id].attached:
+                continue  # Every job has a submission.
+            self._node(helper := self._graph.specs[id], role)
+            self._join([(self._ids[owner.id], "")], self._ids[id], "-.-")
+            self._helpers(helper)
+
     def _join(self, exits: Exits, target: str, arrow: str = "-->") -> None:
         for source, label in exits:
             self._arrows.append(f"    {source} {arrow}{f'|{_quoted(label)}|' if label else ''} {target}")
@@ -110,7 +122,8 @@ class _Chart:
             if spec.kind in _BOXES:
                 exits = self._box(spec, id)
                 continue
-            self._shape(id + _SHAPES.get(spec.kind, "[%s]") % _quoted(spec.name, _facts(spec)))
+            self._node(spec, spec.name)
+            self._helpers(spec)
             ends = [end for key, inner in spec.lists.items() for end in self._list(inner, [(id, _label(spec, key))])]
             for label, target in _back_to(self._graph, spec):
                 self._join([(id, label)], self._ids[target.id], "-.->")

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import re
 import sys
 import types
@@ -12,9 +13,9 @@ from functools import cached_property
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, SchemaValidator
 
-from ledgerflow.authoring import typecheck
+from ledgerflow.authoring import keys, typecheck
 from ledgerflow.authoring.context import Context
 from ledgerflow.authoring.options import Resource
 from ledgerflow.authoring.values import ALL_ROUNDS
@@ -32,7 +33,7 @@ class Codec:
         self.type = type_
         try:
             self.adapter: TypeAdapter[Any] = TypeAdapter(type_)
-            self.schema: Schema = self.adapter.json_schema(by_alias=False)
+            self.schema: Schema = self.adapter.json_schema(by_alias=False, schema_generator=keys.TextKeys)
         except PydanticUserError:
             raise BuildError(
                 f"{what} has the type {typecheck.describe(type_)}, which cannot be stored as JSON. Use a pydantic "
@@ -51,9 +52,23 @@ class Codec:
         marks = r"'keys_schema': \{'type': '(?!str'|int'|any')|'expected': \[<"
         return re.search(marks, str(self.adapter.core_schema)) is not None
 
+    @cached_property
+    def _has_close_union(self) -> bool:
+        """Such as `datetime | date` or `float | Decimal`, which pydantic tells apart only when it reads JSON."""
+        schema = str(self.adapter.core_schema)
+        return "'type': 'union'" in schema and re.search("'type': '(date|decimal)'", schema) is not None
+
+    @cached_property
+    def _validator(self) -> Any:
+        if not self._may_not_read_back:
+            return self.adapter
+        return SchemaValidator(keys.readable(self.adapter.core_schema), _use_prebuilt=False)  # Inside models too.
+
     def load(self, data: Any, what: str) -> Any:
         try:
-            return self.adapter.validate_python(data, strict=False, by_name=True)
+            if self._has_close_union and (text := _plain_json(data)):
+                return self._validator.validate_json(text, strict=False, by_name=True)
+            return self._validator.validate_python(data, strict=False, by_name=True)
         except ValidationError as error:
             raise InvalidInput(f"{what} does not fit {typecheck.describe(self.type)}: {problems(error)}") from None
 
@@ -69,16 +84,17 @@ class Codec:
             raise InvalidInput(f"{what} cannot be stored as JSON ({error}). Use a list for a set of models.") from None
         if not doubtful:
             return payloads.dumps(data, what, limit)
-        text = payloads.dumps(_with_text_keys(data), what, limit)
+        text = payloads.dumps(keys.as_text(data, what), what, limit)
         self.load(payloads.loads(text), f"{what}, once it is JSON (where every key is text),")
         return text
 
 
-def _with_text_keys(value: Any) -> Any:
-    if isinstance(value, dict):
-        keys = to_jsonable_python(dict.fromkeys(value), serialize_unknown=True)
-        return dict(zip(keys, map(_with_text_keys, value.values()), strict=True)) if len(keys) == len(value) else value
-    return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value
+def _plain_json(data: Any) -> bytes | None:
+    """None if it is more than plain data, as a node's return value may be."""
+    try:
+        return json.dumps(data, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError):
+        return None
 
 
 def problems(error: ValidationError) -> str:
@@ -96,6 +112,7 @@ class Parameter:
     resource: Resource | None = None
     context: bool = False
     path: str | None = None  # What it reads, if that is not its name.
+    given: Any = Any  # The type of what it reads.
     codec: Codec = field(init=False)  # Set when the parameter is bound to a name.
 
     @property

@@ -115,7 +115,7 @@ class Reading:
             if name.rounds_of:
                 name, since = replace(name, target=name.rounds_of, subject=name.round_subject), head
         type_, decision = _decided(name, wanted, bool(fields))
-        given = typecheck.field_type(type_, fields, self.what)
+        given = parameter.given = typecheck.field_type(type_, fields, self.what)
         if not typecheck.fits(given, wanted):
             raise BuildError(
                 f"{self.what} wants {parameter.name}: {typecheck.describe(wanted)}, but {self.path!r} gives "

@@ -16,13 +16,13 @@ def of_field(info: FieldInfo) -> Any:
 
 def inherit(whole: Any, part: Any) -> Any:
     """The type of a field or an item: secret if what holds it is."""
-    return Annotated[part, _MARK] if part is not None and _is_secret(whole) else part
+    return Annotated[part, _MARK] if part is not None and is_secret(whole) else part
 
 
-def _is_secret(type_: Any) -> bool:
+def is_secret(type_: Any) -> bool:
     if get_origin(type_) is Annotated:
         return any(map(_is_mark, get_args(type_)[1:]))
-    return get_origin(type_) in (Union, types.UnionType) and any(map(_is_secret, get_args(type_)))
+    return get_origin(type_) in (Union, types.UnionType) and any(map(is_secret, get_args(type_)))
 
 
 def _is_mark(mark: object) -> bool:

@@ -42,7 +42,9 @@ class Task(Element, Generic[P, R]):
         self.configure(builder, spec)
         output = builder.function(spec, "run", self.function, extra).returns
         if self.kind == "action":
-            spec.options["idempotent"] = bool(settings["idempotent"])
+            if not isinstance(settings["idempotent"], bool):  # "false" must not allow a second charge.
+                raise BuildError(f"idempotent= of {spec.name!r} is True or False, not {settings['idempotent']!r}.")
+            spec.options["idempotent"] = settings["idempotent"]
             if settings["reconcile"]:
                 builder.function(spec, "reconcile", settings["reconcile"], extra)
             if settings["compensate"]:

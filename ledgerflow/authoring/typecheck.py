@@ -177,5 +177,6 @@ def choices(type_: Any) -> list[Any] | None:
 
 
 def describe(type_: Any) -> str:
+    type_ = get_args(type_)[0] if get_origin(type_) is Annotated else type_
     text = type_.__name__ if isinstance(type_, type) and not get_args(type_) else str(type_)
     return re.sub(r"\b\w+\.(<locals>\.)?(?=[^\W\d])", "", text).replace("NoneType", "None")

@@ -1,7 +1,7 @@
 """Nodes that wait for an event, a time or a remote job, holding no worker."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import MAXYEAR, datetime, timedelta
 from typing import Any
 
 from ledgerflow.authoring import options, tasks, typecheck
@@ -35,7 +35,9 @@ def wake_time(name: str, when: Duration | datetime) -> dict[str, float]:
         return {"seconds": options.seconds(when, f"The duration of {name!r}", zero=True)}
     if when.tzinfo is None:
         raise BuildError(f"The date of {name!r} has no time zone. Give it one, such as tzinfo=UTC.")
-    return {"until": when.timestamp()}
+    if when.year == MAXYEAR:
+        raise BuildError(f"The date of {name!r} is in the year {when.year}. To wait with no end, use wait_for.")
+    return {"until": max(0, when.timestamp())}
 
 
 def _sleep(builder: Builder, spec: Spec, duration: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ledgerflow.authoring import secrecy, typecheck
+from ledgerflow.authoring import keys, secrecy, typecheck
 from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
 from ledgerflow.authoring.functions import Codec, Function, Parameter
 from ledgerflow.authoring.hooks import Hooks
@@ -77,13 +77,17 @@ class Workflow(Element):
             if info.is_required() or name in visible
         ]
         builder.function(spec, "prepare", Function(dict, parameters))
-        return self._build_body(builder, spec)
+        return self._build_body(builder, spec, [one for one in parameters if secrecy.is_secret(one.given)])
 
-    def _build_body(self, builder: Builder, spec: Spec) -> Any:
+    def _build_body(self, builder: Builder, spec: Spec, secrets: Sequence[Parameter] = ()) -> Any:
+        """`secrets` are fields that the caller fills with a secret, which they then are too."""
         spec.doc = self.description
         codec = builder.code[spec.id].data = Codec(self.input, f"The input of {self.name!r}")
         spec.options["input"] = codec.schema
         fields = {name: Name("input", name, secrecy.of_field(info)) for name, info in self.input.model_fields.items()}
+        for one in secrets:
+            codec.schema.setdefault("properties", {}).setdefault(one.name, {})["writeOnly"] = True
+            fields[one.name] = Name("input", one.name, secrecy.inherit(one.given, fields[one.name].type))
         outer_exits, builder.exits = builder.exits, []
         with builder.private(spec, fields, sees_outside=False):
             output = builder.sequence(spec, "do", self.steps)
@@ -92,7 +96,7 @@ class Workflow(Element):
 
 
 def _input_schema(model: type[BaseModel]) -> Schema:
-    schema = copy.deepcopy(model.model_json_schema())
+    schema = copy.deepcopy(model.model_json_schema(schema_generator=keys.TextKeys))
     # A misspelt field would otherwise be dropped in silence. A model that sets `extra` has made its own choice.
     if "extra" not in model.model_config and schema.get("properties", {}).keys() == model.model_fields.keys():
         schema["additionalProperties"] = False

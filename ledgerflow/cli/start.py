@@ -80,7 +80,7 @@ def _report_one(run: "Run", how: progress.How) -> None:
 
 def _start_batch(client: "Client", name: str, rows: "list[Row]", how: progress.How, **options: Any) -> None:
     keys = [row.key for row in rows]
-    known = set(client.session.ledger.runs_by_key(name, keys))
+    known = set(client.find_many(name, keys))
     runs = client.start_many(name, [row.input for row in rows], keys=keys, **options)
     report: list[dict[str, Any]] = []
     for row, run in zip(rows, runs, strict=True):

@@ -217,3 +217,17 @@ def test_partials_and_built_in_checks(kit):
 
 def test_a_node_is_still_a_plain_function():
     assert count(words("a b")) == 2
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: use(action(lambda: 1, idempotent="false"), name="pay"), "True or False"),
+        (lambda: route("pick", on=lambda: 1, cases=[node("a")]), "is a dict"),
+        (lambda: first("race", cases=None), "is a dict"),
+        (lambda: use(node("a"), bind=["text"]), "maps parameters"),
+    ],
+)
+def test_an_option_of_the_wrong_kind(make, message):
+    with pytest.raises(BuildError, match=message):
+        flow(make())

@@ -173,3 +173,11 @@ def test_a_failure_handed_to_a_person(kit):
     assert run.status() == "waiting_human"
     run.answer({"n": 2})
     assert run.result() == {"n": 2}
+
+
+def test_true_is_not_an_unchanged_one(kit):
+    run = kit.run(flow(approval("review", of="counts"), counts=list[int]), {"counts": [1]})
+    with pytest.raises(InvalidInput):
+        run.approve(value=[True])
+    run.approve(value=[1.0])
+    assert events(run, "approval.edited") == []

@@ -206,3 +206,34 @@ def test_a_node_s_limit_holds_across_runs(kit):
     for done in (1, 2, 3):
         run_one(kit)
         assert [run.status() for run in runs].count("completed") == done
+
+
+def failing_once(item, ctx):
+    return fail() if ctx.attempt == 1 else item
+
+
+def test_a_retry_keeps_to_the_limit_of_an_each(kit):
+    run = kit.run(flow(each("all", over=lambda: list(range(7)), do=node("work", failing_once), limit=2)))
+    operator = kit.client.run(run.id)
+    operator.retry(by="ana")
+    assert list(statuses(run).values()).count("pending") == 2
+    operator.supply("all[4]/work", 40)
+    while rows := kit.take():
+        assert len(rows) <= 2
+        for claim in map(kit.claim, rows):
+            kit.report(claim, kit.execute(claim))
+    assert run.result() == [0, 1, 2, 3, 40, 5, 6]
+    assert [event["data"]["by"] for event in events(run, "node.retried")] == ["ana"] * 6
+
+
+def test_a_cancel_stops_the_items_that_a_retry_lined_up(kit):
+    run = kit.run(flow(each("all", over=lambda: list(range(7)), do=node("work", failing_once), limit=2)))
+    kit.client.run(run.id).retry()
+    run.cancel()
+    assert (run.status(), len(events(run, "node.retried"))) == ("cancelled", 2)
+
+
+def test_a_node_that_was_not_reached_says_so(kit):
+    run = kit.run(flow(sleep("nap", 5), node("later")))
+    with pytest.raises(InvalidState, match="has not reached 'later'"):
+        run.skip("later")

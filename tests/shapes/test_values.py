@@ -28,6 +28,7 @@ from ledgerflow import (
     Workflow,
     approval,
     each,
+    finish,
     parallel,
     step,
     use,
@@ -42,6 +43,14 @@ class Colour(Enum):
 
 class Level(IntEnum):
     LOW = 1
+
+
+class Size(Enum):
+    SMALL = 1
+
+
+class Grid(BaseModel):
+    cells: dict[tuple[Size, str], datetime | date]
 
 
 class Mail(BaseModel):
@@ -94,6 +103,13 @@ SAME_TYPE = [
     (dict[Colour, Level], {Colour.RED: Level.LOW}),
     (dict[Level, bool], {Level.LOW: True}),
     (dict[UUID, list[dict[date, SecretStr]]], {UUID(int=1): [{DAY: SecretStr("hush")}]}),
+    (dict[Size, int], {Size.SMALL: 2}),
+    (dict[int | None, int], {1: 2, None: 3}),
+    (Grid, Grid(cells={(Size.SMALL, "a,b"): DAY, (Size.SMALL, ""): NOON})),
+    (datetime | date, DAY),
+    (date | datetime, datetime(2030, 1, 2)),
+    (float | Decimal, Decimal("0.10")),
+    (float | Decimal, 0.1),
     (list[str], ODD_TEXT),
     (dict[str, Any], dict.fromkeys(ODD_TEXT, ODD_TEXT)),
     (TypeAliasType("Mails", list[Mail]), [MAIL]),
@@ -135,7 +151,7 @@ def test_round_trip(kit, given, wanted, value):
         (dict[date, float], {DAY: math.nan}),
         (Any, object()),
         (bytes, b"\xff"),
-        (dict[tuple[int, int], int], {(1, 2): 3}),
+        (dict[int | str, int], {1: 2, "1": 3}),
         (Literal[Colour.RED], Colour.RED),
         (set[Artifact], {Artifact(digest="", name="", size=0)}),
         (str, None),
@@ -191,6 +207,17 @@ def test_input_with_aliases_and_defaults(kit):
     assert run.result() == ["ana", None]
 
 
+def test_keys_and_dates_in_an_input_and_an_edit(kit):
+    seen = []
+    steps = approval("review", of="counts"), node("read", lambda review, due: seen.extend([review.value, due]))
+    input = {"counts": {"1": 2}, "due": str(DAY)}
+    run = kit.run(flow(*steps, counts=dict[Size, int], due=datetime | date), input)
+    with pytest.raises(InvalidInput):
+        run.approve(value={"2": 3})
+    run.approve(value={"1": 3})
+    assert seen == [{Size.SMALL: 3}, DAY]
+
+
 def test_a_parallel_keeps_each_branch_s_type(kit):
     def day() -> date:
         return DAY
@@ -226,6 +253,13 @@ def test_a_part_or_an_item_of_a_secret_stays_masked(kit):
     secret = flow(steps, mail=Annotated[Mail, Secret], pins=Annotated[list[str], Secret])
     shown = [one.subject for one in kit.run(secret, {"mail": {"from": "hush"}, "pins": ["hush"]}).approvals()]
     assert len(shown) == 2 and "hush" not in str(shown)
+
+
+def test_a_secret_stays_masked_in_a_finish_and_in_a_sub_workflow(kit):
+    inner = use(flow(node("count", lambda text: len(text)), text=str), bind={"text": "pin"})
+    run = kit.run(flow(inner, finish("stop", output="pin"), pin=Annotated[str, Secret]), {"pin": "hush"})
+    assert run.result() == "hush"
+    assert "hush" not in str([run.record(), run.node("stop"), run.node("flow/count")])
 
 
 def test_readers_cannot_change_what_others_read(kit):

@@ -108,3 +108,35 @@ def test_a_signal_that_loses_while_it_is_being_validated_is_kept(kit):
     sender.signal("b", "first")
     kit.report(claim, kit.execute(claim))
     assert (run.result(), run.output("race")) == ({"n": 2}, "first")
+
+
+@pytest.mark.parametrize(("signal", "result"), [("paid", "shipped"), ("withdrawn", "closed")])
+def test_retrying_a_first_that_timed_out_starts_every_wait(kit, signal, result):
+    cases = {
+        "paid": [wait_for("paid", timeout=5), node("ship", lambda: "shipped")],
+        "withdrawn": [wait_for("withdrawn"), node("close", lambda: "closed")],
+    }
+    run = kit.run(flow(first("race", cases=cases), node("after", lambda race: race)))
+    for _ in range(2):
+        kit.advance(6)
+        assert run.reason == "signal_timeout"
+        run.retry()
+        assert statuses(run) == {"race": "waiting", "paid": "waiting", "withdrawn": "waiting"}
+    run.signal(signal)
+    assert run.result() == run.fork("after").result() == result
+    assert sorted(statuses(run)[name] for name in ("ship", "close")) == ["skipped", "succeeded"]
+
+
+@pytest.mark.parametrize("path", ["all[2]/go", "all[01]/go", "al[1]/go", "all/go", "all[0]/go@1", "all[0]/go@2"])
+def test_a_signal_for_a_path_that_cannot_come_is_refused(kit, path):
+    run = kit.run(flow(each("all", over=lambda: [0, 1], do=wait_for("go"), limit=1)))
+    with pytest.raises(NotFound):
+        run.signal(path)
+    assert events(run, "signal.received") == []
+
+
+def test_dates_at_the_ends_of_the_calendar(kit):
+    nap = flow(sleep("nap", "due"), due=datetime)
+    past, never = (kit.run(nap, {"due": due.replace(tzinfo=UTC)}) for due in (datetime.min, datetime.max))
+    kit.advance(0)
+    assert (past.state()["status"], never.reason) == ("completed", "condition_error")
