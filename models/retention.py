@@ -21,10 +21,11 @@ _PRUNABLE = """SELECT id::text, seq FROM ledgerflow.runs r
 # A run that can still go on becomes a holder of each artifact that its payloads name.
 _ADOPT = """INSERT INTO ledgerflow.artifacts (run_id, path, name, digest, size, created_at)
     SELECT named.run_id, '', a.name, a.digest, a.size, now()
-    FROM (SELECT DISTINCT e.run_id, found[1] COLLATE "C" AS digest
+    FROM (SELECT DISTINCT e.run_id, word COLLATE "C" AS digest
           FROM ledgerflow.runs r JOIN ledgerflow.events e ON e.run_id = r.id,
-              regexp_matches(e.payload, '"([0-9a-f]{64})"', 'g') found
-          WHERE (r.ended_at IS NULL OR r.status = 'failed') AND r.updated_at >= to_timestamp(%s)) named,
+              unnest(string_to_array(e.payload, '"')) word
+          WHERE (r.ended_at IS NULL OR r.status = 'failed') AND r.updated_at >= to_timestamp(%s)
+              AND octet_length(word) = 64) named,
         LATERAL (SELECT * FROM ledgerflow.artifacts WHERE digest = named.digest LIMIT 1) a
     WHERE NOT EXISTS (SELECT FROM ledgerflow.artifacts WHERE run_id = named.run_id AND digest = named.digest)
     ON CONFLICT DO NOTHING"""
@@ -85,6 +86,7 @@ class _Adoption:
     def before_deleting(self, conn: Connection, ids: list[str]) -> None:
         if conn.execute("SELECT 1 FROM ledgerflow.artifacts WHERE run_id = ANY (%s::uuid[]) LIMIT 1", (ids,)).rowcount:
             since, self._read_until = self._read_until, self._now() - _COMMIT_SLACK
+            conn.execute("SET LOCAL jit = off")
             conn.execute(_ADOPT, (since,))
 
 

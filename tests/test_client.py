@@ -141,3 +141,25 @@ def test_async_waits_hold_no_thread_each(kit, url):
 )
 def test_the_async_classes_have_every_call(blocking, twin, left_out):
     assert {name for name in vars(blocking) if not name.startswith("_")} - set(vars(twin)) == left_out
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda client, run: client.runs(since="2027-01-01"), "take a datetime"),
+        (lambda client, run: client.runs(key=7), "take text"),
+        (lambda client, run: client.runs(limit="7"), "limit must be"),
+        (lambda client, run: client.find_many("echo", "one-key"), "list of keys"),
+        (lambda client, run: client.artifact({"digest": "ab"}), "as text"),
+        (lambda client, run: run.events(limit=-1), "limit must be"),
+        (lambda client, run: run.retry(add_budget={"requests": 1}), "takes a Budget"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(kit, call, remedy):
+    with pytest.raises(InvalidInput, match=remedy):
+        call(kit.client, kit.run(service.echo))
+
+
+def test_one_group_may_be_given_as_text(kit):
+    kit.run(service.legal)
+    assert len(kit.client.inbox(by="ana", groups="legal")) == 1

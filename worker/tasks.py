@@ -89,7 +89,9 @@ def _start(ledger: Ledger, task_id: str, args: tuple[Any, ...], given: dict[str,
         return starts.start(ledger, workflow, [starts.Start({} if input is None else input, **options, by="celery")])[0]
     except LedgerUnavailable:
         raise
-    except LedgerflowError as error:
+    except Exception as cause:  # Whatever it was, the sender cannot hear of it, so operators must.
+        unforeseen = InvalidInput(f"It could not be recorded ({type(cause).__name__}). Check the types of its options.")
+        error = cause if isinstance(cause, LedgerflowError) else unforeseen
         log.warning("A start sent through the broker was refused: %s", error)
         text = json.dumps(input, default=str)[: payloads.MAX_BYTES]
         refusals.record(ledger.db, task_id, workflow, given.get("key"), text, error)

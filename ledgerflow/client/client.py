@@ -127,6 +127,10 @@ class Client:
         """`since` and `until` are about when a run was started."""
         if status is not None and status not in RUN_STATUSES:
             raise InvalidInput(f"There is no status {status[:40]!r}. {suggest(status[:40], RUN_STATUSES, 'statuses')}")
+        if not all(isinstance(time, datetime | None) for time in (since, until)):
+            raise InvalidInput("since= and until= take a datetime. For text, use datetime.fromisoformat.")
+        if not all(isinstance(text, str | None) for text in (workflow, key)):
+            raise InvalidInput("workflow= and key= take text.")
         try:
             before = None if cursor is None else checked_run_id(cursor)
         except NotFound:
@@ -163,6 +167,7 @@ class Client:
 
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
         """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
+        groups = [groups] if isinstance(groups, str) else groups
         who = None if by is None else payloads.storable([by, *groups, *(f"group:{group}" for group in groups)])
         graph = self.session.ledger.registry.graph
         return [
@@ -196,6 +201,8 @@ class Client:
         return Approval(self.session, documents.approval(node, row.workflow, graph, text))
 
     def artifact(self, digest: str) -> bytes:
+        if not isinstance(digest, str):
+            raise InvalidInput("Give the artifact's `digest`, as text.")
         return artifacts.get(self.session.db, digest)
 
     def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
@@ -217,6 +224,6 @@ def _data(input: Any) -> Any:
 
 
 def _limit(limit: int) -> int:
-    if not 1 <= limit <= MAX_LIST:
+    if not (isinstance(limit, int) and 1 <= limit <= MAX_LIST):
         raise InvalidInput(f"limit must be from 1 to {MAX_LIST}.")
     return limit

@@ -77,6 +77,8 @@ class Run:
 
     def events(self, *, after: int = 0, limit: int | None = None) -> list[Document]:
         """The audit trail, in order. Each event's `seq` is one more than the last."""
+        if limit is not None and limit < 0:
+            raise InvalidInput("limit must be 0 or more.")
         return [documents.event(row) for row in reads.events(self._db, self.id, after, limit)]
 
     def record(self) -> Document:
@@ -130,6 +132,8 @@ class Run:
 
     def retry(self, path: str | None = None, *, add_budget: "Budget | None" = None, by: str | None = None) -> None:
         """Run what failed again, or only the node at `path`. All other results are kept."""
+        if add_budget is not None and not hasattr(add_budget, "amounts"):
+            raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
         amounts = add_budget.amounts() if add_budget else {}
         self._change(repairs.retry, path and _path(path), amounts, by=by)
 

@@ -63,11 +63,12 @@ def test_a_real_server_and_starts_from_plain_celery():
 
 def misdirected_starts_are_visible_and_leak_nothing(running):
     start, args = "ledgerflow.start", ["login", {"user": "ana", "password": "hush"}]
+    options = ({"key": 0}, {"task": 1}, {"workflow": "echo"}, {"priority": True})
     with Celery(broker=running.stack.broker_url, set_as_current=False) as sender:
         sent = [
             sender.send_task("ledgerflow.strat", args),
             sender.send_task(start, args, serializer="pickle"),
-            *(sender.send_task(start, args, wrong) for wrong in ({"key": 0}, {"task": 1}, {"workflow": "echo"})),
+            *(sender.send_task(start, args, wrong) for wrong in options),
         ]
     until(lambda: {one.id for one in sent} <= {one["id"] for one in running.client.refused_starts()})
     assert running.client.runs(workflow="login").runs == []
