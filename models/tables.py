@@ -86,7 +86,9 @@ nodes = sa.Table(
         "due_at",
         postgresql_where=sa.text("sent OR status = ANY ('{running,waiting,waiting_human,unknown}'::text[])"),
     ),
-    sa.Index("nodes_by_slot", "slot", postgresql_where=sa.text("slot IS NOT NULL AND (sent OR status <> 'pending')")),
+    sa.Index(
+        "nodes_by_slot", "slot", "born", postgresql_where=sa.text("slot IS NOT NULL AND (sent OR status <> 'pending')")
+    ),
 )
 
 # Append-only. Payloads live here, once each, and the rows above point at them by `seq`.

@@ -107,7 +107,7 @@ def upgrade() -> None:
     op.create_index(
         "nodes_by_slot",
         "nodes",
-        ["slot"],
+        ["slot", "born"],
         unique=False,
         schema="ledgerflow",
         postgresql_where=sa.text("slot IS NOT NULL AND (sent OR status <> 'pending')"),
