@@ -184,7 +184,12 @@ class Attempt:
         for role, located in self.claim.sources.items() if self._marked else ():
             for name, source in located.items():
                 ref = self.spec.reads[role][name]
-                if source is None or (ref.source == "input" and source.owner == ROOT):
+                if source is None:
+                    continue
+                if ref.source == "input" and source.owner == ROOT:
+                    with contextlib.suppress(InvalidInput):  # With its defaults, which may be secret too.
+                        whole = values.input(self.claim, code[ROOT], source.seq)
+                        found += redaction.secrets_in(whole, code[ROOT].data.schema)
                     continue
                 schemas = [code[source.owner].data.schema] if source.owner else []
                 schemas += [spec.output for spec in self.workflow.graph.specs.values() if spec.name == ref.name]

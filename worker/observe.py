@@ -76,7 +76,7 @@ def verdict(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
 def _watched(attempt: Attempt, executor: "executors.Executor | None", subject: _Subject) -> Outcome:
     node, claim = attempt.node, attempt.claim
     hooks = [] if node.phase == "admit" else attempt.workflow.hooks  # Admitting a run is no node's work.
-    about = subject.fields() | {"node": attempt.spec.name, "kind": node.kind, "phase": node.phase}
+    about: dict[str, Any] = subject.fields() | {"node": attempt.spec.name, "kind": node.kind, "phase": node.phase}
     attributes = {f"ledgerflow.{name}": value for name, value in about.items()}
     with tracing.span(f"{claim.workflow}.{attempt.spec.name}", attributes, trace_id=claim.trace_id) as noted:
         call = NodeCall(**about, arguments=_guarded(lambda: _arguments(attempt, subject)) or {}) if hooks else None
