@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from ledgerflow import Budget, Fail, Workflow, action, agent, approval, step, team, tool
+from ledgerflow import Budget, BuildError, Context, Fail, Workflow, action, agent, approval, step, team, tool
 from ledgerflow.testing.script import tool_call, tool_calls, truncated
 
 
@@ -136,3 +136,60 @@ def test_handoffs_are_bounded_and_give_no_fresh_budget(kit):
     kit.model("done")
     run.retry(add_budget=Budget(requests=1))
     assert run.result() == "done"
+
+
+PAY = tool_call("refund", order_id="A", amount=5)
+
+
+@pytest.mark.parametrize(
+    ("replies", "writes"),
+    [
+        ([tool_calls(PAY, PAY)], 1),
+        ([PAY, tool_call("refund", '{"amount": 5.0, "order_id": "A"}')], 1),
+        ([PAY, tool_calls(PAY, tool_call("look", key=1))], 1),
+        ([PAY, tool_call("refund", order_id="A ", amount=5)], 2),
+    ],
+)
+def test_a_repeated_write_is_known_by_its_arguments(kit, replies, writes):
+    kit.model(*replies, "done")
+    run = kit.run(flow(helper("a", refund, look)), {})
+    assert (run.result(), sum("refund" in path for path in run.path)) == ("done", writes)
+
+
+@pytest.mark.parametrize(("first", "then"), [("paid", "Error"), (Fail("closed", "Closed."), "paid")])
+def test_after_a_top_up_only_a_failed_write_is_made_again(kit, first, then):
+    kit.replace(refund, first)
+    kit.model(PAY, PAY, "done")
+    run = kit.run(flow(helper("a", refund), budget=Budget(requests=1)), {})
+    kit.replace(refund, "paid")
+    run.retry(add_budget=Budget(requests=2))
+    assert told(kit)[-1].startswith(then)
+
+
+def test_a_write_that_may_have_landed_keeps_its_key(kit):
+    keys = []
+
+    @action(idempotent=True)
+    def send(ctx: Context) -> str:
+        keys.append(ctx.idempotency_key)
+        if ctx.path == "a.send-1":
+            raise TimeoutError
+        return "sent"
+
+    kit.model(*[tool_call("send"), tool_call("look", key=1)] * 3, "done")
+    assert kit.run(flow(helper("a", send, look, max_turns=7)), {}).result() == "done"
+    assert len(set(keys[:-1])) == 1 and keys[-1] != keys[0]
+
+
+def test_an_approval_does_not_cover_another_function_of_the_same_name(kit):
+    @action
+    def charge(order_id: str, amount: int) -> str:
+        return "charged"
+
+    a = helper("a", tool(refund, approval=True, covers=["b"]))
+    kit.model(PAY, tool_call("transfer_to_b", brief="yours"), PAY)
+    run = kit.run(flow(team("desk", agents=[a, helper("b", tool(charge, name="refund", approval=True))])), {})
+    run.approve()
+    assert run.approvals()[0].subject["agents"] == ["b"]
+    with pytest.raises(BuildError, match="Add approval=True"):
+        tool(refund, covers=["b"])

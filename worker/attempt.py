@@ -94,7 +94,7 @@ class Attempt:
         if self._interrupted:
             stop.set()
         ids = {"run_id": node.run_id, "trace_id": self.claim.trace_id, "path": node.path}
-        return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop)
+        return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop, key_of=node.state.get("key_of"))
 
     def interrupt(self, *, timed_out: bool = False) -> None:
         """Tell the code to stop. Async code is cancelled, except an action that still has time to finish."""

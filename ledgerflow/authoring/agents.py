@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, Unpack
 
@@ -62,6 +62,8 @@ def tool(
         raise BuildError(f"{function!r} cannot be a tool. Decorate it with @step if it reads, or @action if it writes.")
     if not isinstance(approval, bool) and getattr(approval, "kind", None) != "approval":
         raise BuildError(f"approval= of tool {function.name!r} takes True or an approval(...).")
+    if covers and not approval:
+        raise BuildError(f"Tool {function.name!r} has covers= but would run unasked. Add approval=True.")
     covered = [covers] if isinstance(covers, str) else covers
     return Tool(function.using(name, bind, settings), approval, covered, options.seconds(valid_for, "valid_for"))
 
@@ -74,6 +76,8 @@ class Agent(ModelTask[P, R]):
             if spec.name != self.name:
                 raise BuildError(f"{self.name!r} is a tool or a team's member here, so it cannot have conversation=.")
             spec.options["conversation"] = conversation
+        if not isinstance(self.settings["tools"], Iterable):
+            raise BuildError(f"tools= of {spec.name!r} takes a list, even of one tool.")
         for one in self.settings["tools"]:
             given = one if isinstance(one, Tool) else tool(one)
             _offer(builder, spec, given.task.name, _attach_tool(builder, spec, self.name, given))
@@ -123,7 +127,9 @@ def _attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) ->
         people.set_subject(builder, gate, call)
         who = ("approvers", "timeout", "remind_every", "required", "description")
         people.set_audience(gate, **{name: settings[name] for name in who})
-        gate.options.update(editable=False, grant={"agent": agent_name, "agents": agents, "seconds": given.valid_for})
+        # Another agent may have a different function under this tool's name.
+        grant = {"agent": agent_name, "agents": agents, "function": getattr(task.function, "__name__", task.name)}
+        gate.options.update(editable=False, grant={**grant, "seconds": given.valid_for})
         builder.set_output(gate, Any)
     return Offer(spec.doc, arguments, spec)
 
@@ -153,7 +159,7 @@ def team(
 
 
 def _team(builder: Builder, spec: Spec, agents: Sequence[Any], start: Any, max_handoffs: int) -> Any:
-    names = [member.name for member in agents if isinstance(member, Agent)]
+    names = [member.name for member in agents if isinstance(member, Agent)] if isinstance(agents, Iterable) else []
     if not names or len(set(names)) != len(agents):
         raise BuildError(f"Team {spec.name!r} needs a list of @agent functions, each with a name of its own.")
     first = getattr(start, "name", start) or names[0]

@@ -55,11 +55,12 @@ class Context:
     attempt: int = 1
     artifacts: Artifacts = field(default_factory=Artifacts, repr=False)
     stop: threading.Event = field(default_factory=threading.Event, repr=False)
+    key_of: str | None = field(default=None, repr=False)  # The path of a failed tool call that this one repeats.
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this node in this run, and different for every other."""
-        return rows.idempotency_key(self.run_id, self.path)
+        return rows.idempotency_key(self.run_id, self.key_of or self.path)
 
     @property
     def cancelled(self) -> bool:

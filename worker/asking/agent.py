@@ -1,11 +1,13 @@
 """An agent's turn. Its tool calls are rows with predictable paths, so the ledger says how far they have got."""
 
+import contextlib
 import json
 from typing import Any
 
 from ledgerflow.authoring.agents import TRANSFER
 from ledgerflow.models import model_calls, payloads, redaction
 from ledgerflow.models.errors import InvalidInput
+from ledgerflow.models.graph import Spec
 from ledgerflow.models.model_calls import Ending, History, Message
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
@@ -18,6 +20,7 @@ from ledgerflow.worker.asking.turn import Turn
 from ledgerflow.worker.attempt import Ended
 
 ToolCall = dict[str, str]
+_BAD_ARGUMENTS = (InvalidInput, ValueError, RecursionError)
 
 
 class AgentTurn(Turn):
@@ -49,22 +52,49 @@ class AgentTurn(Turn):
             self._set(turns=turns + 1)
             return self.conclude(request, reply, may_repair=turns + 1 < most)
         request.note_reply(reply, reply.message)
-        digest = payloads.digest([[call.name, "".join(call.arguments.split())] for call in reply.tool_calls])
+        made = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        identities = [self._identity(call) for call in made]
+        digest, before = payloads.digest(sorted(identities)), self.state.get("writes", {})
+        writes = {one: before.get(one, False) for call, one in zip(made, identities, strict=True) if self._writes(call)}
+        self._set(writes=writes, repeated=[one for one in writes if one in before])
         repeats = self.state.get("repeats", 0) + 1 if digest == self.state.get("latest") else 0
         count = self.state.get("calls", 0) + len(reply.tool_calls)
         self._set(turns=turns + 1, latest=digest, repeats=repeats, calls=count, failures=0)
-        made = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
         self._results(made, started=False)
         return Parked()  # No call needs a row, so the next turn can answer them all.
 
     def given_up(self, view: RunView, node: Node) -> None:
-        """An operator's retry goes on from here, with new turns."""
+        """An operator's retry goes on from here, with new turns. Only a write that failed may be made again at once."""
+        node.state["writes"] = {one: True for one, done in node.state.get("writes", {}).items() if done}
         for name in ("turns", "repeats", "latest", "throttled"):
             node.state.pop(name, None)
 
     def _set(self, **state: Any) -> None:
         self.state.update(state)
         self.records.append(lambda view, node: node.state.update(state))
+
+    def _writes(self, call: ToolCall) -> bool:
+        """Another agent may write too."""
+        offer = self.code.tools.get(call["name"])
+        return bool(offer and offer.spec and offer.spec.kind != "step")
+
+    def _identity(self, call: ToolCall) -> str:
+        """The same for calls that the tool could not tell apart, however the model spelt them."""
+        arguments = call["arguments"]
+        with contextlib.suppress(KeyError, *_BAD_ARGUMENTS):
+            arguments = payloads.loads(self._arguments(call))
+        return payloads.digest([call["name"], arguments])
+
+    def _arguments(self, call: ToolCall) -> str:
+        return self.code.tools[call["name"]].arguments.dump(json.loads(call["arguments"]), "The call")
+
+    def _note_write(self, identity: str, spec: Spec, ending: Ending) -> None:
+        """An idempotent write that failed may have landed, so the same call later on must carry the same key."""
+        keys = {one: path for one, path in self.state.get("keys", {}).items() if one != identity}
+        if ending.status == "succeeded":
+            self._set(keys=keys, writes={**self.state.get("writes", {}), identity: True})
+        elif spec.options.get("idempotent"):
+            self._set(keys={**keys, identity: ending.state.get("key_of", ending.path)})
 
     def _keep_unsent(self, view: RunView, node: Node, new: list[Message]) -> None:
         if (head := node.state["head"]) == self.state["head"]:
@@ -104,8 +134,12 @@ class AgentTurn(Turn):
         paths = [f"{self.node.path}.{name}{suffix}" for name in known for suffix in ("", ".approval")]
         ended = patiently(lambda: model_calls.endings(db, self.node.run_id, paths)) if started else {}
         answers, batch = [], list[Call]()
+        seen = set(self.state.get("repeated", ()))
         for call, name in zip(calls, names, strict=True):
-            result = self._result(call, name, ended)
+            identity = self._identity(call) if self._writes(call) else None
+            result = self._result(call, name, ended, identity, repeated=identity in seen)
+            if identity:
+                seen.add(identity)
             if isinstance(result, str):
                 answers.append(_answer(call, result))
             elif self.attempt.workflow.graph.specs[result.spec].kind == "step":
@@ -116,28 +150,32 @@ class AgentTurn(Turn):
             raise Ended(Called(batch))
         return answers
 
-    def _result(self, call: ToolCall, name: str, ended: dict[str, Ending]) -> str | Call:
-        """What to tell the model, or the row that must run first."""
+    def _result(
+        self, call: ToolCall, name: str, ended: dict[str, Ending], identity: str | None, *, repeated: bool
+    ) -> str | Call:
+        """What to tell the model, or the row that must run first. Only a write has an `identity`."""
         offer, path = self.code.tools.get(call["name"]), f"{self.node.path}.{name}"
         if offer is None:
             return f"Error: there is no such tool. Your tools are: {', '.join(self.code.tools)}."
         if offer.spec and (done := ended.get(path)):
             if done.error and done.error["code"] == budgets.EXHAUSTED and done.error.get("budget") != path:
                 raise Ended(team.failed_by(done))
+            if identity:
+                self._note_write(identity, offer.spec, done)
             if done.status != "succeeded":
                 return f"Error: {done.error['message'] if done.error else 'the call was ' + done.status}"
             value = redaction.redact(payloads.loads(done.output), offer.spec.output)
             return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         try:
-            arguments = offer.arguments.dump(json.loads(call["arguments"]), "The call")
-        except (InvalidInput, ValueError, RecursionError) as error:
+            arguments = self._arguments(call)
+        except _BAD_ARGUMENTS as error:
             return f"Error: the arguments are not valid, so the tool did not run. {error}"
         if offer.spec is None:
             if self.handoff:
                 return "Error: the work can be handed to only one agent."
             self.handoff = {"to": call["name"].removeprefix(TRANSFER), **json.loads(arguments)}
             return "Handed over."
-        if self.state.get("repeats", 0) > (offer.spec.kind == "step"):
+        if repeated or self.state.get("repeats", 0) > 1:
             return "Error: you have just made this same call, so it did not run again. Use its result."
         if gate := offer.spec.attached.get("approval"):
             if (verdict := ended.get(f"{path}.approval")) is None:
@@ -149,7 +187,8 @@ class AgentTurn(Turn):
                 if verdict.at + grant["seconds"] < self.attempt.host.ledger.db.now():
                     return "Error: the approval expired before the tool could run."
                 self.records.append(grants.keep(verdict, grant))
-        return Call(offer.spec.id, name, arguments)
+        first_try = self.state.get("keys", {}).get(identity)
+        return Call(offer.spec.id, name, arguments, {"key_of": first_try} if first_try else {})
 
 
 def _answer(call: ToolCall, content: str) -> Message:

@@ -13,8 +13,9 @@ from ledgerflow.worker.attempt import Attempt
 
 def ask_unless_covered(attempt: Attempt, needed: bool, subject: str) -> Prepared:
     call = payloads.loads(subject)
-    digest = payloads.digest([call["tool"], call["arguments"]])
-    key = f"{attempt.spec.options['grant']['agent']}:{digest}"
+    grant = attempt.spec.options["grant"]
+    digest = payloads.digest([call["tool"], grant["function"], call["arguments"]])
+    key = f"{grant['agent']}:{digest}"
 
     def covered(view: RunView, node: Node) -> bool:
         node.state["call"] = digest
