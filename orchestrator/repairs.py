@@ -1,5 +1,6 @@
 """What operators can do to a run. Each is recorded with who did it, and a refusal changes nothing."""
 
+import contextlib
 from itertools import pairwise, zip_longest
 from typing import Any
 
@@ -47,6 +48,19 @@ def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str
     if add_budget:
         budgets.top_up(view, culprits, add_budget, by)
     _retry(view, target, by)
+
+
+def possible(view: RunView, node: Node) -> list[str]:
+    """Which of retry, skip and supply this row would accept now."""
+    found: list[str] = []
+    with contextlib.suppress(InvalidState):
+        _retryable(view, node)
+        found.append("retry")
+    with contextlib.suppress(InvalidState):
+        if _must_reopen(node, "repaired"):
+            _way_up(view, node, "repaired")
+        found += ["skip", "supply"]
+    return found
 
 
 def retry_next_item(view: RunView, block: Node) -> None:
@@ -188,14 +202,20 @@ def _reached(view: RunView, path: str) -> Node:
 
 def _take_over(view: RunView, path: str, verb: str) -> Node:
     node = _reached(view, path)
+    if _must_reopen(node, verb):
+        _reopen(view, node, verb)
+    return node
+
+
+def _must_reopen(node: Node, verb: str) -> bool:
+    """Refuses a row that nobody can take over."""
+    path = node.path
     if node.kind not in _BY_HAND:
         why = "It needs a person's decision" if node.kind in ("approval", "ask") else "Choose a node inside it"
         raise InvalidState(f"{path!r} cannot be {verb}. {why}.")
     if "doubt" in node.state:
         raise InvalidState(f"The outcome of {path!r} is unknown. Resolve it first.")
-    if node.status not in ("pending", "waiting") or "then" in node.state:
-        _reopen(view, node, verb)
-    return node
+    return node.status not in ("pending", "waiting") or "then" in node.state
 
 
 def _way_up(view: RunView, node: Node, verb: str) -> list[Node]:

@@ -9,7 +9,7 @@ from ledgerflow.models.graph import Ref
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import Node, idempotency_key
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import sources
+from ledgerflow.orchestrator import repairs, sources
 
 
 def node_document(session: Session, run_id: str, path: str) -> Document:
@@ -51,7 +51,7 @@ def _model_calls(session: Session, run_id: str, path: str, kind: str) -> list[Do
 def _describe(view: RunView, node: Node) -> Document:
     spec = view.graph.specs.get(node.spec)  # A later version of the workflow may have dropped it.
     document = documents.node(node, view.run.status)
-    document.update(description="", inputs={}, output=None, output_schema={})
+    document.update(description="", inputs={}, output=None, output_schema={}, repairs=repairs.possible(view, node))
     if spec is None or node.kind == "rollback":
         return document
     refs = spec.reads.get("run") or spec.reads.get("prepare") or spec.reads.get("poll") or {}
@@ -65,7 +65,7 @@ def _describe(view: RunView, node: Node) -> Document:
     if node.kind in ("approval", "ask"):
         document["subject"] = redact(payloads.loads(view.payload(node.data)), spec.options["subject"])
     if node.kind == "action":
-        document["idempotency_key"] = idempotency_key(node.run_id, node.path)
+        document["idempotency_key"] = idempotency_key(node.run_id, node.state.get("key_of", node.path))
     return document
 
 

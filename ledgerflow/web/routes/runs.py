@@ -145,7 +145,8 @@ def list_artifacts(_: Viewer, run: TheRun) -> Json:
     responses={200: {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}},
 )
 def download_artifact(_: Viewer, client: TheClient, digest: str) -> Response:
-    return Response(client.artifact(digest), media_type="application/octet-stream", headers=_download(digest))
+    unnamed = {"Content-Disposition": "attachment"}  # Equal content can have many names, so the link gives one.
+    return Response(client.artifact(digest), media_type="application/octet-stream", headers=unnamed)
 
 
 @router.get(

@@ -31,7 +31,7 @@ export function choiceInput(schema, value) {
   const values = schema.enum ?? [true, false];
   const text = (choice) => (typeof choice === "boolean" ? (choice ? "Yes" : "No") : String(choice));
   const chosen = values.length === 1 && schema.needed ? 0 : values.indexOf(value);
-  const choices = [["", schema.needed ? "Choose…" : "None"], ...values.map((choice, index) => [String(index), text(choice)])];
+  const choices = [["", schema.needed ? "Choose…" : "No value"], ...values.map((choice, index) => [String(index), text(choice)])];
   const element = select(choices, { required: schema.needed, value: chosen < 0 ? "" : String(chosen) });
   return { element, read: () => (element.value === "" ? undefined : values[element.value]) };
 }

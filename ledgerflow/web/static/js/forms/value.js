@@ -14,11 +14,11 @@ const OPEN_DEPTH = 4;
 export function showValue(value, schema = {}, root = schema, depth = 0) {
   schema = resolve(schema, root);
   const inner = (part, partSchema) => showValue(part, partSchema ?? {}, root, depth + 1);
-  if (value == null || value === "") return h("span.muted", value === "" ? "Empty" : "None");
+  if (value == null || value === "") return h("span.muted", value === "" ? "Empty" : "No value");
   if (typeof value === "boolean") return h("span", value ? "Yes" : "No");
   if (!Array.isArray(value) && !isRecord(value)) return showText(scalarText(value));
   const size = Object.keys(value).length;
-  if (!size) return h("span.muted", "None");
+  if (!size) return h("span.muted", "Empty");
   if (depth > OPEN_DEPTH) return onDemand(`Show ${count(size)} more`, () => showValue(value, schema, root));
   return Array.isArray(value) ? showList(value, resolve(schema.items, root), inner) : showRecord(value, schema, inner);
 }
@@ -55,7 +55,7 @@ function showList(list, itemSchema, inner) {
   });
 }
 
-function paged(items, draw, size = PAGE) {
+export function paged(items, draw, size = PAGE) {
   if (items.length <= size) return draw(items);
   const onclick = () => box.replaceWith(paged(items, draw, size * 4));
   const box = h(".stack", draw(items.slice(0, size)), h("button.link", { type: "button", onclick }, `Show more (${count(size)} of ${count(items.length)} shown)`));

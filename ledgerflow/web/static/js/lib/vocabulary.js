@@ -17,6 +17,7 @@ const STATUSES = {
   rejected: ["Rejected", "undo"],
   timed_out: ["Timed out", "clock"],
   failed: ["Failed", "alert"],
+  left: ["Ended early", "flag"],
   skipped: ["Skipped", "skip"],
   cancelling: ["Cancelling", "ban"],
   cancelled: ["Cancelled", "ban"],

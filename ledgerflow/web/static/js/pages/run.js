@@ -8,8 +8,9 @@ import { icon } from "../lib/icons.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
 import { badge, statusText } from "../lib/vocabulary.js";
 import { problemLine, tabs } from "../lib/widgets.js";
+import { artifactList } from "../run/artifacts.js";
 import { runNotices } from "../run/attention.js";
-import { centre, flowChart } from "../run/chart.js";
+import { centre, fit, flowChart } from "../run/chart.js";
 import { controls } from "../run/controls.js";
 import { historyPage } from "../run/history.js";
 import { inspector } from "../run/inspector.js";
@@ -44,6 +45,7 @@ export async function runPage({ params: [id], query, signal }) {
       input ??= await get(`${view.path}/input`);
       return [null, () => showValue(input.input, workflow.input_schema)];
     },
+    Artifacts: () => artifactList(view),
     History: () => historyPage(view, historyAfter, (after) => ((historyAfter = after), drawTab())),
   };
 
@@ -53,6 +55,7 @@ export async function runPage({ params: [id], query, signal }) {
     if (name !== tab) return;
     body.className = name === "Flow" ? "canvas" : "padded";
     update(body, [name, facts], drawing);
+    if (name === "Flow") fit(body);
   }
 
   async function draw() {

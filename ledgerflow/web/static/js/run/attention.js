@@ -2,8 +2,7 @@
 
 import { may } from "../api.js";
 import { h } from "../lib/dom.js";
-import { sentence, when } from "../lib/format.js";
-import { hasEnded } from "../lib/vocabulary.js";
+import { when } from "../lib/format.js";
 import { button, notice } from "../lib/widgets.js";
 
 const BY_HAND = ["step", "action", "llm", "agent", "team", "job", "wait_for", "sleep"];
@@ -23,16 +22,14 @@ const outOfBudget = (error) => error?.code === "model_budget_exhausted";
 
 /** The controls that apply to one node as it stands. */
 export function nodeControls(row, run, specs, can) {
-  const { status, kind, details } = row;
+  const { status, kind, details, repairs } = row;
   if (status === "unknown") return [can.happened(row), can.didNotHappen(row)];
   if (run.rollback === "done") return [];
-  const repairable = status === "failed" && !["cancelled", "cancelling", "completed"].includes(run.status);
   const polled = kind === "job" && status === "waiting";
-  const unstarted = ["pending", "waiting"].includes(status) && !hasEnded(run);
   return [
-    repairable && (outOfBudget(row.error) ? can.addBudget(row.path) : can.retry(row.path)),
+    repairs.includes("retry") && (outOfBudget(row.error) ? can.addBudget(row.path) : can.retry(row.path)),
     kind === "wait_for" && status === "waiting" && can.signal(row),
-    BY_HAND.includes(kind) && (repairable || unstarted) && [can.supply(row), can.skip(row)],
+    repairs.includes("supply") && [can.supply(row), can.skip(row)],
     polled && [specs[row.spec]?.options.cancellable && !details.cancel && can.requestCancel(row), can.stopWaiting(row)],
     row.ended_at && !run.rollback && status !== "skipped" && !row.name.includes(".") && can.fork(row),
   ];
@@ -83,7 +80,7 @@ export function runNotices(run, rows, can, select) {
     run.rollback === "running" && notice("running", "Rolling back", h("p.muted", "Finished actions are being undone, latest first.")),
     run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.")),
     run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, and for clean-up.")),
-    run.finished_by && notice("completed", `Ended early: ${sentence(run.finished_by)}`),
+    run.finished_by && notice("completed", `Finished at “${run.finished_by}”`),
     some((row) => row.status === "unknown").map((row) => unknownNotice(row, can)),
     waits.map((row) => waitNotice(row, can)),
   ];

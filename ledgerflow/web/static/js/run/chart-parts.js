@@ -13,7 +13,8 @@ export function selecting(row, view) {
 }
 
 export function nodeBox(spec, row, { view, absent }, isBlock) {
-  const status = view ? (row ? shownStatus(row) : absent) : "plain";
+  const left = isBlock && row?.status === "cancelled" && view.run.finished_by; // A `finish` ended it, not a person.
+  const status = left ? "left" : view ? (row ? shownStatus(row) : absent) : "plain";
   const state = view ? [h("b", statusIcon(status), statusText(status)), ` · ${(row && remark(spec, row)) || kindText(spec.kind)}`] : kindText(spec.kind);
   const attributes = { class: isBlock && "head", "data-status": status, "data-kind": spec.kind, title: [spec.name, spec.doc].filter(Boolean).join(": "), ...(row && selecting(row, view)) };
   return h(row ? "button.node" : "div.node", attributes, h("span.glyph", kindIcon(spec.kind)), h("span.name", spec.name), h("span.state", state));
@@ -29,15 +30,16 @@ function remark(spec, { kind, details, attempts, started_at: started, ended_at: 
 
 /** Rows that hang off a node: an agent's tool calls, a job's submission, a rollback's compensations. */
 export function helperRows(owner, { scope, view }) {
-  const rows = scope.filter((row) => row.parent === owner.path);
+  const below = (parent, depth) => scope.filter((row) => row.parent === parent.path).flatMap((row) => [{ ...row, depth }, ...(["agent", "team"].includes(row.kind) ? below(row, depth + 1) : [])]);
+  const rows = below(owner, 0);
   if (!rows.length) return null;
-  const name = (row) => (row.path.startsWith(`${owner.path}.`) ? row.path.slice(owner.path.length + 1) : row.name);
-  const line = (row) => h("button", { ...selecting(row, view), "data-status": row.status }, statusIcon(row.status), name(row), h("span.unseen", statusText(row.status)));
+  const name = (row) => (row.path.startsWith(`${row.parent}.`) ? row.path.slice(row.parent.length + 1) : row.name);
+  const line = (row) => h("button", { ...selecting(row, view), "data-status": row.status, style: { marginLeft: `${12 * row.depth}px` } }, statusIcon(row.status), name(row), h("span.unseen", statusText(row.status)));
   return h(".helpers", rows.length > MAX_HELPERS && h("span", `${count(rows.length - MAX_HELPERS)} earlier`), rows.slice(-MAX_HELPERS).map(line));
 }
 
 export function roundPicker(key, total, chosen, view) {
-  const choose = (index) => view.showRound(key, index === total - 1 ? undefined : index);
+  const choose = (index) => view.showRound(key, index === total - 1 ? Infinity : index);
   const near = (index) => total <= MAX_ROUND_BUTTONS || index === 0 || index === total - 1 || Math.abs(index - chosen) < 2;
   const option = (index) =>
     h("button", { type: "button", "data-key": `${key}@${index}`, "aria-label": `Round ${index + 1}`, "aria-pressed": String(index === chosen), onclick: () => choose(index) }, index + 1);

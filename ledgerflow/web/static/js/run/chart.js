@@ -6,6 +6,7 @@ import { caseText } from "../lib/vocabulary.js";
 import { helperRows, itemTray, nodeBox, roundPicker } from "./chart-parts.js";
 import { itemScope, rounds } from "./rounds.js";
 
+const MIN_ZOOM = 0.72;
 const GUARD_LANES = { do: "try", fallback: "if that fails" };
 const HANDLERS = { on_reject: "if rejected", on_timeout: "if nobody decides" };
 
@@ -24,9 +25,24 @@ export function flowChart(specs, view) {
   );
 }
 
-/** A chart that is wider than its box starts with its trunk in view. */
+/** Shrink a wide chart towards the width of its box, while its text stays legible. */
+export function fit(canvas) {
+  const { scrollLeft } = canvas;
+  canvas.style.removeProperty("--zoom");
+  const spare = canvas.clientWidth / canvas.scrollWidth;
+  if (spare < 1) canvas.style.setProperty("--zoom", Math.max(MIN_ZOOM, spare - 0.02));
+  canvas.scrollLeft = scrollLeft;
+}
+
+/** A chart that is still wider than its box starts with the branches that were taken in view, or else its trunk. */
 export function centre(canvas) {
-  requestAnimationFrame(() => (canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2));
+  requestAnimationFrame(() => {
+    fit(canvas);
+    const middle = ({ left, right }) => (left + right) / 2;
+    const taken = [...canvas.querySelectorAll(".case.taken")].at(-1);
+    canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2;
+    if (taken) canvas.scrollLeft += middle(taken.getBoundingClientRect()) - middle(canvas.getBoundingClientRect());
+  });
   return canvas;
 }
 
@@ -37,7 +53,8 @@ function sequence(ids, place) {
   if (!ids.length) return null;
   const all = rounds(ids, place.siblings);
   const key = `${place.key}:${ids[0]}`;
-  const chosen = Math.min(place.view?.rounds.get(key) ?? Infinity, all.length - 1);
+  const linked = all.length > 1 && place.view.linked ? all.findIndex((round) => round.all.some((row) => place.view.leadsToLinked(row))) : -1;
+  const chosen = Math.min(place.view?.rounds.get(key) ?? (linked < 0 ? Infinity : linked), all.length - 1);
   const picker = all.length > 1 && roundPicker(key, all.length, chosen, place.view);
   const round = all[chosen];
   const earlier = chosen < all.length - 1;

@@ -39,7 +39,7 @@ export function inspector(view, specs, can, stream) {
     const tools = view.rows.filter((other) => other.parent === node.path && ["agent", "team"].includes(node.kind));
     update(head, [row, run.status, run.rollback, view.selected], () => [summary(node, view), h(".row", (view.selected || run.status !== "failed") && nodeControls(node, run, specs, can))]);
     update(values, [node.path, node.status, node.error, inputs, node.ended_at], () => valueSections(node));
-    update(calls, [node.path, made, tools], () => [made.length > 0 && section("Model calls", modelCalls(made)), tools.length > 0 && section("Tool calls", toolCalls(tools, view))]);
+    update(calls, [node.path, made, tools], () => [made.length > 0 && section("Model calls", modelCalls(made)), tools.length > 0 && section(node.kind === "team" ? "Agents, in turn" : "Tool calls", toolCalls(tools, view))]);
     update(record, [node.path, events.length], () => [
       events.length > 0 && section("Attempts and history", events.length > MAX_EVENTS && h("p.muted.small", `The latest ${MAX_EVENTS}.`), eventList(events.slice(-MAX_EVENTS))),
       spec && section("Contract", contract(spec), node.idempotency_key && h("p.muted.small", "Idempotency key ", h("code", node.idempotency_key))),
@@ -98,5 +98,5 @@ function decision({ by, approvers, comment, auto, value }) {
 }
 
 function toolCalls(rows, view) {
-  return rows.map((row) => h(".row.spread", h("button.link", { type: "button", "data-key": row.path, onclick: () => view.select(row.path) }, row.name), badge(shownStatus(row))));
+  return rows.map((row) => h(".row.spread", h("button.link", { type: "button", "data-key": row.path, onclick: () => view.select(row.path) }, row.path.slice(row.parent.length + 1)), badge(shownStatus(row))));
 }

@@ -55,7 +55,7 @@ function reviewCard(approval, ondecided, linked) {
   function accept() {
     if (!element.reportValidity()) return;
     if (asks) return decide("answer", { value: answer.read() }, "Your answer was sent.");
-    return decide("approve", { comment: comment.value, ...(edit && { value: edit.read() }) }, "Approved.");
+    return decide("approve", { comment: comment.value, ...(edit && { value: edit.read() }) }, approval.required > 1 ? "Your approval was recorded." : "Approved.");
   }
 
   function reject() {
@@ -108,7 +108,7 @@ function reviewCard(approval, ondecided, linked) {
 
 /** An agent's request to use a tool has a name such as "helper.refund-2.approval". */
 function title(node) {
-  const [, agent, tool] = /^(.+)\.(.+)-\d+\.approval$/.exec(node) ?? [];
+  const [, agent, tool] = /([^.]+?)(?:-\d+)?\.([^.]+)-\d+\.approval$/.exec(node) ?? [];
   return tool ? `May “${agent}” use “${tool}”?` : sentence(node);
 }
 

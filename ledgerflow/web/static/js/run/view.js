@@ -17,7 +17,7 @@ export class RunView {
   #scopes = new Map();
 
   constructor(id, selected, onchange) {
-    Object.assign(this, { path: runPath(id), selected, onchange });
+    Object.assign(this, { path: runPath(id), selected, linked: selected, onchange });
     this.#reveal(selected);
   }
 
@@ -37,6 +37,14 @@ export class RunView {
     const rows = this.rowsIn("");
     const live = rows.filter((row) => !row.ended_at);
     return (live.find((row) => WORKERS.includes(row.kind)) ?? live.find((row) => row.kind === "each") ?? live.at(-1))?.path ?? null;
+  }
+
+  /** Whether a row is, or encloses, the node that the page's address named. */
+  leadsToLinked(row) {
+    const { rows } = this;
+    let path = this.linked;
+    while (path && path !== row.path) path = rows.find((other) => other.path === path)?.parent;
+    return Boolean(path);
   }
 
   rowsIn(scope) {
