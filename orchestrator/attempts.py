@@ -130,6 +130,8 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
     if isinstance(outcome, said.Succeeded):
         if node.phase == "reconcile":
             unknowns.happened(view, node, outcome.payload, reconciled=True)
+        elif node.phase == "reuse" and node.kind == "each":
+            _list_reused(view, node, outcome.payload)
         elif node.phase == "reuse":
             nodes.succeed(view, node, outcome.payload, reused=True)
         else:
@@ -157,6 +159,11 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
         nodes.ready(view, node, "resume", outcome.seconds)
     else:
         _went_on(view, node, outcome)
+
+
+def _list_reused(view: RunView, node: Node, items: str) -> None:
+    del node.state["reuse"]
+    _apply(view, node, said.Prepared(node.state["count"], items))
 
 
 def _went_on(view: RunView, node: Node, outcome: said.Outcome) -> None:

@@ -22,20 +22,23 @@ def origin(source: RunView, node: Node) -> dict[str, object]:
 def reuse(view: RunView, node: Node) -> bool:
     """Settle a row from the source run, if the row there does not depend on the fork's path."""
     fork = view.run.state["fork"]
-    if node.kind not in REUSABLE or node.ticket or node.attempt or node.path == fork["path"]:
+    if node.kind not in (*REUSABLE, "each") or node.ticket or node.attempt or node.parent == fork["race"]:
         return False
-    if node.parent == fork["race"] or (old := view.in_run(fork["run"], node.path)) is None:
+    if (old := _counterpart(view, node)) is None:
         return False
-    beside = any(fork["lanes"].get(path, lane) != lane for path, lane in _lanes(view, node).items())
-    if not beside and old.born >= fork["born"]:
-        return False
-    if old.status == "succeeded":
+    beside = _is_beside(view, node)
+    if node.kind == "each":  # The results of its items hold only for the same list.
+        if "count" not in old.state:
+            return False
+        node.state.update(reuse=old.data, count=old.state["count"])
+        nodes.ready(view, node, "reuse")
+    elif old.status == "succeeded":
         node.state.update({name: old.state[name] for name in _DECISION if name in old.state}, reuse=old.output)
         nodes.ready(view, node, "reuse")  # A worker copies it, so that no one transition copies a whole run.
     elif old.status == "skipped" and "by" in old.state:
         view.log("node.skipped", node, reused=True)
         nodes.end(view, node, "skipped")
-    elif old.status == "failed" and old.error and not beside and old.ended_at and _was_handled(view, node):
+    elif old.status == "failed" and old.error and old.ended_at and _was_handled(view, node, beside):
         view.log("node.failed", node, error=old.error, reused=True)
         nodes.end(view, node, "failed", error=old.error)
     elif old.status == "cancelled" and view.node(node.parent or "").kind == "first" and not beside:
@@ -43,6 +46,37 @@ def reuse(view: RunView, node: Node) -> bool:
     else:
         return False
     return True
+
+
+def case(view: RunView, route: Node) -> str | None:
+    """The branch that the source took, since the results after it hold for no other."""
+    old = _counterpart(view, route) if route.kind == "route" else None
+    taken: str | None = old.state.get("case") if old else None
+    return taken if taken in view.spec(route).lists else None
+
+
+def verdict(view: RunView, loop: Node, done: bool) -> bool:
+    """A round that was reused ends as it did in the source."""
+    fork = view.run.state.get("fork")
+    if not fork or (old := _counterpart(view, loop)) is None or "round" not in old.state:
+        return done
+    if "max_rounds" in old.state:  # A retry granted more.
+        loop.state.setdefault("max_rounds", old.state["max_rounds"])
+    if view.find(fork["path"]) and not _is_beside(view, loop):
+        return done
+    return loop.state["round"] >= old.state["round"] and (done or old.status == "succeeded")
+
+
+def _counterpart(view: RunView, node: Node) -> Node | None:
+    """The source's row at this path, if it began before the fork's path or beside it."""
+    fork = view.run.state["fork"]
+    old = None if node.path == fork["path"] else view.in_run(fork["run"], node.path)
+    return old if old and (old.born < fork["born"] or _is_beside(view, node)) else None
+
+
+def _is_beside(view: RunView, node: Node) -> bool:
+    lanes = view.run.state["fork"]["lanes"]
+    return any(lanes.get(path, lane) != lane for path, lane in _lanes(view, node).items())
 
 
 def note_repeat(view: RunView, guard: Node, always: list[str]) -> None:
@@ -61,9 +95,15 @@ def align(view: RunView, guard: Node, always: list[str]) -> None:
             nodes.skipped(view, spec.id, guard, guard.scope)
 
 
-def _was_handled(view: RunView, node: Node) -> bool:
-    options = (view.spec(block) for block in view.ancestors(node))
-    return any("fallback" in spec.lists or spec.options.get("on_error") == "collect" for spec in options)
+def _was_handled(view: RunView, node: Node, beside: bool) -> bool:
+    """A failure beside the fork's path runs again, unless reused results were built on it."""
+    for block in view.ancestors(node):
+        spec = view.spec(block)
+        if "fallback" in spec.lists or spec.options.get("on_error") == "collect":
+            old = _counterpart(view, block) if beside and _is_beside(view, block) else None
+            if not beside or (old and old.status == "succeeded"):
+                return True
+    return False
 
 
 def _lanes(view: RunView, node: Node) -> dict[str, int]:

@@ -53,7 +53,7 @@ def prepared(view: RunView, node: Node, fact: Any) -> None:
         case "route":
             blocks.open_route(view, node, case=fact)
         case "loop":
-            blocks.judge_round(view, node, done=fact)
+            blocks.judge_round(view, node, done=forks.verdict(view, node, fact))
         case "sleep":
             waits.sleep_until(view, node, view.now + fact["seconds"] if "seconds" in fact else fact["until"])
 
@@ -78,6 +78,8 @@ def _begin(view: RunView, node: Node) -> None:
             blocks.open_workflow(view, node)
     elif "fork" in view.run.state and forks.reuse(view, node):
         pass
+    elif "fork" in view.run.state and (case := forks.case(view, node)) is not None:
+        blocks.open_route(view, node, case)
     elif "prepare" in spec.reads:
         nodes.ready(view, node, "prepare")
     elif node.kind in _OPENERS:

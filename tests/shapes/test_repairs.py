@@ -14,6 +14,7 @@ from ledgerflow import (
     guard,
     loop,
     parallel,
+    route,
     sleep,
     step,
     use,
@@ -237,3 +238,33 @@ def test_a_node_that_was_not_reached_says_so(kit):
     run = kit.run(flow(sleep("nap", 5), node("later")))
     with pytest.raises(InvalidState, match="has not reached 'later'"):
         run.skip("later")
+
+
+def test_a_fork_acts_on_the_item_that_was_approved(kit):
+    amounts, paid = [10], []
+    pay = use(action(lambda item: paid.append(item)), name="pay")
+    run = kit.run(flow(each("all", over=lambda: amounts, do=[approval("review", of="item"), pay])))
+    run.approve()
+    amounts[0] = 999
+    run.fork("all[0]/pay").result()
+    assert paid == [10, 10]
+    assert run.fork("all").approvals()[0].subject == 999
+
+
+def test_a_fork_keeps_earlier_branches_and_rounds(kit):
+    world = {"case": True, "rounds": 3}
+    pick = route("pick", on=lambda: world["case"], cases={True: node("x", lambda: "a"), False: node("x", lambda: "b")})
+    rounds = loop("all", do=node("draft", lambda ctx: ctx.path), until=lambda draft: draft[-1] == str(world["rounds"]))
+    run = kit.run(flow(pick, use(rounds, max_rounds=2), node("end", lambda x, draft: [x, draft])))
+    run.retry()
+    world.update(case=False, rounds=2)
+    assert run.result() == run.fork("end").result() == ["a", "draft@3"]
+    assert run.fork("pick").result() == ["b", "draft@2"]
+
+
+def test_a_fork_keeps_a_caught_failure_beside_it(kit):
+    safe = guard("safe", do=node("a", lambda ctx: 1 if "fork" in calls else fail()), fallback=node("b", lambda: 2))
+    calls, both = [], parallel(node("other"), [safe, node("seen", lambda safe: safe)])
+    run = kit.run(flow(both, node("end", lambda safe, seen: [safe, seen])))
+    calls.append("fork")
+    assert run.fork("other").result() == [2, 2]
