@@ -51,10 +51,10 @@ def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str
 
 
 def possible(view: RunView, node: Node) -> list[str]:
-    """Which of retry, skip and supply this row would accept now."""
+    """Which of retry, skip and supply apply to this row as it stands."""
     found: list[str] = []
     with contextlib.suppress(InvalidState):
-        _retryable(view, node)
+        _way_up(view, node, "retried")  # Not its culprits, of which a fan-out may have thousands.
         found.append("retry")
     with contextlib.suppress(InvalidState):
         if _must_reopen(node, "repaired"):

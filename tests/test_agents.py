@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerflow import Budget, BuildError, Context, Fail, Workflow, action, agent, approval, step, team, tool
-from ledgerflow.testing.script import tool_call, tool_calls, truncated
+from ledgerflow.testing.script import raw, tool_call, tool_calls, truncated
 
 
 class Ticket(BaseModel):
@@ -193,3 +193,16 @@ def test_an_approval_does_not_cover_another_function_of_the_same_name(kit):
     assert run.approvals()[0].subject["agents"] == ["b"]
     with pytest.raises(BuildError, match="Add approval=True"):
         tool(refund, covers=["b"])
+
+
+def test_a_history_never_has_a_call_id_twice(kit):
+    def numbered_from_zero(key):
+        call = {"id": "call_0", "function": {"name": "look", "arguments": f'{{"key": {key}}}'}}
+        return raw({"choices": [{"message": {"tool_calls": [call]}}]})
+
+    kit.model(numbered_from_zero(1), numbered_from_zero(2), "done")
+    assert kit.run(flow(helper("a", look)), {}).result() == "done"
+    messages = kit.requests[-1].messages
+    asked = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+    assert len(set(asked)) == 2
+    assert asked == [message["tool_call_id"] for message in messages if message["role"] == "tool"]

@@ -7,8 +7,8 @@ import pytest
 
 from examples import after_sales, config_repair, scripted
 from examples.shop import Shop, open_shop
-from ledgerflow import approval, team, tool
-from ledgerflow.testing.script import tool_call
+from ledgerflow import approval, ask, guard, team, tool
+from ledgerflow.testing.script import refusal, tool_call
 from ledgerflow.web import signin
 from tests.serving import serving
 from tests.test_agents import PAY, flow, helper, refund
@@ -45,7 +45,11 @@ def test_a_handled_failure_offers_no_repair(kit, visit):
     expect(page.locator(".inspector .row > .button:not(.quiet)")).to_have_text(["Fork from here"])
     expect(page.locator(".node[data-path=outcome]")).to_contain_text("Ended early")
     shoot(page, "after-sales")
-    assert run.node("output_sentinel")["repairs"] == []
+
+    kit.model(refusal())
+    waiting = kit.run(flow(guard("safe", do=[helper("a")], fallback=[ask("person", output=str)])), {})
+    page = visit(f"/runs/{waiting.id}?node=a")
+    expect(page.locator(".inspector .row > .button:not(.quiet)")).to_have_text(["Fork from here"])
 
 
 def test_a_link_opens_its_round_and_snapshots_download(kit, visit, tmp_path):

@@ -107,7 +107,7 @@ class NodeDetail(NodeRecord):
     output_schema: Object
     subject: Any = Field(default=None, description="What an approval or a question showed.")
     idempotency_key: str | None = None
-    repairs: list[Literal["retry", "skip", "supply"]] = Field(description="The controls that it would accept now.")
+    repairs: list[Literal["retry", "skip", "supply"]] = Field(description="The controls that apply to it now.")
     events: list[Event]
 
 

@@ -51,6 +51,7 @@ class AgentTurn(Turn):
         if not reply.tool_calls:
             self._set(turns=turns + 1)
             return self.conclude(request, reply, may_repair=turns + 1 < most)
+        reply = reply.with_new_ids([*earlier.messages, *new])
         request.note_reply(reply, reply.message)
         made = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
         identities = [self._identity(call) for call in made]

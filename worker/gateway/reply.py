@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import secrets
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ledgerflow.worker.gateway.errors import ModelError, provider_error
@@ -38,6 +39,13 @@ class Reply:
     seconds: float
     raw: dict[str, Any]
     message: dict[str, Any]
+
+    def with_new_ids(self, history: Iterable[Mapping[str, Any]]) -> Reply:
+        """Some servers number each turn's calls from zero, and others reject a history that has an id twice."""
+        used = {message.get("tool_call_id") for message in history}
+        calls = tuple(replace(call, id=_new_id()) if call.id in used else call for call in self.tool_calls)
+        entries = [{**entry, "id": call.id} for entry, call in zip(self.message["tool_calls"], calls, strict=True)]
+        return replace(self, tool_calls=calls, message={**self.message, "tool_calls": entries})
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +119,12 @@ def _read_call(call: dict[str, Any], earlier: dict[str, ToolCall]) -> ToolCall:
         raise TypeError("a tool call has no name")
     call_id = str(call.get("id") or "")
     if not call_id or call_id in earlier:
-        call_id = f"call_{secrets.token_hex(12)}"
+        call_id = _new_id()
     return ToolCall(call_id, name, arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+
+def _new_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 def _signatures(source: dict[str, Any]) -> dict[str, Any]:
