@@ -350,3 +350,19 @@ def test_doctor_and_metrics_tell_of_missing_processes(kit):
     kit.start(flow(draft))
     assert {"no_worker", "no_orchestrator", "no_beat"} <= {finding["code"] for finding in kit.client.ops.doctor()}
     assert 'ledgerflow_backlog{queue="default"} 1.0' in kit.client.ops.metrics()
+
+
+def test_the_default_of_a_secret_is_secret(kit):
+    class Login(BaseModel):
+        password: Annotated[str, Secret] = "hush-1"
+        account: Account = Account(pin="hush-2")
+        default: str = "shown"
+
+    @step
+    def enter(password: str, account: Account) -> str:
+        raise Fail("refused", f"{password} {account.pin}")
+
+    run = kit.run(Workflow("login", input=Login, steps=[enter]))
+    graph = kit.client.graph("login")
+    assert run.state()["error"]["message"] == "[secret] [secret]"
+    assert "hush" not in graph.to_json() and graph.input["properties"]["default"]["default"] == "shown"
