@@ -53,7 +53,7 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
     text = schemas.checked(start.input, graph.input, what)
     tenant_field = graph.root.options.get("tenant")
     data = payloads.loads(text) if start.key is not None or tenant_field or graph.limit_keys else None
-    if not isinstance(start.priority, int) or abs(start.priority) > MAX_PRIORITY:
+    if type(start.priority) is not int or abs(start.priority) > MAX_PRIORITY:
         raise InvalidInput(f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
     if start.trace_id is not None and not (isinstance(start.trace_id, str) and _TRACE_ID.fullmatch(start.trace_id)):
         raise InvalidInput("The trace id must be 1 to 128 printable ASCII characters, with no spaces.")

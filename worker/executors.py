@@ -135,7 +135,11 @@ def _prepared_data(attempt: Attempt, value: Any) -> str:
 
 
 def _workflow(attempt: Attempt) -> Outcome:
-    return Prepared(payload=_prepared_data(attempt, attempt.call("prepare")))
+    fields, what = attempt.call("prepare"), f"The input of {attempt.node.name!r}"
+    try:
+        return Prepared(payload=attempt.code.data.dump(fields, what, payloads.MAX_JOINED_BYTES))
+    except InvalidInput as error:
+        raise refusal(error) from None
 
 
 def _approval(attempt: Attempt) -> Outcome:

@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema, to_jsonable_python
 
+from ledgerflow.models import redaction
 from ledgerflow.models.errors import InvalidInput
 
 
@@ -33,7 +34,10 @@ def readable(schema: Any) -> Any:
 
 
 class TextKeys(GenerateJsonSchema):
-    """pydantic lists a numeric enum's members as the allowed keys, which no JSON object could have."""
+    """Schemas as they are stored: with text for a numeric enum's keys, and without the defaults of secrets."""
+
+    def generate(self, schema: core_schema.CoreSchema, mode: JsonSchemaMode = "validation") -> JsonSchemaValue:
+        return redaction.without_secret_defaults(super().generate(schema, mode))
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         found = super().dict_schema(schema)

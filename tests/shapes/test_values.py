@@ -317,3 +317,22 @@ def test_artifacts_go_by_reference_and_are_stored_once(kit):
     assert run.result() == "é" * 1000
     assert [artifact["name"] for artifact in run.artifacts()] == ["one", "two"]
     assert kit.ledger.db.query("SELECT count(*) FROM ledgerflow.blobs") == [(1,)]
+
+
+def test_a_sub_workflow_refuses_input_as_input(kit):
+    inner = flow(node("a"), count=Annotated[int, Field(gt=0)])
+    run = kit.run(flow(inner, count=int), {"count": 0})
+    assert run.reason == "invalid_input"
+    assert "The input of 'flow'" in run.state()["error"]["message"]
+
+
+def test_the_graph_keeps_no_secret_default():
+    class Login(BaseModel):
+        password: Annotated[str, Secret] = "hush"
+
+    assert "hush" not in Workflow("login", input=Login, steps=approval("review", of="password")).graph.to_json()
+
+
+def test_true_is_not_a_priority(kit):
+    with pytest.raises(InvalidInput, match="priority"):
+        kit.start(flow(node("a")), priority=True)
