@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from pydantic import ConfigDict, create_model
 
@@ -134,16 +134,29 @@ def _attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) ->
     return Offer(spec.doc, arguments, spec)
 
 
+@overload
+def agent(function: Callable[P, R], /) -> Agent[P, R]: ...
+@overload
 def agent(
+    *,
+    tools: Sequence[Tool | Task[..., Any]] = ...,
+    max_turns: int = ...,
+    conversation: str | None = ...,
+    **settings: Unpack[ModelOptions],
+) -> Callable[[Callable[P, R]], Agent[P, R]]: ...
+def agent(
+    function: Callable[..., Any] | None = None,
+    /,
     *,
     tools: Sequence[Tool | Task[..., Any]] = (),
     max_turns: int = 5,
     conversation: str | None = None,
     **settings: Unpack[ModelOptions],
-) -> Callable[[Callable[P, R]], Agent[P, R]]:
+) -> Any:
     """A bounded tool loop, whose function returns the prompt. It also takes every option of `@llm`."""
     defaults = llm(lambda: "").using("@agent", None, {}).using(None, None, dict(settings)).settings
-    return functools.partial(Agent, "agent", **defaults, tools=tools, max_turns=max_turns, conversation=conversation)
+    make = functools.partial(Agent, "agent", **defaults, tools=tools, max_turns=max_turns, conversation=conversation)
+    return make if function is None else make(function)
 
 
 def team(
