@@ -126,9 +126,7 @@ OTHER_TYPE = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("given", "wanted", "value"), [(t, t, value) for t, value in SAME_TYPE] + OTHER_TYPE, ids=ascii
-)
+@pytest.mark.parametrize(("given", "wanted", "value"), [(t, t, value) for t, value in SAME_TYPE] + OTHER_TYPE)
 def test_round_trip(kit, given, wanted, value):
     received = []
 
