@@ -29,6 +29,7 @@ class Committer:
         self._ledger = ledger
         self._lock = threading.Lock()
         self._waiting: list[_Waiter] = []
+        self._served: list[_Waiter] = []
         self._writing = False
         self._views: dict[str, RunView] = {}
 
@@ -60,17 +61,24 @@ class Committer:
                 size += self._waiting[count].size
                 count += 1
             waiters, self._waiting = self._waiting[:count], self._waiting[count:]
+        self._wake_served()
         batch = [transition for waiter in waiters for transition in waiter.transitions]
         try:
             patiently(lambda: self._ledger.apply(batch, self._views))
         except Exception as error:
             for transition in batch:
                 transition.error = error
+        self._served = waiters
         with self._lock:
-            successor = self._waiting[0] if self._waiting else None
-            self._writing = successor is not None
-        for waiter in waiters:
+            if self._waiting:
+                # The next writer wakes them, so that they run while it waits for Postgres, not before it can begin.
+                self._waiting[0].turn.release()
+            else:
+                self._wake_served()
+                self._writing = False
+
+    def _wake_served(self) -> None:
+        served, self._served = self._served, []
+        for waiter in served:
             waiter.done = True
             waiter.turn.release()
-        if successor:
-            successor.turn.release()
