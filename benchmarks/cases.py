@@ -6,6 +6,7 @@ from pathlib import Path
 
 BEST = json.loads(Path(__file__).with_name("best.json").read_text())
 WIDE = "100,000 items"
+SHARED = "two workers on one run"
 HISTORY = "1,000,000 ended and 100,000 waiting runs"
 VARIANTS = {
     "Flower watching": "flower=1",
@@ -52,4 +53,5 @@ def cases(groups, engines):
             chosen += [Case(engine, workload) for engine in engines]
         if group == "fanout":
             chosen.append(Case("ledgerflow", "fanout", WIDE, "width=100000 limit=600"))
+            chosen.append(Case("ledgerflow", "fanout", SHARED, "workers=2"))
     return [case for case in dict.fromkeys(chosen) if case.engine in engines]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cases import HISTORY, VARIANTS, WIDE
+from benchmarks.cases import HISTORY, SHARED, VARIANTS, WIDE
 
 NOISY_PERCENT = 10
 NAMES = {"ledgerflow": "ledgerflow", "absurd": "Absurd", "dbos": "DBOS", "langgraph": "LangGraph"}
@@ -30,6 +30,7 @@ CHAIN, LATENCY = ("chain", "steps_per_s", "steps a second"), ("latency", "p50_ms
 # Variant, workload, figure, unit, and the most that it may cost against the plain case.
 COSTS = (
     (WIDE, "fanout", "seconds", "s", 12),
+    (SHARED, "fanout", "seconds", "s", None),
     (HISTORY, *CHAIN, 1.2),
     (HISTORY, *LATENCY, 1.2),
     (HISTORY, "chain", "worker_mb", "largest worker, MB", 1.05),

@@ -21,6 +21,7 @@ Connection = psycopg.Connection[Any]
 Params = dict[str, Any] | tuple[Any, ...] | None
 
 SCHEMA_REVISION = "0001"
+CLOCK_SECONDS = 300
 CONNECTION_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 # The engine's statements all look rows up by key. A plan cached while the tables were empty must do so too.
 LOOKUP_PLANS = (
@@ -71,6 +72,7 @@ class Database:
         for _ in range(size):
             self._room.put(None)
         self._offset: float | None = None
+        self._clock_set = 0.0
 
     def now(self) -> float:
         """The database's time, without a round trip."""
@@ -80,7 +82,7 @@ class Database:
         return time.time() + self._offset + self.skew
 
     def set_clock(self, database_time: float) -> None:
-        self._offset = database_time - time.time()
+        self._offset, self._clock_set = database_time - time.time(), time.monotonic()
 
     def open(self) -> Connection:
         conn = connect(self.url)
@@ -147,6 +149,8 @@ class Database:
     def _reuse(self) -> Connection | None:
         if self._pid != os.getpid():  # After a fork, the sockets belong to the parent.
             self._idle, self._pid = [], os.getpid()
+        if time.monotonic() - self._clock_set > CLOCK_SECONDS:
+            self.close()  # Opening a connection sets the clock, which would otherwise drift.
         while True:
             try:
                 conn, since = self._idle.pop()
@@ -166,9 +170,9 @@ class Database:
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for conn, _ in idle:
-            conn.close()
+        with contextlib.suppress(IndexError):  # One at a time, since another thread may be taking one.
+            while True:
+                self._idle.pop()[0].close()
 
 
 @contextlib.contextmanager
