@@ -90,7 +90,7 @@ def digest(value: Any) -> str:
 def storable(value: Any) -> Any:
     """Plain data with NUL and lone surrogates written out as escapes, for text and JSON columns."""
     if isinstance(value, str):
-        return _UNSTORABLE.sub(lambda match: ascii(match[0])[1:-1], value)
+        return value if value.isprintable() else _UNSTORABLE.sub(lambda match: ascii(match[0])[1:-1], value)
     if isinstance(value, dict):
         return {storable(key): storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

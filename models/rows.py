@@ -7,6 +7,7 @@ A helper with a row of its own hangs off its owner's path: `deploy.compensate`.
 import hashlib
 import os
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,6 +75,11 @@ class Node:
     due_at: float | None = None  # When it may start; or when its message, attempt or wait runs out.
     started_at: float | None = None
     ended_at: float | None = None
+
+    def copy(self) -> "Node":
+        twin = Node(*vars(self).values())
+        twin.state = deepcopy(self.state) if self.state else {}
+        return twin
 
     @property
     def path(self) -> str:

@@ -147,7 +147,7 @@ class RunView:
         """Append an event. Returns its number, by which rows point at its payload."""
         run = self.run
         run.seq += 1
-        details = storable({name: value for name, value in data.items() if value is not None}) if data else None
+        details = {name: storable(value) for name, value in data.items() if value is not None} if data else None
         event = Event(run.id, run.seq, self.now, type, data=details or None, payload=payload)
         if node is not None:
             event.path, event.attempt = node.path, node.attempt

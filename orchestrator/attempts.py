@@ -120,10 +120,8 @@ def describe(view: RunView, node: Node) -> Claim:
         for source in located.values():
             if source and source.seq is not None and source.seq in view.payloads:
                 at_hand[source.seq] = view.payloads[source.seq]
-    snapshot = Node(**vars(node))
-    snapshot.state = copy.deepcopy(node.state) if node.state else {}
     fork_of = run.state["fork"]["run"] if phase == "reuse" else None
-    return Claim(snapshot, run.workflow, run.version, run.trace_id, found, at_hand, fork_of)
+    return Claim(node.copy(), run.workflow, run.version, run.trace_id, found, at_hand, fork_of)
 
 
 def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:

@@ -76,6 +76,7 @@ def work(app: Celery, name: str, queues: list[str], concurrency: int) -> None:
     options: dict[str, Any] = {"without_gossip": True, "without_mingle": True, "quiet": True}
     gc.set_threshold(20_000, 20, 20)  # Steps make many short-lived objects and almost no cycles.
     app.set_default()
+    _ = app.backend  # Made once, here: otherwise all the first tasks make one each, at the same time.
     worker: Any = app.Worker(hostname=name, queues=queues, pool=ThreadPool, concurrency=concurrency, **options)
     worker.start()
     if worker.exitcode and state.should_stop is None and state.should_terminate is None:  # Not told to stop.
