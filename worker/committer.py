@@ -4,7 +4,7 @@ There is no committer thread. A thread that finds nobody writing writes for ever
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from ledgerflow.models.ledger import Ledger, Transition
@@ -16,10 +16,10 @@ MAX_BATCH, MAX_BATCH_BYTES = 250, 16 * 2**20
 
 
 class _Waiter:
-    __slots__ = ("done", "size", "transitions", "turn")
+    __slots__ = ("done", "size", "transition", "turn")
 
-    def __init__(self, transitions: Sequence[Transition], size: int) -> None:
-        self.transitions, self.size, self.done = transitions, size, False
+    def __init__(self, transition: Transition, size: int) -> None:
+        self.transition, self.size, self.done = transition, size, False
         self.turn = threading.Lock()  # Released when it is done, or when it is to write next.
         self.turn.acquire()
 
@@ -35,13 +35,7 @@ class Committer:
 
     def transact(self, run_id: str, change: Callable[[RunView], T], path: str | None = None, size: int = 0) -> T:
         """Waits out an outage. After a lost reply, `change` runs again and may find its own earlier write."""
-        transition = Transition(run_id, change, path)
-        self.apply([transition], size)
-        result: T = transition.outcome()
-        return result
-
-    def apply(self, transitions: Sequence[Transition], size: int = 0) -> None:
-        waiter = _Waiter(transitions, size)
+        waiter = _Waiter(Transition(run_id, change, path), size)
         with self._lock:
             self._waiting.append(waiter)
             follows, self._writing = self._writing, True
@@ -49,6 +43,8 @@ class Committer:
             waiter.turn.acquire()
         if not waiter.done:
             self._write()
+        result: T = waiter.transition.outcome()
+        return result
 
     def forget(self, run_id: str) -> None:
         """Drop a run's view once no thread here works on it. Keeping one is never wrong, only memory."""
@@ -62,7 +58,7 @@ class Committer:
                 count += 1
             waiters, self._waiting = self._waiting[:count], self._waiting[count:]
         self._wake_served()
-        batch = [transition for waiter in waiters for transition in waiter.transitions]
+        batch = [waiter.transition for waiter in waiters]
         try:
             patiently(lambda: self._ledger.apply(batch, self._views))
         except Exception as error:
