@@ -21,7 +21,7 @@ TOPICS = {
 _IDS = "ANY ($1::uuid[])"
 _SQL_TYPES = {"dict": "json", "float": "float8", "bool": "bool", "int": "int", "str": "text"}
 _NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
-_RUN_CONSTANTS = ("id", "workflow", "key", "input_digest", "trace_id", "priority", "tenant", "created_at")
+_RUN_CONSTANTS = ("id", "workflow", "input_digest", "trace_id", "priority", "tenant", "created_at")
 
 
 def _columns(row: Any) -> dict[str, str]:

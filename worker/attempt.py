@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ledgerflow.authoring.context import Artifacts, Context
 from ledgerflow.authoring.functions import Function
 from ledgerflow.authoring.workflow import Workflow
-from ledgerflow.models import artifacts, payloads, redaction
-from ledgerflow.models.errors import InvalidInput, LedgerflowError
-from ledgerflow.models.graph import ROOT
+from ledgerflow.models import artifacts
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.rows import Node
-from ledgerflow.models.view import INPUT, RunView
+from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import attempts
 from ledgerflow.orchestrator.attempts import Claim
-from ledgerflow.orchestrator.outcomes import Failed, Outcome, Released
+from ledgerflow.orchestrator.outcomes import Released
 from ledgerflow.orchestrator.service import patiently
+from ledgerflow.worker import arguments
+from ledgerflow.worker.ending import Ended
 from ledgerflow.worker.event_loop import Running
 from ledgerflow.worker.resources import Resources
 from ledgerflow.worker.values import Values
@@ -30,13 +30,6 @@ if TYPE_CHECKING:
     from ledgerflow.worker.asking.shared import Models
 
 T = TypeVar("T")
-
-
-class Ended(BaseException):
-    """Ends an attempt with this outcome. Not an `Exception`, so that no handler on the way swallows it."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
 
 
 @dataclass
@@ -76,6 +69,7 @@ class Attempt:
         self.spec = self.workflow.graph.specs[claim.node.spec]
         self.code = self.workflow.code[claim.node.spec]
         self.called = False  # Whether any of the user's functions has been entered.
+        self.received: dict[str, Any] = {}  # The arguments of the latest call.
         self.returned = False
         self.timed_out = False
         self.on_interrupt: Callable[[], object] | None = None
@@ -111,22 +105,22 @@ class Attempt:
     def call(self, role: str) -> Any:
         """Call one of the node's functions with the values that its parameters name."""
         function = self.code.functions[role]
-        arguments = self.arguments(role)
+        values = self.arguments(role)
         if not any(parameter.resource for parameter in function.parameters):
-            return self.invoke(function, **arguments)
+            return self.invoke(function, **values)
         with contextlib.ExitStack() as cleanup:
             for parameter in function.parameters:
                 if parameter.resource:
-                    arguments[parameter.name] = self.host.resources.get(parameter.resource, cleanup)
-            return self.invoke(function, **arguments)
+                    values[parameter.name] = self.host.resources.get(parameter.resource, cleanup)
+            return self.invoke(function, **values)
 
-    def invoke(self, function: Function, /, *args: Any, **arguments: Any) -> Any:
+    def invoke(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if self.spec.unrepeatable and self.node.phase == "run" and not self._may_act():
             raise Ended(Released())
         self.called = True
         if function.is_async:
-            return self.run_async(lambda: function.call(*args, **arguments))
-        result = function.call(*args, **arguments)
+            return self.run_async(lambda: function.call(*args, **kwargs))
+        result = function.call(*args, **kwargs)
         return self.run_async(lambda: result) if inspect.iscoroutine(result) else result
 
     def run_async(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -138,30 +132,6 @@ class Attempt:
             return running.result()
         finally:
             self._running = None
-
-    def arguments(self, role: str) -> dict[str, Any]:
-        refs, located = self.spec.reads[role], self.claim.sources[role]
-        arguments: dict[str, Any] = {}
-        for parameter in self.code.functions[role].parameters:
-            name = parameter.name
-            if parameter.context:
-                arguments[name] = self.context
-            elif parameter.resource:
-                continue
-            elif (source := located[name]) is not None:
-                try:
-                    data = self.host.values.load(self.claim, self.workflow.code, refs[name], source)
-                    if data is not None or not (parameter.optional and refs[name].fields):
-                        arguments[name] = parameter.codec.load(data, f"Parameter {name!r} of {self.node.name!r}")
-                except InvalidInput as error:
-                    raise refusal(error) from None
-            elif not parameter.optional:
-                message = (
-                    f"{self.node.name!r} needs {refs[name].name!r}, which was skipped. "
-                    "Give the parameter a default, or skip this node or supply its output too."
-                )
-                raise Ended(Failed("missing_input", message, definite=True))
-        return arguments
 
     def transact(self, change: Callable[[RunView, Node], T]) -> T:
         """Write to the ledger in the middle of the attempt. Ends the attempt if it no longer counts."""
@@ -176,30 +146,11 @@ class Attempt:
             raise Ended(Released())
         return results[0]
 
-    def secrets(self) -> list[str]:
-        """The secret values that this attempt may have seen: the run's input and its own arguments."""
-        values, code = self.host.values, self.workflow.code
-        sent = payloads.loads(values.texts(self.node.run_id, [INPUT], self.claim.payloads)[0]) if self._marked else {}
-        found = redaction.secrets_in(sent, self.workflow.graph.input)
-        for role, located in self.claim.sources.items() if self._marked else ():
-            for name, source in located.items():
-                ref = self.spec.reads[role][name]
-                if source is None:
-                    continue
-                if ref.source == "input" and source.owner == ROOT:
-                    with contextlib.suppress(InvalidInput):  # With its defaults, which may be secret too.
-                        whole = values.input(self.claim, code[ROOT], source.seq)
-                        found += redaction.secrets_in(whole, code[ROOT].data.schema)
-                    continue
-                schemas = [code[source.owner].data.schema] if source.owner else []
-                schemas += [spec.output for spec in self.workflow.graph.specs.values() if spec.name == ref.name]
-                for text in values.texts(self.node.run_id, list(source.rounds or [source.seq]), self.claim.payloads):
-                    found += [secret for one in schemas for secret in redaction.secrets_in(payloads.loads(text), one)]
-        return found
+    def arguments(self, role: str) -> dict[str, Any]:
+        return arguments.for_call(self, role)
 
-    @property
-    def _marked(self) -> bool:
-        return self.workflow.graph.has_secrets
+    def secrets(self) -> list[str]:
+        return arguments.secrets(self)
 
     @property
     def _cancellable(self) -> bool:
@@ -208,7 +159,3 @@ class Attempt:
     def _may_act(self) -> bool:
         """False if this process was paused for so long that the ledger may have given the attempt up."""
         return self.host.holds_lease(self.node.worker) and self.host.ledger.db.now() < (self.node.due_at or 0)
-
-
-def refusal(error: LedgerflowError, code: str | None = None) -> Ended:
-    return Ended(Failed(code or error.code, str(error), definite=True))

@@ -1,24 +1,20 @@
 """What a worker does for each kind of node, in each of its phases."""
 
-import asyncio
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from ledgerflow.authoring.blocks import DEFAULT_CASE, case_label
 from ledgerflow.authoring.functions import Codec
-from ledgerflow.authoring.values import Cancelled, Done, Fail, NotDone
+from ledgerflow.authoring.values import Done, NotDone
 from ledgerflow.authoring.waits import wake_time
-from ledgerflow.models import payloads, processes, reads, redaction
+from ledgerflow.models import payloads, processes, reads
 from ledgerflow.models.errors import BuildError, InvalidInput, PayloadTooLarge
-from ledgerflow.orchestrator import outcomes
-from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Prepared, Stopped, Succeeded, Unresolved
+from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Prepared, Succeeded, Unresolved
 from ledgerflow.orchestrator.service import patiently
+from ledgerflow.worker import failures
 from ledgerflow.worker.asking import grants, team
-from ledgerflow.worker.attempt import Attempt, Ended, refusal
-
-MAX_MESSAGE, MAX_TRACEBACK, MAX_RAW = 4000, 4000, 64_000
-_CONDITIONS = ("prepare", "until")
+from ledgerflow.worker.attempt import Attempt
+from ledgerflow.worker.ending import Ended, refusal
 
 
 def execute(attempt: Attempt, executor: "Executor | None" = None) -> Outcome:
@@ -26,43 +22,11 @@ def execute(attempt: Attempt, executor: "Executor | None" = None) -> Outcome:
     node = attempt.node
     try:
         outcome = (executor or BY_PHASE.get(node.phase) or EXECUTORS[node.kind])(attempt)
-    except Ended as ended:
-        outcome = ended.outcome
-    except Fail as error:
-        outcome = Failed(error.code, error.message, definite=True)
-    except Cancelled:
-        outcome = outcomes.timeout(node.name, attempt.spec.timeout) if attempt.timed_out else Stopped()
     except BaseException as error:
-        outcome = _unexpected(attempt, error)
+        outcome = failures.outcome_of(attempt, error)
     if isinstance(outcome, Failed):
-        _scrub(attempt, outcome)
+        failures.scrub(attempt, outcome)
     return outcome
-
-
-def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
-    node = attempt.node
-    if isinstance(error, asyncio.CancelledError) and attempt.timed_out:
-        return outcomes.timeout(node.name, attempt.spec.timeout)
-    if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and node.kind != "action":
-        return Stopped()
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
-    details = {"type": type(error).__name__, "traceback": "".join(traceback.format_list(frames))[-MAX_TRACEBACK:]}
-    message = "".join(traceback.format_exception_only(error)).strip()
-    if node.phase in _CONDITIONS:
-        return Failed("condition_error", f"A function of {node.name!r} raised {message}", True, details)
-    return Failed("error", message, details=details, before_call=not attempt.called)
-
-
-def _is_ours(filename: str) -> bool:
-    return filename.startswith(__file__.removesuffix("executors.py")) or "concurrent/futures" in filename
-
-
-def _scrub(attempt: Attempt, failed: Failed) -> None:
-    secrets = attempt.secrets()
-    failed.message = redaction.scrub(failed.message, secrets)[:MAX_MESSAGE]
-    for name, value in failed.details.items():
-        if isinstance(value, str):
-            failed.details[name] = redaction.scrub(value, secrets)[:MAX_RAW]
 
 
 def stored(attempt: Attempt, value: Any, codec: Codec | None = None, limit: int = payloads.MAX_BYTES) -> str:
@@ -210,7 +174,7 @@ def _verify(attempt: Attempt) -> Outcome:
     try:
         (code.data if node.kind == "approval" else code.output).load(payloads.loads(text), "The value")
     except Exception as error:
-        return Prepared(str(error)[:MAX_MESSAGE])
+        return Prepared(str(error)[: failures.MAX_MESSAGE])
     return Prepared()
 
 

@@ -39,6 +39,11 @@ class TextKeys(GenerateJsonSchema):
     def generate(self, schema: core_schema.CoreSchema, mode: JsonSchemaMode = "validation") -> JsonSchemaValue:
         return redaction.without_secret_defaults(super().generate(schema, mode))
 
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        found = super().decimal_schema(schema)
+        found["anyOf"][-1]["format"] = "decimal"
+        return found
+
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         found = super().dict_schema(schema)
         members = self.resolve_ref_schema(found.get("propertyNames", {})).get("enum", ())

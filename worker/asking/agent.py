@@ -17,7 +17,7 @@ from ledgerflow.orchestrator.service import patiently
 from ledgerflow.worker.asking import grants, team
 from ledgerflow.worker.asking.request import record_of
 from ledgerflow.worker.asking.turn import Turn
-from ledgerflow.worker.attempt import Ended
+from ledgerflow.worker.ending import Ended
 
 ToolCall = dict[str, str]
 _BAD_ARGUMENTS = (InvalidInput, ValueError, RecursionError)

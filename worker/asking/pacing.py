@@ -9,7 +9,8 @@ from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator.outcomes import Parked
 from ledgerflow.orchestrator.service import patiently
-from ledgerflow.worker.attempt import Attempt, Ended
+from ledgerflow.worker.attempt import Attempt
+from ledgerflow.worker.ending import Ended
 from ledgerflow.worker.gateway import ModelError
 
 BYTES_PER_TOKEN, USUAL_OUTPUT_TOKENS = 4, 256

@@ -17,7 +17,8 @@ from ledgerflow.orchestrator.budgets import Amounts, Granted
 from ledgerflow.orchestrator.outcomes import Failed, Outcome
 from ledgerflow.worker import tracing
 from ledgerflow.worker.asking.pacing import Pace, parked
-from ledgerflow.worker.attempt import Attempt, Ended, refusal
+from ledgerflow.worker.attempt import Attempt
+from ledgerflow.worker.ending import Ended, refusal
 from ledgerflow.worker.gateway import ModelError, ModelRequest, Reply, TagReader, Usage, estimate_usage
 from ledgerflow.worker.gateway.request import encode
 

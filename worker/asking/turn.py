@@ -13,7 +13,8 @@ from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Succeeded
 from ledgerflow.orchestrator.service import patiently
 from ledgerflow.worker import executors
 from ledgerflow.worker.asking.request import Request
-from ledgerflow.worker.attempt import Attempt, Ended
+from ledgerflow.worker.attempt import Attempt
+from ledgerflow.worker.ending import Ended
 from ledgerflow.worker.gateway import InvalidOutput, ModelError, ModelRequest, Reply
 
 Record = Callable[[RunView, Node], None]
