@@ -20,7 +20,7 @@ from ledgerflow.models.errors import LedgerUnavailable
 Connection = psycopg.Connection[Any]
 Params = dict[str, Any] | tuple[Any, ...] | None
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 CLOCK_SECONDS = 300
 CONNECTION_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 # The engine's statements all look rows up by key. A plan cached while the tables were empty must do so too.
@@ -108,6 +108,9 @@ class Database:
         if (revision or "") < SCHEMA_REVISION:
             conn.close()
             raise LedgerUnavailable("The ledger's database has a pending migration. Run `ledgerflow migrate`.")
+        if revision > SCHEMA_REVISION:
+            conn.close()
+            raise LedgerUnavailable(f"A newer release migrated this database, to {revision}. Upgrade ledgerflow.")
         return conn
 
     @contextlib.contextmanager

@@ -205,3 +205,12 @@ model_limits = sa.Table(
     sa.Column("model", Key, primary_key=True),
     *_required(JSONB, "state"),
 )
+
+# One row, whose random id tells this ledger from any other.
+identity = sa.Table(
+    "identity",
+    metadata,
+    sa.Column("single", sa.Boolean, primary_key=True, server_default="true"),
+    sa.Column("id", Id, nullable=False, server_default=sa.text("gen_random_uuid()")),
+    sa.CheckConstraint("single", name="one_row"),
+)
