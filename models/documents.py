@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from ledgerflow.models import payloads
+from ledgerflow.models import payloads, shown
 from ledgerflow.models.graph import Graph
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import OPEN, Event, Node, Run
@@ -54,6 +54,7 @@ def state(
         "node_count": total,
         "next_offset": seen if page and seen < total else None,
         "last_event": run.seq,
+        "shown": shown.of_run(run),
     }
 
 
@@ -85,6 +86,7 @@ def node(row: Node, run_status: str = "running") -> Document:
         "ended_at": time(row.ended_at),
         "due_at": time(facts.get("deadline") if status == "waiting_human" else None if row.sent else row.due_at),
         "details": details,
+        "shown": shown.of_node(row),
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
-from ledgerflow.models import payloads
+from ledgerflow.models import payloads, shown
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
@@ -80,6 +80,8 @@ def open_route(view: RunView, block: Node, case: str) -> None:
 def next_round(view: RunView, block: Node) -> None:
     nodes.open_block(view, block)
     block.state["round"] = block.state.get("round", 0) + 1
+    if block.state["round"] > 1:
+        shown.renew(view.run)
     view.log("loop.round", block, round=block.state["round"])
     nodes.enter(view, view.spec(block).lists["do"][0], block, block.scope)
 

@@ -1,14 +1,18 @@
 """A fork is planned like any run, but takes its source's results for the nodes before the fork's path."""
 
+from typing import Any
+
+from ledgerflow.models.graph import Graph, Spec
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import nodes
 
 REUSABLE = ("step", "action", "llm", "agent", "team", "job", "approval", "ask", "wait_for", "sleep")
 _DECISION = ("decision", "handler", "back_to", "rounds")
+Origin = dict[str, Any]
 
 
-def origin(source: RunView, node: Node) -> dict[str, object]:
+def origin(source: RunView, node: Node) -> Origin:
     """What a fork has to remember about its source."""
     race = None
     for block in source.ancestors(node):
@@ -19,6 +23,31 @@ def origin(source: RunView, node: Node) -> dict[str, object]:
     return {"run": source.run.id, "path": node.path, "born": node.born, "lanes": _lanes(source, node), "race": race}
 
 
+def repeated(source: RunView, start: Node, current: Graph) -> list[Node]:
+    """The finished actions and jobs that a fork from `start`, on the `current` graph, would or may run again."""
+    fork = origin(source, start)
+
+    def took_effect(node: Node) -> bool:
+        if node.kind in ("agent", "team"):  # One that was itself reused has no rows for its tools.
+            return "reuse" in node.state and node.spec in current.specs and _can_act(current, current.specs[node.spec])
+        return node.kind in ("action", "job") and node.status == "succeeded" and "owner" not in node.state
+
+    def is_reused(node: Node) -> bool:
+        owner = [row for row in (node, *source.ancestors(node)) if row.kind in REUSABLE][-1]
+        if owner.spec not in current.specs or owner.parent == fork["race"] or not _precedes(source, fork, owner):
+            return False
+        return owner.status in ("succeeded", "skipped") or (
+            owner.status == "failed" and _was_handled(source, fork, owner)
+        )
+
+    done = source.select("n.kind IN ('action', 'job', 'agent', 'team') AND n.status = 'succeeded'", took_effect)
+    return [node for node in done if not is_reused(node)]
+
+
+def _can_act(graph: Graph, spec: Spec) -> bool:
+    return spec.kind == "action" or any(_can_act(graph, graph.specs[id]) for id in spec.attached.values())
+
+
 def reuse(view: RunView, node: Node) -> bool:
     """Settle a row from the source run, if the row there does not depend on the fork's path."""
     fork = view.run.state["fork"]
@@ -26,7 +55,7 @@ def reuse(view: RunView, node: Node) -> bool:
         return False
     if (old := _counterpart(view, node)) is None:
         return False
-    beside = _is_beside(view, node)
+    beside = _is_beside(view, fork, node)
     if node.kind == "each":  # The results of its items hold only for the same list.
         if "count" not in old.state:
             return False
@@ -38,7 +67,7 @@ def reuse(view: RunView, node: Node) -> bool:
     elif old.status == "skipped" and "by" in old.state:
         view.log("node.skipped", node, reused=True)
         nodes.end(view, node, "skipped")
-    elif old.status == "failed" and old.error and old.ended_at and _was_handled(view, node, beside):
+    elif old.status == "failed" and old.error and old.ended_at and _was_handled(view, fork, node):
         view.log("node.failed", node, error=old.error, reused=True)
         nodes.end(view, node, "failed", error=old.error)
     elif old.status == "cancelled" and view.node(node.parent or "").kind == "first" and not beside:
@@ -62,7 +91,7 @@ def verdict(view: RunView, loop: Node, done: bool) -> bool:
         return done
     if "max_rounds" in old.state:  # A retry granted more.
         loop.state.setdefault("max_rounds", old.state["max_rounds"])
-    if view.find(fork["path"]) and not _is_beside(view, loop):
+    if view.find(fork["path"]) and not _is_beside(view, fork, loop):
         return done
     return loop.state["round"] >= old.state["round"] and (done or old.status == "succeeded")
 
@@ -70,12 +99,17 @@ def verdict(view: RunView, loop: Node, done: bool) -> bool:
 def _counterpart(view: RunView, node: Node) -> Node | None:
     """The source's row at this path, if it began before the fork's path or beside it."""
     fork = view.run.state["fork"]
-    old = None if node.path == fork["path"] else view.in_run(fork["run"], node.path)
-    return old if old and (old.born < fork["born"] or _is_beside(view, node)) else None
+    old = view.in_run(fork["run"], node.path)
+    return old if old and _precedes(view, fork, node, old.born) else None
 
 
-def _is_beside(view: RunView, node: Node) -> bool:
-    lanes = view.run.state["fork"]["lanes"]
+def _precedes(view: RunView, fork: Origin, node: Node, born: int | None = None) -> bool:
+    """`born` is that of the source's row, if `node` is the fork's."""
+    return node.path != fork["path"] and ((born or node.born) < fork["born"] or _is_beside(view, fork, node))
+
+
+def _is_beside(view: RunView, fork: Origin, node: Node) -> bool:
+    lanes = fork["lanes"]
     return any(lanes.get(path, lane) != lane for path, lane in _lanes(view, node).items())
 
 
@@ -95,12 +129,13 @@ def align(view: RunView, guard: Node, always: list[str]) -> None:
             nodes.skipped(view, spec.id, guard, guard.scope)
 
 
-def _was_handled(view: RunView, node: Node, beside: bool) -> bool:
+def _was_handled(view: RunView, fork: Origin, node: Node) -> bool:
     """A failure beside the fork's path runs again, unless reused results were built on it."""
+    beside = _is_beside(view, fork, node)
     for block in view.ancestors(node):
         spec = view.spec(block)
         if "fallback" in spec.lists or spec.options.get("on_error") == "collect":
-            old = _counterpart(view, block) if beside and _is_beside(view, block) else None
+            old = view.in_run(fork["run"], block.path) if beside and _is_beside(view, fork, block) else None
             if not beside or (old and old.status == "succeeded"):
                 return True
     return False

@@ -99,7 +99,7 @@ def stop_waiting(view: RunView, job: Node, code: str = "job_abandoned", by: str 
 
 def _wait(view: RunView, job: Node) -> None:
     options, state = view.spec(job).options, job.state
-    if waits.take_mail(view, job) is not None:
+    if state.pop("poll_again", False) or waits.take_mail(view, job) is not None:
         wake(view, job)
         return
     interval = min(options["every"] * options["backoff"] ** min(state["polls"], 100), options["max_every"])

@@ -6,10 +6,10 @@ A move never calls the planner back: what follows from it goes on the view's age
 from collections.abc import Iterable
 from typing import Any
 
-from ledgerflow.models import backlog
+from ledgerflow.models import backlog, shown
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.payloads import storable
-from ledgerflow.models.rows import OPEN, Node
+from ledgerflow.models.rows import LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
 
 FANS = ("parallel", "each")
@@ -96,6 +96,7 @@ def succeed(view: RunView, node: Node, payload: str, **data: Any) -> None:
 def fail(view: RunView, node: Node, code: str, message: str, **details: Any) -> None:
     error = error_of(node, code, message, **details)
     view.log("node.failed", node, error=error)
+    shown.renew(view.run)
     end(view, node, "failed", error=error)
 
 
@@ -126,6 +127,8 @@ def skipped(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0
 
 def _set_status(view: RunView, node: Node, status: str, phase: str) -> None:
     needed_person = node.needs_person
+    if node.status not in LIVE and status in LIVE:
+        shown.renew(view.run, node)
     node.status, node.phase = status, phase
     node.worker = node.slot = node.due_at = node.route = node.line = node.ended_at = None
     node.sent = False

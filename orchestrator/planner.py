@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ledgerflow.models import shown
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
@@ -121,6 +122,7 @@ def _successor(view: RunView, node: Node, parent: Node) -> str | None:
     if node.kind not in ("approval", "ask"):
         return spec.next
     if target := node.state.get("back_to"):
+        shown.renew(view.run)
         return str(target)
     if not spec.lists:
         return spec.next

@@ -4,7 +4,7 @@ import contextlib
 from itertools import pairwise, zip_longest
 from typing import Any
 
-from ledgerflow.models import schemas
+from ledgerflow.models import schemas, shown
 from ledgerflow.models.errors import InvalidState
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import ENDED_RUN, LIVE, OPEN, Node
@@ -188,6 +188,7 @@ def _retry(view: RunView, node: Node, by: str) -> None:
             view.save(lane)
         if causes:
             node.state["again"] = [causes[0].path, by]
+            shown.renew(view.run, node)
             view.agenda.append(("fill", node))
     else:
         for cause in causes:
@@ -204,6 +205,7 @@ def _take_over(view: RunView, path: str, verb: str) -> Node:
     node = _reached(view, path)
     if _must_reopen(node, verb):
         _reopen(view, node, verb)
+    shown.renew(view.run)
     return node
 
 
@@ -256,6 +258,7 @@ def _reopen(view: RunView, node: Node, verb: str) -> list[Node]:
         if block.kind == "guard" and child.lane == nodes.DO:
             block.data = None  # The failure that `always` would be told of.
         block.error = None
+        shown.renew(block)
         nodes.open_block(view, block)
     node.error = None
     if run.status in ENDED_RUN:
@@ -271,6 +274,7 @@ def _revive(view: RunView) -> None:
     run.status, run.reason, run.error, run.ended_at = "running", None, None, None
     if "rollback" in run.state:
         run.state["rollback"] = "running"
+    shown.renew(run)
     view.log("run.running")
 
 

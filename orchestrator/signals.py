@@ -3,18 +3,18 @@
 import re
 from typing import Any
 
-from ledgerflow.models import payloads, schemas
+from ledgerflow.models import payloads, schemas, shown
 from ledgerflow.models.errors import InvalidState, KeyConflict, NotFound, suggest
 from ledgerflow.models.graph import Spec
-from ledgerflow.models.rows import ENDED_RUN, Node, split_path
+from ledgerflow.models.rows import ENDED_RUN, LIVE, Node, split_path
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import jobs, waits
 
 _SCOPES = {"each": r"\[(0|[1-9][0-9]{0,8})\]/", "workflow": "/"}
 
 
-def send(view: RunView, address: str, payload: Any, key: str | None, by: str | None) -> None:
-    """`address` is a node's name, or the path of one instance of it."""
+def send(view: RunView, address: str, payload: Any, key: str | None, seen: str | None, by: str | None) -> None:
+    """`address` is a node's name, or the path of one instance of it. `seen` is the `shown` id of the only receiver."""
     run = view.run
     name = split_path(address)[0].rpartition("/")[2]
     receivers = [spec for spec in view.graph.specs.values() if spec.kind in ("wait_for", "job")]
@@ -22,7 +22,7 @@ def send(view: RunView, address: str, payload: Any, key: str | None, by: str | N
     if not specs:
         hint = suggest(name, (spec.name for spec in receivers), "signals")
         raise NotFound(f"Workflow {run.workflow!r} waits for no signal {name!r}. {hint}")
-    listener = _listener(view, address, name)
+    listener = _listener(view, address, name) if seen is None else _as_shown(view, address, shown.checked(seen))
     if listener is None and address != name:
         specs = _reachable(view, address, specs)
     for spec in [view.spec(listener)] if listener else specs:
@@ -31,6 +31,8 @@ def send(view: RunView, address: str, payload: Any, key: str | None, by: str | N
         if earlier[0] != address or payloads.loads(earlier[1]) != payloads.loads(text):
             raise KeyConflict(f"The key {key!r} was already used for a different signal. Choose a new key.")
         return
+    if seen is not None and listener is None:
+        raise shown.stale(repr(address))
     if run.status in ENDED_RUN:
         raise InvalidState(f"Run {run.id} has ended ({run.status}), so it cannot take the signal {name!r}.")
     if listener is None and len(run.state.get("mail", ())) >= waits.MAX_MAIL:
@@ -38,10 +40,26 @@ def send(view: RunView, address: str, payload: Any, key: str | None, by: str | N
     seq = view.log("signal.received", None, text, name=address, key=key, by=by)
     if listener is None:
         run.state.setdefault("mail", []).append([address, seq])
-    elif listener.kind == "job":
-        jobs.wake(view, listener)
-    else:
+    elif listener.kind == "wait_for":
         waits.receive(view, listener, address, seq)
+        if seen is not None and "offer" in listener.state:
+            listener.state["offer"]["only_here"] = True
+    elif listener.status == "waiting":
+        jobs.wake(view, listener)
+    else:  # The poll that is under way may have looked too early.
+        listener.state["poll_again"] = True
+        view.save(listener)
+
+
+def _as_shown(view: RunView, address: str, seen: str) -> Node | None:
+    """The wait or job that was shown, if it is still as it was."""
+
+    def matches(node: Node) -> bool:
+        listens = node.kind == "job" or node.slot == waits.listener_slot(view, node.name)
+        named = address in (node.name, node.base, node.path)
+        return named and listens and node.status in LIVE and shown.of_node(node) == seen
+
+    return next(iter(view.select("n.born = %(born)s", matches, born=shown.born(seen))), None)
 
 
 def _reachable(view: RunView, path: str, specs: list[Spec]) -> list[Spec]:

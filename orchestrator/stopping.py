@@ -22,6 +22,8 @@ def stop_inside(view: RunView, block: Node) -> None:
 def stop(view: RunView, node: Node) -> None:
     node.state["stopping"] = True
     view.save(node)
+    if node.state.get("offer", {}).get("only_here"):
+        del node.state["offer"]
     waits.put_back(view, node)
     if node.kind == "job" and node.data is not None:
         jobs.request_cancel(view, node)

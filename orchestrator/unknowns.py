@@ -1,5 +1,6 @@
 """Non-idempotent actions whose outcome is in doubt. One runs again only on proof, or on a person's word."""
 
+from ledgerflow.models import shown
 from ledgerflow.models.rows import LIVE, Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import nodes
@@ -15,6 +16,7 @@ def doubt(view: RunView, node: Node, error: Error, *, over: bool) -> None:
     node.error = error
     node.state["doubted"] = node.ticket
     node.state["doubt"] = {"worker": node.worker, "over": over, "checks": 0}
+    shown.renew(view.run, node)
     view.log("node.in_doubt", node, error=error)
     _check_or_ask(view, node, None)
 
@@ -38,6 +40,7 @@ def reconciled(view: RunView, node: Node, not_done: bool, over: bool, note: str 
 
 def run_again(view: RunView, node: Node) -> None:
     del node.state["doubt"]
+    shown.renew(view.run, node)
     if node.stopping:
         nodes.cancel(view, node)
     else:
@@ -46,6 +49,7 @@ def run_again(view: RunView, node: Node) -> None:
 
 def happened(view: RunView, node: Node, payload: str, **data: object) -> None:
     node.state.pop("doubt", None)
+    shown.renew(view.run)
     nodes.succeed(view, node, payload, **data)
 
 

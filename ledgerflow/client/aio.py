@@ -109,6 +109,7 @@ class AsyncRun(_Async[Run]):
     request_cancel = _threaded(Run.request_cancel)
     rollback = _threaded(Run.rollback)
     fork = _wrapping(Run.fork, _run)
+    repeated_by_fork = _threaded(Run.repeated_by_fork)
 
     async def wait(self, timeout: Timeout = None) -> str:
         """The run's status, once it has ended or needs a person."""

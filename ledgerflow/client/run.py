@@ -16,6 +16,7 @@ from ledgerflow.models.errors import InvalidInput, InvalidState, KeyConflict, No
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import ENDED_RUN
+from ledgerflow.models.shown import check as check_shown
 from ledgerflow.models.view import INPUT, RunView
 from ledgerflow.orchestrator import forks, repairs, signals, starts
 
@@ -31,7 +32,11 @@ _NOT_GIVEN: Any = object()
 
 
 class Run:
-    """Each method that changes the run takes `by`, which goes on record. It defaults to the client's."""
+    """Each method that changes the run takes `by`, which goes on record. It defaults to the client's.
+
+    Each also takes `shown`, the field of that name in the document that the caller looked at: the node's where the
+    method takes a path, otherwise the run's. If that has changed since, the method raises `AlreadyDecided`.
+    """
 
     def __init__(self, session: Session, id: str) -> None:
         self._session, self._db, self.id = session, session.ledger.db, id
@@ -122,55 +127,79 @@ class Run:
 
         return Codec(type, "The result").load(payloads.loads(output), "The result")
 
-    def signal(self, name: str, payload: Any = None, *, key: str | None = None, by: str | None = None) -> None:
+    def signal(
+        self, name: str, payload: Any = None, *, key: str | None = None, shown: str | None = None, by: str | None = None
+    ) -> None:
         """`name` is a `wait_for` or a `job`, or the path of one instance. A repeated `key` is delivered once."""
-        self._change(signals.send, _path(name), payload, None if key is None else payloads.label(key, "The key"), by=by)
+        key = None if key is None else payloads.label(key, "The key")
+        self._change(signals.send, _path(name), payload, key, shown, by=by)
 
-    def cancel(self, *, wait_for_jobs: bool = True, by: str | None = None) -> None:
+    def cancel(self, *, wait_for_jobs: bool = True, shown: str | None = None, by: str | None = None) -> None:
         """Start nothing more but clean-up. Remote jobs are asked to cancel, and waited for unless you say not to."""
-        self._change(repairs.cancel, wait_for_jobs, by=by)
+        self._change(_if_unchanged(repairs.cancel, shown), wait_for_jobs, by=by)
 
-    def retry(self, path: str | None = None, *, add_budget: "Budget | None" = None, by: str | None = None) -> None:
+    def retry(
+        self,
+        path: str | None = None,
+        *,
+        add_budget: "Budget | None" = None,
+        shown: str | None = None,
+        by: str | None = None,
+    ) -> None:
         """Run what failed again, or only the node at `path`. All other results are kept."""
         if add_budget is not None and not hasattr(add_budget, "amounts"):
             raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
         amounts = add_budget.amounts() if add_budget else {}
-        self._change(repairs.retry, path and _path(path), amounts, by=by)
+        self._change(_if_unchanged(repairs.retry, shown, path), path and _path(path), amounts, by=by)
 
-    def skip(self, path: str, *, by: str | None = None) -> None:
+    def skip(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Go on without a node that failed or has not started."""
-        self._change(repairs.skip, _path(path), by=by)
+        self._change(_if_unchanged(repairs.skip, shown, path), _path(path), by=by)
 
-    def supply(self, path: str, output: Any, *, by: str | None = None) -> None:
+    def supply(self, path: str, output: Any, *, shown: str | None = None, by: str | None = None) -> None:
         """Give by hand the output of a node that failed or has not started, and go on."""
-        self._change(repairs.supply, _path(path), output, by=by)
+        self._change(_if_unchanged(repairs.supply, shown, path), _path(path), output, by=by)
 
     def resolve(
-        self, path: str, *, output: Any = _NOT_GIVEN, happened: bool | None = None, by: str | None = None
+        self,
+        path: str,
+        *,
+        output: Any = _NOT_GIVEN,
+        happened: bool | None = None,
+        shown: str | None = None,
+        by: str | None = None,
     ) -> None:
         """Settle an unknown outcome: it happened, with this `output`; or it did not, and may run again."""
         given = output is not _NOT_GIVEN
         if (happened is None and not given) or (happened is False and given):
             raise InvalidInput("Give either output=, if the action took effect, or happened=False, if it did not.")
-        self._change(repairs.resolve, _path(path), happened is not False, output if given else None, by=by)
+        self._change(
+            _if_unchanged(repairs.resolve, shown, path),
+            _path(path),
+            happened is not False,
+            output if given else None,
+            by=by,
+        )
 
-    def stop_waiting(self, path: str, *, by: str | None = None) -> None:
+    def stop_waiting(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Stop polling a job. It fails here, and may go on there."""
-        self._change(repairs.stop_waiting, _path(path), by=by)
+        self._change(_if_unchanged(repairs.stop_waiting, shown, path), _path(path), by=by)
 
-    def request_cancel(self, path: str, *, by: str | None = None) -> None:
+    def request_cancel(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Ask the remote side to cancel a job. Polling goes on until it says how the job ended."""
-        self._change(repairs.request_cancel, _path(path), by=by)
+        self._change(_if_unchanged(repairs.request_cancel, shown, path), _path(path), by=by)
 
-    def rollback(self, *, by: str | None = None) -> None:
+    def rollback(self, *, shown: str | None = None, by: str | None = None) -> None:
         """Run the compensations of an ended run's actions, latest first."""
-        self._change(repairs.roll_back, by=by)
+        self._change(_if_unchanged(repairs.roll_back, shown), by=by)
 
-    def fork(self, path: str, *, key: str | None = None, by: str | None = None) -> "Run":
+    def fork(self, path: str, *, key: str | None = None, shown: str | None = None, by: str | None = None) -> "Run":
         """A new run that reuses this one's results up to the node at `path`, and runs from there."""
 
         def describe(view: RunView) -> tuple[str, starts.Start]:
             run, node = view.run, view.node(_path(path))
+            if shown is not None:
+                check_shown(node, shown)
             if "rollback" in run.state:
                 raise InvalidState(f"Run {run.id} was rolled back, so its results no longer hold. Start a new run.")
             if unsettled := [row for row in view.live() if row.kind in ("action", "job")]:
@@ -189,6 +218,13 @@ class Run:
         if key is not None and _origin(reads.run(self._db, id).state.get("fork")) != _origin(start.fork):
             raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
         return Run(self._session, id)
+
+    def repeated_by_fork(self, path: str) -> list[Document]:
+        """The finished actions and jobs that a fork from `path` would or may run again."""
+        ledger = self._session.ledger
+        current = ledger.registry.current(reads.run(self._db, self.id).workflow)
+        rows = ledger.transact(self.id, lambda view: forks.repeated(view, view.node(_path(path)), current))
+        return [documents.node(row) for row in rows]
 
     def _change(self, change: Callable[..., None], *args: Any, by: str | None) -> None:
         actor = self._session.actor(by)
@@ -214,6 +250,15 @@ class Run:
                 woken.wait(min(left, POLL_SECONDS))
                 woken.clear()
         return outcome
+
+
+def _if_unchanged(change: Callable[..., None], shown: str | None, path: str | None = None) -> Callable[..., None]:
+    def checked(view: RunView, *args: Any, by: str) -> None:
+        if shown is not None:
+            check_shown(view.node(_path(path)) if path else view.run, shown)
+        change(view, *args, by=by)
+
+    return checked
 
 
 def deadline_after(timeout: Timeout) -> float:
