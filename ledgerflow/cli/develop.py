@@ -75,7 +75,9 @@ def _welcome(stack: "Stack", graphs: "list[Graph]", port: int) -> None:
     with Client(stack.database_url) as client:
         while not versions.items() <= client.workflows().items() and time.monotonic() < deadline:
             time.sleep(0.05)
-        facts = {"Workbench": signin.link(client, f"http://127.0.0.1:{port}", client.session.actor(None))}
+        facts = {
+            "Workbench": signin.link(client, f"http://127.0.0.1:{port}", client.session.actor(None), roles=["admin"])
+        }
     if url := stack.env.get("LEDGERFLOW_FLOWER_URL"):
         own_login = "LEDGERFLOW_FLOWER_AUTH" in os.environ
         facts["Flower"] = url if own_login else f"{url}  (login {stack.env['LEDGERFLOW_FLOWER_AUTH']})"
