@@ -11,8 +11,8 @@ from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel
 
 from ledgerflow import Workflow, step
-from ledgerflow.cli import sheets
-from ledgerflow.cli.files import Source
+from ledgerflow.batches import csv_files, reading
+from ledgerflow.batches.records import Options
 from tests.command import Command
 
 
@@ -126,9 +126,9 @@ names = st.text(st.characters(exclude_characters="\r\0\ufeff", codec="utf-8"), m
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.tuples(names, st.integers(-(10**20), 10**20))), st.sampled_from(sheets.SEPARATORS))
+@given(st.lists(st.tuples(names, st.integers(-(10**20), 10**20))), st.sampled_from(csv_files.SEPARATORS))
 def test_what_a_csv_writer_wrote_is_read_back(rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows([("customer_name", "count"), *rows])
-    read = sheets.rows(Source("a.csv", text.getvalue()), orders.graph.input, [])
-    assert [(row["customer_name"], row["count"]) for _, row in read] == rows
+    read = reading.read("a.csv", text.getvalue().encode(), orders.graph.input, Options()).records
+    assert [(row["customer_name"], row["count"]) for _, row, _ in read] == rows

@@ -3,71 +3,59 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows, Options
 from ledgerflow.cli import output, progress
 from ledgerflow.models.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from ledgerflow.cli.batches import Row
-    from ledgerflow.client import Client, Run
-
-_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+    from ledgerflow.batches.starting import Started
+    from ledgerflow.client import Run
 
 
 @click.command()
 @click.argument("name")
 @click.option("--input", "-i", "given", metavar="FILE", help="A file, - for standard input, or the JSON itself.")
-@click.option("--format", "format_", type=click.Choice(["json", "jsonl", "csv"]), help="[default: by the file's name]")
+@click.option("--format", type=click.Choice(get_args(Format)), help="[default: by the file's name]")
 @click.option("--key", help="The same key gives the same run. For a batch, it goes before each row's key.")
 @click.option("--key-column", metavar="NAME", help="The column or field that holds each row's key.")
 @click.option("--ignore-column", "ignored", metavar="NAME", multiple=True, help="Leave it out. May be repeated.")
+@click.option("--decimal-mark", type=click.Choice(get_args(DecimalMark)), help="How to read 1.234 and 1,234.")
+@click.option("--date-order", type=click.Choice(get_args(DateOrder)), help="How to read 01/02/2031.")
+@click.option("--encoding", metavar="NAME", help="Of a text file, such as cp1252 or utf-16.  [default: UTF-8]")
+@click.option("--sheet", metavar="NAME", help="Of a workbook.  [default: the one with the input's columns]")
+@click.option("--hidden-rows", type=click.Choice(get_args(HiddenRows)), help="For a sheet's hidden or filtered rows.")
 @click.option("--priority", type=int, default=0, help="Higher goes first.")
 @click.option("--tenant", help="Tenants take turns.")
 @progress.change_options
 def start(
-    name: str,
-    given: str | None,
-    format_: str | None,
-    key: str | None,
-    key_column: str | None,
-    ignored: tuple[str, ...],
-    priority: int,
-    tenant: str | None,
-    how: progress.How,
+    name: str, given: str | None, key: str | None, priority: int, tenant: str | None, how: progress.How, **layout: Any
 ) -> None:
-    """Start a run from JSON, or a batch from JSON Lines or CSV.
+    """Start a run from JSON, or a batch from JSON Lines, CSV or XLSX.
 
     A batch with a bad row starts nothing, and running a file again starts only its new rows.
     """
-    from ledgerflow.cli import batches, files, sheets
+    from ledgerflow.batches import reading, rows, starting
+    from ledgerflow.cli import files
 
-    source = files.file_or_json(given or "{}")
+    file_name, data = files.file_or_json(given or "{}")
     client = output.connect(how.by)
-    schema = client.graph(name).input
-    format_ = format_ or _FORMATS.get(PurePath(source.name).suffix.lower(), "json")
-    where = f"Line %d of {source.name}"
-    records: Iterable[tuple[int, Any]]
-    if format_ == "csv":
-        records = sheets.rows(source, schema, [*ignored, *filter(None, [key_column])])
-    else:
-        records = list(files.json_values(source))
-        if len(records) == 1:
-            value = records[0][1]
-            if isinstance(value, list) and schema.get("type") != "array":
-                records, where = enumerate(value, 1), f"Item %d of {source.name}"
-            elif value is None:
-                raise InvalidInput(f"The input for {name!r} must be a JSON object, not null.")
-            elif format_ == "json" and not (key_column or ignored):
-                _report_one(client.start(name, value, key=key, priority=priority, tenant=tenant), how)
-                return
-    rows = batches.checked(records, schema, where, name=key, key_column=key_column, ignored=ignored)
-    _start_batch(client, name, rows, how, priority=priority, tenant=tenant)
+    schema, options = client.graph(name).input, Options(**layout)
+    contents = reading.read(file_name, data, schema, options)
+    if not (contents.is_batch or options.key_column or options.ignored):
+        (record,) = contents.records
+        if record.data is None:
+            raise InvalidInput(f"The input for {name!r} must be a JSON object, not null.")
+        _report_one(client.start(name, record.data, key=key, priority=priority, tenant=tenant), how)
+        return
+    checked = rows.checked(contents, schema, options, prefix=key)
+    for note in contents.notes:
+        output.note(note)
+    _report_batch(starting.start(client, name, checked, priority=priority, tenant=tenant), how)
 
 
 def _report_one(run: "Run", how: progress.How) -> None:
@@ -78,14 +66,9 @@ def _report_one(run: "Run", how: progress.How) -> None:
         output.note(f"Follow it with: ledgerflow show {run.id} --watch")
 
 
-def _start_batch(client: "Client", name: str, rows: "list[Row]", how: progress.How, **options: Any) -> None:
-    keys = [row.key for row in rows]
-    known = set(client.find_many(name, keys))
-    runs = client.start_many(name, [row.input for row in rows], keys=keys, **options)
-    report: list[dict[str, Any]] = []
-    for row, run in zip(rows, runs, strict=True):
-        report.append({"row": row.number, "id": run.id, "key": row.key, "new": row.key not in known})
-        known.add(row.key)
+def _report_batch(rows: "list[Started]", how: progress.How) -> None:
+    runs = [row.run for row in rows]
+    report: list[dict[str, Any]] = [{"row": row.row, "id": row.run.id, "key": row.key, "new": row.new} for row in rows]
     new = sum(entry["new"] for entry in report)
     again = f" {len(rows) - new} had been started before; a new --key starts them afresh." if new < len(rows) else ""
     output.note(f"Started {new} of {len(rows)} rows.{again}")

@@ -1,0 +1,92 @@
+"""Reads JSON and JSON Lines."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+from ledgerflow.batches import fields
+from ledgerflow.batches.records import Contents, Record
+from ledgerflow.batches.text import Source
+from ledgerflow.models import payloads, redaction
+from ledgerflow.models.errors import InvalidInput
+from ledgerflow.models.schemas import Schema
+
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined have a BOM at each seam.
+
+
+class _Written(float):
+    """A number written with digits that a float does not keep, such as 0.10."""
+
+    digits: str
+
+
+def read(source: Source, schema: Schema, *, lines: bool) -> Contents:
+    """One input, or a batch: several values, JSON Lines, or an array where the input is not itself one."""
+    contents = Contents(source.name)
+    found = list(values(source, remember_digits))
+    if len(found) == 1 and isinstance(found[0][1], list) and schema.get("type") != "array":
+        found, contents.unit = list(enumerate(found[0][1], 1)), "Item"
+    else:
+        contents.is_batch = lines or len(found) != 1
+    keep_digits = digit_keeper(schema)
+    contents.records = (Record(number, keep_digits(value), value) for number, value in found)
+    return contents
+
+
+def remember_digits(text: str) -> float:
+    if repr(number := float(text)) == text:
+        return number
+    written = _Written(number)
+    written.digits = text
+    return written
+
+
+def digit_keeper(root: Schema, start: redaction.Path = ()) -> Callable[[Any], Any]:
+    """For JSON parsed with `remember_digits` that lies at `start`: a Decimal that a float would change becomes text."""
+
+    @cache
+    def is_decimal(path: redaction.Path) -> bool:
+        return fields.is_decimal(fields.forms_of(root, redaction.narrow(root, path)))
+
+    def keep(value: Any, path: redaction.Path = start) -> Any:
+        if isinstance(value, _Written):
+            return value.digits if is_decimal(path) else float(value)
+        if isinstance(value, dict | list) and len(path) <= payloads.MAX_DEPTH:
+            if isinstance(value, dict):
+                return {key: keep(part, (*path, key)) for key, part in value.items()}
+            return [keep(part, (*path, index)) for index, part in enumerate(value)]
+        return value
+
+    return keep
+
+
+def values(source: Source, parse_float: Callable[[str], Any] = float) -> Iterator[tuple[int, Any]]:
+    """Each value with the line that it starts on. A JSON file has one, and JSON Lines one a line."""
+    decoder, text = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=parse_float), source.text
+    number, start, end = 1, 0, 0
+    while found := _NOT_BLANK.search(text, end):
+        number, start = number + text.count("\n", start, found.start()), found.start()
+        what = f"The JSON that starts on line {number} of {source.name}"
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            hint = "Check its double quotes, commas and brackets; JSON has no comments."
+            hint = hint if text[start] in '[{"' else f"{hint} For a CSV batch, add --format csv."
+            raise InvalidInput(f"{what} is not valid: {problem}. {hint}") from None
+        except RecursionError:
+            raise InvalidInput(f"{what} is nested more than {payloads.MAX_DEPTH} levels deep. Flatten it.") from None
+        except ValueError as error:
+            raise InvalidInput(f"{what} cannot be used: {str(error).partition(';')[0]}.") from None
+        yield number, value
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that refuses a repeated key, of which JSON would keep only the last."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"it has the field {Counter(name for name, _ in pairs).most_common(1)[0][0][:80]!r} twice")
+    return found

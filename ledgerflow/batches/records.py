@@ -1,0 +1,47 @@
+"""What every format's reader is told, and what it gives back."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ledgerflow.models.errors import InvalidInput
+
+Format = Literal["json", "jsonl", "csv", "xlsx"]
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy"]
+HiddenRows = Literal["include", "skip"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What a file cannot say about itself. Where one of these is needed and not given, the file is refused."""
+
+    format: Format | None = None  # By default, from the file's name.
+    encoding: str | None = None  # By default, UTF-8.
+    sheet: str | None = None
+    hidden_rows: HiddenRows | None = None
+    decimal_mark: DecimalMark | None = None
+    date_order: DateOrder | None = None
+    key_column: str | None = None
+    ignored: Sequence[str] = ()
+
+
+class Record(NamedTuple):
+    number: int
+    data: Any | InvalidInput
+    # The data with its times, decimals and UUIDs as the file spells them. Runs of 0.1.0 have keys made from this.
+    verbatim: Any = None
+
+
+@dataclass
+class Contents:
+    """A file's records, read as they are asked for. `notes` tell what was left out, and grow until the last record."""
+
+    name: str
+    unit: Literal["Line", "Row", "Item"] = "Line"
+    records: Iterable[Record] = ()
+    notes: list[str] = field(default_factory=list)
+    is_batch: bool = True  # False for a JSON file with one input.
+
+    def place(self, number: int) -> str:
+        return f"{self.unit} {number} of {self.name}"

@@ -1,0 +1,67 @@
+"""Checks every record of a batch, and gives it a key that makes the file safe to run again."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from ledgerflow.batches import fields
+from ledgerflow.batches.records import Contents, Options
+from ledgerflow.models import payloads, schemas
+from ledgerflow.models.errors import InvalidInput
+from ledgerflow.models.schemas import Schema
+
+MAX_ROWS = 250_000
+MAX_PROBLEMS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    number: int
+    key: str
+    input: Any
+    earlier: tuple[str, str] | None = None  # The key and input digest of its run, if 0.1.0 started it.
+
+
+def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str | None = None) -> list[Row]:
+    """Raises InvalidInput, naming the bad rows, unless all are good. `prefix` goes before each key."""
+    rows: list[Row] = []
+    problems: list[str] = []
+    seen: Counter[str] = Counter()
+    dropped = {*options.ignored, *({options.key_column} - fields.by_name(schema).keys())}
+
+    def input_of(record: Any) -> Any:
+        return {k: v for k, v in record.items() if k not in dropped} if isinstance(record, dict) else record
+
+    def identify(record: Any, what: str) -> tuple[str, str]:
+        seen[digest := payloads.digest(input_of(record))] += 1
+        # By content and not position, so that fixing, adding or moving a row leaves the others' keys alone.
+        key = _own_key(record, options.key_column, what) if options.key_column else f"row-{digest}-{seen[digest]}"
+        return payloads.label(f"{prefix}:{key}" if prefix else key, f"{what}: its key"), digest
+
+    for number, record, verbatim in contents.records:
+        what = contents.place(number)
+        try:
+            if isinstance(record, InvalidInput):
+                raise record
+            schemas.checked(data := input_of(record), schema, what)
+            key, _ = identify(record, what)
+            rows.append(Row(number, key, data, None if verbatim == record else identify(verbatim, what)))
+        except InvalidInput as error:
+            problems.append(str(error))
+        if len(problems) == MAX_PROBLEMS:
+            problems.append("The rows after these were not checked.")
+            break
+        if len(rows) > MAX_ROWS:
+            raise InvalidInput(f"A batch holds at most {MAX_ROWS:,} rows. Split the file. No run was started.")
+    if problems:
+        raise InvalidInput("\n".join([*problems, "No run was started. Fix the file, and run the same command again."]))
+    if not rows:
+        raise InvalidInput("The batch has no rows, so no run was started.")
+    return rows
+
+
+def _own_key(record: Any, column: str, what: str) -> str:
+    key = record.get(column) if isinstance(record, dict) else None
+    if isinstance(key, bool) or not isinstance(key, str | int) or key == "":
+        raise InvalidInput(f"{what} has no key: {column!r} must hold text or a whole number.")
+    return str(key)

@@ -1,0 +1,174 @@
+"""Turns the rows of a CSV file or a sheet into inputs. The input's field names tell which row is the header."""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ledgerflow.batches import fields
+from ledgerflow.batches.cells import Column
+from ledgerflow.batches.fields import Field
+from ledgerflow.batches.numbers import Numbers
+from ledgerflow.batches.records import Contents, Options, Record
+from ledgerflow.models.errors import InvalidInput, suggest
+from ledgerflow.models.schemas import Schema
+
+HEADER_WITHIN = 20  # Rows.
+_TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "合计", "总计")
+_AMOUNT = re.compile(r"-?\d{1,30}(\.\d+)?")
+_DELETE_IT = "Delete it, or if it is an input, give the batch as JSON Lines"
+
+Line = tuple[int, list[str] | InvalidInput]  # A row's number, and its trimmed cells or what is wrong with it.
+
+
+def plain(name: str) -> str:
+    """A title without the case, spaces and punctuation in which it may differ from its field's name."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+class Table:
+    """The columns that a file may have, and how their cells are read."""
+
+    def __init__(self, schema: Schema, options: Options) -> None:
+        self._schema, self._options = schema, options
+        self._fields = fields.by_name(schema)
+        if options.key_column:
+            self._fields.setdefault(options.key_column, Field((options.key_column,), [{}]))
+        for name in options.ignored:
+            self._fields.setdefault(name, Field((name,), [{}]))
+        self._required = [name for name, field in self._fields.items() if field.required and len(field.path) == 1]
+        spellings = Counter(map(plain, self._fields))
+        self._names = set(spellings)
+        self._by_plain = {plain(name): field for name, field in self._fields.items() if spellings[plain(name)] == 1}
+
+    def matches(self, titles: Iterable[str]) -> int:
+        """How many fields these titles name."""
+        return len(self._names.intersection(filter(None, map(plain, titles))))
+
+    def missing(self, titles: Iterable[str]) -> list[str]:
+        """The required fields that these titles do not name."""
+        filled = {field.path[0] for field in map(self._field, titles) if field}
+        return [name for name in self._required if name not in filled]
+
+    def reads(self, title: str) -> bool:
+        """Whether the column with this title is part of the input."""
+        field = self._field(title)
+        return not self._is_ignored(field) if field else bool(title)
+
+    def no_header(self, name: str) -> InvalidInput:
+        return InvalidInput(
+            f"{name} has no header in its first {HEADER_WITHIN} rows that names the input's fields: "
+            f"{', '.join(self._fields) or 'it has none'}. Add one."
+        )
+
+    def records(
+        self, contents: Contents, header: list[str], lines: Iterable[Line], *, point_expected: bool = False
+    ) -> Iterator[Record]:
+        """A record for each of the lines below the header."""
+        amounts = Numbers(self._options.decimal_mark, point_expected=point_expected)
+        columns = [
+            field and Column(field, self._schema, amounts, self._options.date_order)
+            for field in self._header_fields(contents.name, header)
+        ]
+        read = {place: column for place, column in enumerate(columns) if column and self.reads(header[place])}
+        titles = list(filter(None, header))
+        sums: defaultdict[str, float] = defaultdict(float)
+        for number, cells in lines:
+            if isinstance(cells, InvalidInput):
+                yield Record(number, cells)
+                continue
+            try:
+                if list(filter(None, cells)) == titles:
+                    if len(titles) == 1:
+                        raise ValueError(f"this is the header again. {_DELETE_IT}")
+                    contents.notes.append(f"{contents.place(number)} is the header again, and was left out.")
+                    continue
+                _refuse_unnamed(cells, header)
+                data, verbatim = _input(cells + [""] * (len(header) - len(cells)), read)
+                _refuse_totals(cells, data, sums)
+                yield Record(number, data, verbatim)
+            except ValueError as error:
+                yield Record(number, InvalidInput(f"{contents.place(number)}: {error}."))
+
+    def _field(self, title: str) -> Field | None:
+        return (self._fields.get(title) or self._by_plain.get(plain(title))) if title else None
+
+    def _is_ignored(self, field: Field) -> bool:
+        return field.name in self._options.ignored and field.name != self._options.key_column
+
+    def _header_fields(self, name: str, header: list[str]) -> list[Field | None]:
+        found = [self._field(title) or (self._other_field(name, title) if title else None) for title in header]
+        paths: set[tuple[str, ...]] = set()
+        for field in sorted(filter(None, found), key=lambda field: len(field.path)):
+            if any(field.path[:length] in paths for length in range(1, len(field.path) + 1)):
+                raise InvalidInput(f"Two columns of {name} fill {field.name!r}. Remove one.")
+            if not self._is_ignored(field):
+                paths.add(field.path)
+        if missing := self.missing(header):
+            raise InvalidInput(f"{name} has no column {missing[0]!r}, which the input requires. Add it.")
+        return found
+
+    def _other_field(self, name: str, title: str) -> Field:
+        models = fields.forms_of(self._schema, self._schema)
+        forms = fields.forms_of(self._schema, *(model.get("additionalProperties", True) for model in models))
+        if not forms:
+            raise InvalidInput(
+                f"The column {title[:80]!r} of {name} is no field of the input. "
+                f"{suggest(title[:80], self._fields, 'fields')} To leave it out, use --ignore-column."
+            )
+        return Field((title,), forms)
+
+
+def _letter(place: int) -> str:
+    """A column's name in a spreadsheet."""
+    return (_letter(place // 26 - 1) if place >= 26 else "") + chr(ord("A") + place % 26)
+
+
+def _refuse_unnamed(cells: list[str], header: list[str]) -> None:
+    for place, cell in enumerate(cells):
+        if cell and (place >= len(header) or not header[place]):
+            raise ValueError(f"column {_letter(place)} has a value but no name. Name it in the header, or delete it")
+
+
+def _input(cells: list[str], columns: dict[int, Column]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The row's `data` and `verbatim`."""
+    data: dict[str, Any] = {}
+    verbatim: dict[str, Any] = {}
+    # Empty cells go last, since those of a nested model matter only if another cell fills that model.
+    for place, column in sorted(columns.items(), key=lambda item: not cells[item[0]]):
+        cell, field = cells[place], column.field
+        try:
+            if cell:
+                value = column.read(cell)
+                _put(data, field.path, value)
+                _put(verbatim, field.path, column.verbatim(cell, value))
+            elif field.required and _has(data, field.path[:-1]):
+                if not field.nullable:
+                    raise ValueError("is empty, but the input requires it")
+                _put(data, field.path, None)
+                _put(verbatim, field.path, None)
+        except ValueError as error:
+            raise ValueError(f"in column {_letter(place)}, {field.name!r} {error}") from None
+    return data, verbatim
+
+
+def _put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    for name in path[:-1]:
+        data = data.setdefault(name, {})
+    data[path[-1]] = value
+
+
+def _has(data: dict[str, Any], path: tuple[str, ...]) -> bool:
+    return not path or (path[0] in data and _has(data[path[0]], path[1:]))
+
+
+def _refuse_totals(cells: list[str], data: dict[str, Any], sums: defaultdict[str, float]) -> None:
+    """A row of totals fits the schema, and would start a run for the sum of all the others."""
+    amounts = {name: float(value) for name, value in data.items() if _AMOUNT.fullmatch(str(value))}
+    adds_up = any(name in sums and math.isclose(amount, sums[name]) for name, amount in amounts.items())
+    if adds_up and any(plain(cell[:40]) in _TOTALS for cell in cells):
+        raise ValueError(f"this is a row of totals. {_DELETE_IT}")
+    for name, amount in amounts.items():
+        sums[name] += amount
