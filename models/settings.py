@@ -7,6 +7,7 @@ from pathlib import Path
 from ledgerflow.models.errors import LedgerflowError, LedgerUnavailable
 
 DEV_FILE = Path(".ledgerflow", "dev.json")
+OLDEST_REDIS = (6, 2)  # For RPOP with a count, and BLMOVE.
 
 
 def get(name: str) -> str | None:

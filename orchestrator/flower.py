@@ -8,10 +8,12 @@ import sys
 from flower.app import Flower
 from flower.options import options
 from flower.urls import settings as web_settings
+from kombu.utils.url import maybe_sanitize_url
 
 from ledgerflow.models import settings
 from ledgerflow.models.errors import LedgerflowError
-from ledgerflow.orchestrator import celery_app
+from ledgerflow.orchestrator.broker import connections
+from ledgerflow.orchestrator.broker.app import App
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +23,12 @@ def run(host: str, port: int, login: str) -> None:
     options.tasks_columns = "name,uuid,state,args,result,received,runtime,worker"
     options.purge_offline_workers = 3600  # Each start of a worker has a new name.
     logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # It warns whenever no worker is up yet.
-    flower = Flower(capp=celery_app.create(settings.broker_url()), options=options, **web_settings)
+    url = settings.broker_url()
+    app = App(url)
+    app.conf.broker_use_ssl = connections.tls_options(url)
+    flower = Flower(capp=app, options=options, **web_settings)
+    # Flower would take the name of our transport for the address's scheme, and not know that it is Redis.
+    flower.broker_uri_with_password, flower.broker_uri = url, maybe_sanitize_url(url.partition("?")[0])
     try:
         port = flower.start_http_server()
     except OSError as error:

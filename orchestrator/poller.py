@@ -2,20 +2,18 @@
 
 import contextlib
 import logging
-import os
-import socket
 import threading
 import time
-from typing import Any
-
-from celery.beat import EmbeddedService
 
 from ledgerflow.models import retention, settings
 from ledgerflow.models.database import Database
 from ledgerflow.models.errors import LedgerUnavailable
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.processes import Lease
-from ledgerflow.orchestrator import celery_app, deadlines, schedules
+from ledgerflow.orchestrator import deadlines, schedules
+from ledgerflow.orchestrator.broker import beat, consumer, names
+from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.ownership import Identity
 from ledgerflow.orchestrator.service import every, patiently
 from ledgerflow.orchestrator.webhooks import Courier
 
@@ -54,10 +52,10 @@ def _prune(db: Database, days: float, stop: threading.Event) -> None:
 
 def run() -> None:
     database_url = settings.database_url()
-    app = celery_app.create(settings.broker_url())
+    app = App(settings.broker_url())
     ledger, lease = Ledger(database_url, connections=4), Lease(database_url, "beat")
 
-    @app.task(name=celery_app.POLL_TASK, send_events=False, acks_late=False)
+    @app.define(names.POLL_TASK, acks_late=False)
     def poll_task() -> None:
         try:
             poll(ledger)
@@ -66,17 +64,14 @@ def run() -> None:
         except LedgerUnavailable as error:
             log.warning("The poll will be tried again: %s", error)
 
-    # Ticks that piled up while no poller ran are dropped: one poll does the work of all.
-    options = {"queue": celery_app.POLL_QUEUE, "expires": 10 * TICK_SECONDS}
-    app.conf.beat_schedule = {"poll": {"task": celery_app.POLL_TASK, "schedule": TICK_SECONDS, "options": options}}
+    queue = names.queue("poller", patiently(lambda: Identity.read(ledger.db)).digest())
     patiently(lease.renew)
-    beat: Any = EmbeddedService(app, thread=True, scheduler_cls=celery_app.BeatScheduler, max_interval=1)
-    beat.start()
+    beat.start(app, names.POLL_TASK, queue, TICK_SECONDS)
     stop = threading.Event()
     _start_duties(database_url, stop)
     log.info("The beat is ready")
     try:
-        celery_app.work(app, f"beat-{os.getpid()}@{socket.gethostname()}", [celery_app.POLL_QUEUE], 1)
+        consumer.work(app, "beat", [queue], 1)
     finally:
         stop.set()
         with contextlib.suppress(LedgerUnavailable):

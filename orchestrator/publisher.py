@@ -4,22 +4,20 @@ import uuid
 from typing import Any
 
 import orjson
-from kombu.exceptions import KombuError
-from redis import RedisError
 
 from ledgerflow.models.backlog import Dispatch
 from ledgerflow.models.registry import Registry
-from ledgerflow.orchestrator import celery_app
-from ledgerflow.orchestrator.transport import LEDGER_HEADER
-
-BROKER_ERRORS = (KombuError, RedisError, OSError)
+from ledgerflow.orchestrator.broker import names
+from ledgerflow.orchestrator.broker.app import App, publish
+from ledgerflow.orchestrator.broker.connections import BROKER_ERRORS as BROKER_ERRORS
+from ledgerflow.orchestrator.broker.names import LEDGER_HEADER
 
 
 class Publisher:
     """For one thread. Every error may come after the message has arrived, which is harmless."""
 
     def __init__(self, broker_url: str, registry: Registry) -> None:
-        self._app = celery_app.create(broker_url)
+        self._app = App(broker_url)
         self._backend: Any = self._app.backend
         self._registry = registry
         self._producer: Any = None
@@ -53,14 +51,14 @@ class Publisher:
         # Not through `celery.chord`, which subscribes to every member's result and never lets go.
         group_id = str(uuid.uuid4())
         self._backend.set_chord_size(group_id, size)
-        callback: Any = self._app.signature(celery_app.JOIN_TASK, (run_id, fan), immutable=True)
+        callback: Any = self._app.signature(names.JOIN_TASK, (run_id, fan), immutable=True)
         return {"group_id": group_id, "chord": callback.set(queue=queue, ignore_result=True)}
 
     def _send(self, queue: str, row: Dispatch, deadline: float, **chord: Any) -> None:
         graph = self._registry.graph(row.route.partition(":")[0])
-        headers, properties, body, _ = self._app.amqp.as_task_v2(
-            celery_app.task_id(row.run_id, row.born, row.ticket),
-            celery_app.NODE_TASK,
+        message = self._app.amqp.as_task_v2(
+            names.task_id(row.run_id, row.born, row.ticket),
+            names.NODE_TASK,
             (row.run_id, row.path, row.ticket),
             root_id=row.run_id,
             shadow=f"{graph.workflow}.{graph.specs[row.spec].name}",
@@ -70,5 +68,5 @@ class Publisher:
             origin="orchestrator",
             **chord,
         )
-        headers[LEDGER_HEADER] = deadline
-        self._producer.publish(body, exchange="", routing_key=queue, serializer="json", headers=headers, **properties)
+        message.headers[LEDGER_HEADER] = deadline
+        publish(self._producer, queue, message)

@@ -4,8 +4,8 @@ import contextlib
 
 import httpx2
 import pytest
+from celery import Celery
 
-from ledgerflow.orchestrator import celery_app
 from ledgerflow.stack.servers import free_port
 from tests.cluster import cluster, until
 
@@ -33,8 +33,8 @@ def test_flower_shows_true_outcomes_and_no_payloads(fleet):
             return any(task["name"] == "plain.first" for task in web.get("/api/tasks").json().values())
 
     until(watching, 40, 0.3)
-    sender = celery_app.create(fleet.stack.broker_url)
-    sender.send_task("ledgerflow.start", ["plain", {"text": "good-payload"}], {"key": "sent"}, ignore_result=True)
+    sender = Celery(broker=fleet.stack.broker_url, set_as_current=False)
+    sender.send_task("ledgerflow.start", ["plain", {"text": "good-payload"}], {"key": "sent"}, queue="ledgerflow")
     good, bad = until(lambda: client.find("plain", "sent")), client.start("plain", {"text": "bad-payload"})
     assert until(lambda: shown(good)) == [("plain.first", "SUCCESS")]
     assert until(lambda: shown(bad)) == [("plain.first", "FAILURE")]
@@ -44,6 +44,14 @@ def test_flower_shows_true_outcomes_and_no_payloads(fleet):
     assert not [
         text for text in (password, "-payload", "pass,word") if text in pages + workers.text + flower.log_tail()
     ]
+    lengths = web.get("/api/queues/length").json()["active_queues"]
+    assert {".".join(queue["name"].split(".")[:2]) for queue in lengths} == {
+        "ledgerflow",
+        "ledgerflow.default",
+        "ledgerflow.poller",
+    }
+    assert all(queue["name"] in web.get("/broker").text for queue in lengths)
+    assert [key for key in fleet.redis().scan_iter() if not key.startswith((b"ledgerflow", b"_kombu"))] == []
     assert web.get("/tasks", auth=None).status_code == 401
     assert web.post("/api/task/revoke/x").status_code == 403
     flower.kill()

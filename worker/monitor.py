@@ -7,7 +7,7 @@ import time
 from collections import deque
 from typing import Any
 
-from ledgerflow.orchestrator import celery_app
+from ledgerflow.orchestrator.broker import names
 from ledgerflow.orchestrator.outcomes import Outcome
 from ledgerflow.worker import observe
 from ledgerflow.worker.attempt import Attempt
@@ -69,4 +69,4 @@ class Monitor:
 
 
 def _task_id(attempt: Attempt) -> str:
-    return celery_app.task_id(attempt.node.run_id, attempt.node.born, attempt.node.ticket)
+    return names.task_id(attempt.node.run_id, attempt.node.born, attempt.node.ticket)

@@ -5,20 +5,19 @@ import gc
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any
-
-from celery import signals
 
 from ledgerflow.authoring import app as user_app
-from ledgerflow.models import payloads, settings, wakeups
+from ledgerflow.models import settings, wakeups
 from ledgerflow.models.errors import LedgerflowError, LedgerUnavailable, suggest
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.processes import BEATS_PER_LEASE, Lease
-from ledgerflow.orchestrator import celery_app
+from ledgerflow.orchestrator.broker import consumer, names
+from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.intake import Intake
+from ledgerflow.orchestrator.broker.ownership import Identity
 from ledgerflow.orchestrator.service import every, patiently
 from ledgerflow.worker import isolation, tasks, tracing
 from ledgerflow.worker.runtime import Runtime
@@ -28,41 +27,41 @@ log = logging.getLogger(__name__)
 DEFAULT_CONCURRENCY = 100
 
 
-class Worker:
+class Worker(consumer.Hooks):
     """Serves `queues`, or every queue that the workflows use. With `prefork`, each attempt gets its own process."""
 
     def __init__(self, concurrency: int | None = None, queues: Sequence[str] = (), *, prefork: bool = False) -> None:
         database_url = settings.database_url()
         self._concurrency = concurrency or (os.cpu_count() or 1 if prefork else DEFAULT_CONCURRENCY)
-        self._app = celery_app.create(settings.broker_url(), self._concurrency)
+        self._app = App(settings.broker_url(), self._concurrency)
         self._code = user_app.read()
         workflows = self._code.workflows
         self._graphs = [workflow.graph for workflow in workflows]
         used = {spec.queue for graph in self._graphs for spec in graph.specs.values()}
         for queue in set(queues) - used:
             raise LedgerflowError(f"No node uses the queue {queue!r}. {suggest(queue, used, 'queues')}")
-        # Workers with the same graphs share broker queues, so a message never reaches code that cannot run it.
-        deployment = payloads.digest(sorted(graph.version for graph in self._graphs))[:10]
-        self._queues = {f"ledgerflow.{queue}.{deployment}": queue for queue in queues or used}
+        self._ledger = Ledger(database_url, connections=6)
+        identity = patiently(lambda: Identity.read(self._ledger.db))
+        self._intake = Intake(settings.broker_url(), identity)
+        # A ledger's workers with the same graphs share queues, so a message never reaches code that cannot run it.
+        deployment = identity.digest(*sorted(graph.version for graph in self._graphs))
+        self._queues = {names.queue(queue, deployment): queue for queue in queues or used}
         routes = {f"{graph.version}:{queue}": name for graph in self._graphs for name, queue in self._queues.items()}
         declared = [one.digest for one in self._code.schedules]
-        self._ledger = Ledger(database_url, connections=6)
         self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes, schedules=declared)
         self._runtime = Runtime(workflows, self._ledger, self._lease, prefork=prefork)
         self._stop = threading.Event()
         self._prefork, self._restart = prefork, False
 
     def run(self) -> None:
+        start_queues = self._intake.open()
         promote = settings.get("PROMOTE") == "1"
         patiently(lambda: self._code.publish(self._ledger, promote=promote))
         self._warn_of_old_code()
-        tasks.register(self._app, self._runtime, self._queues)
-        signals.worker_ready.connect(self._ready)
-        signals.worker_shutting_down.connect(self._drain)
+        tasks.register(self._app, self._runtime, self._queues, self._intake.ownership)
         if self._prefork:
             isolation.warm_up()
-        name = f"worker-{os.getpid()}@{socket.gethostname()}"
-        celery_app.work(self._app, name, [*self._queues, celery_app.START_QUEUE], self._concurrency)
+        consumer.work(self._app, "worker", [*self._queues, *start_queues], self._concurrency, self)
         self._stop.set()
         if not self._runtime.errands:
             with contextlib.suppress(LedgerUnavailable):
@@ -78,9 +77,10 @@ class Worker:
                 ", ".join(old),
             )
 
-    def _ready(self, sender: Any, **_: object) -> None:
+    def on_ready(self, consumer: consumer.Consumer) -> None:
         runtime, lease, stop = self._runtime, self._lease, self._stop
-        runtime.monitor.consumer = sender
+        runtime.monitor.consumer = consumer
+        self._intake.start(consumer, stop)
         patiently(lease.renew)
         watchdog = Watchdog(runtime, self._concurrency, self._replace, self._leave)
         every(lease.seconds / BEATS_PER_LEASE, "heartbeat", lease.renew, stop)
@@ -91,8 +91,11 @@ class Worker:
         patiently(lambda: wakeups.announce_workers(self._ledger.db))
         log.info("The worker is ready, with %s", ", ".join(graph.workflow for graph in self._graphs))
 
-    def _drain(self, **_: object) -> None:
+    def on_shutdown(self) -> None:
         self._lease.status = "draining"
+
+    def on_unusable(self, message_id: str | None, task: str, content_type: str) -> None:
+        tasks.refuse(self._ledger, message_id, task, content_type)
 
     def _replace(self) -> None:
         self._restart, self._lease.status = True, "draining"

@@ -5,76 +5,62 @@ import logging
 import uuid
 from typing import Any
 
-from celery import Celery, signals
-from celery.worker.consumer import consumer
-
 from ledgerflow.models import payloads, refusals
 from ledgerflow.models.errors import InvalidInput, LedgerflowError, LedgerUnavailable
 from ledgerflow.models.ledger import Ledger
-from ledgerflow.orchestrator import celery_app, starts
+from ledgerflow.orchestrator import starts
+from ledgerflow.orchestrator.broker import consumer, names
+from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.ownership import Ownership
 from ledgerflow.orchestrator.service import patiently
 from ledgerflow.worker.runtime import Errand, Runtime
 
 log = logging.getLogger(__name__)
 _START_OPTIONS = ("key", "trace_id", "priority", "tenant")
-_QUOTING = ("UNKNOWN_TASK_ERROR", "INVALID_TASK_ERROR", "MESSAGE_DECODE_ERROR", "UNKNOWN_FORMAT")
 
 
-def register(app: Celery, runtime: Runtime, queues: dict[str, str]) -> None:
+def register(app: App, runtime: Runtime, queues: dict[str, str], ownership: Ownership) -> None:
     """`queues` gives the name that workflows use for each broker queue."""
-    # The monitor sends the events, because Celery would call a recorded failure a success.
-    options: dict[str, Any] = {"bind": True, "send_events": False, "typing": False, "shared": False}
 
     def serve(request: Any, run_id: str, path: str, ticket: int | None) -> None:
         chord = request.chord["args"][1] if request.chord else None
         # The tracer costs a fifth of a step, and only the receivers of its signals can tell that it is there.
-        traced = signals.task_prerun.receivers or signals.task_postrun.receivers or signals.task_success.receivers
+        traced = consumer.tracer_is_watched()
         queue = queues[request.delivery_info["routing_key"]]
         runtime.serve(run_id, path, ticket, queue, chord, in_place if traced else runtime.advance)
 
     def in_place(errand: Errand) -> None:
         assert errand.attempt is not None
         row = errand.attempt.node
-        task_id = celery_app.task_id(row.run_id, row.born, row.ticket)
-        request = {"id": task_id, "root_id": row.run_id, "errand": errand}
-        tasks[celery_app.NODE_TASK].__trace__(task_id, (row.run_id, row.path, row.ticket), {}, request)
+        task_id = names.task_id(row.run_id, row.born, row.ticket)
+        consumer.trace(node, task_id, (row.run_id, row.path, row.ticket), {"root_id": row.run_id, "errand": errand})
 
-    @app.task(name=celery_app.NODE_TASK, **options)
-    def node(task: Any, run_id: str, path: str, ticket: int) -> None:
+    # A receiver of `task_prerun` may add keyword arguments that are meant for the user's own tasks.
+    @app.define(names.NODE_TASK, bind=True)
+    def node(task: Any, run_id: str, path: str, ticket: int, **_: object) -> None:
         request = task.request
         if errand := request.get("errand"):
             runtime.advance(errand)
         else:
             serve(request, run_id, path, ticket)
 
-    @app.task(name=celery_app.JOIN_TASK, **options)
-    def join(task: Any, run_id: str, path: str) -> None:
+    @app.define(names.JOIN_TASK, bind=True)
+    def join(task: Any, run_id: str, path: str, **_: object) -> None:
         serve(task.request, run_id, path, None)
 
-    @app.task(name=celery_app.START_TASK, **options)
+    @app.define(names.START_TASK, bind=True)
     def start(task: Any, /, *args: Any, **given: Any) -> str | None:
+        ownership.took_starts = True
         return patiently(lambda: _start(runtime.host.ledger, task.request.id, args, given))
 
-    def refuse(message: Any, **_: object) -> None:
-        headers = message.headers or {}
-        error = InvalidInput(
-            f"A message for the task {str(headers.get('task'))[:100]!r}, as {str(message.content_type)[:100]}, "
-            f"was dropped. To start a run, send the task {celery_app.START_TASK!r} as JSON."
-        )
-        log.warning("%s", error)
-        refusals.record(runtime.host.ledger.db, str(headers.get("id") or uuid.uuid4()), "", None, None, error)
 
-    signals.task_unknown.connect(refuse, weak=False)
-    signals.task_rejected.connect(refuse, weak=False)
-    logging.getLogger(consumer.__name__).addFilter(_without_body)
-    tasks: Any = app.tasks
-
-
-def _without_body(record: logging.LogRecord) -> bool:
-    """Celery quotes the whole of a message that it cannot use, and a start's input may hold secrets."""
-    if any(record.msg is getattr(consumer, name) for name in _QUOTING):
-        record.msg, record.args, record.exc_info = "Celery dropped a message that it could not use.", (), None
-    return True
+def refuse(ledger: Ledger, message_id: str | None, task: str, content_type: str) -> None:
+    error = InvalidInput(
+        f"A message for the task {task[:100]!r}, as {content_type[:100]}, "
+        f"was dropped. To start a run, send the task {names.START_TASK!r} as JSON."
+    )
+    log.warning("%s", error)
+    refusals.record(ledger.db, str(message_id or uuid.uuid4()), "", None, None, error)
 
 
 def _start(ledger: Ledger, task_id: str, args: tuple[Any, ...], given: dict[str, Any]) -> str | None:

@@ -18,6 +18,7 @@ Task = Callable[[], object] | None  # None ends a thread.
 class ThreadPool(_base.BasePool):  # type: ignore[misc]
     body_can_be_buffer = True
     signal_safe = False
+    task_join_will_block = False  # The flag is global, and a step may wait for a task of the user's own app.
 
     def on_start(self) -> None:
         self._lock = threading.Lock()

@@ -1,15 +1,20 @@
-"""kombu's Redis transport with fewer round trips. The messages, the keys and late acknowledgement are unchanged."""
+"""kombu's Redis transport, with keys of our own and fewer round trips. The messages are unchanged."""
 
+import json
+import logging
 import time
 from typing import Any
 
 from kombu.transport import redis as kombu_redis, virtual
 from kombu.utils.json import loads
 
+from ledgerflow.orchestrator.broker import connections
+from ledgerflow.orchestrator.broker.names import LEDGER_HEADER, PREFIX, START_QUEUE
+
+log = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.1
 BURST = 16
 BACKLOG_SECONDS = 0.005  # A message that comes this soon after the last suggests that more are waiting.
-LEDGER_HEADER = "deadline"  # Marks the messages that the ledger sends again if they are lost.
 
 _redis: Any = kombu_redis
 _virtual: Any = virtual
@@ -26,8 +31,11 @@ class QoS(_redis.QoS):  # type: ignore[misc]
 
     def append(self, message: Any, delivery_tag: str) -> None:
         if LEDGER_HEADER not in message.headers:
-            super().append(message, delivery_tag)  # Redis has the only copy.
-            return
+            try:
+                super().append(message, delivery_tag)  # Redis has the only copy.
+                return
+            except connections.BROKER_ERRORS as error:  # A full Redis gives messages out. Now we have the only copy.
+                connections.outage.report(error)
         _virtual.QoS.append(self, message, delivery_tag)
         self._unwritten[delivery_tag] = message
         self._flush_soon()
@@ -73,6 +81,14 @@ def _entry(message: Any) -> Any:
 
 class Channel(_redis.Channel):  # type: ignore[misc]
     QoS = QoS
+    connection_class, connection_class_ssl = connections.Connection, connections.SSLConnection
+    # Not through `global_keyprefix`, which users who send starts would have to set too.
+    keyprefix_queue = f"{PREFIX}binding.%s"
+    keyprefix_binding_deadlines = f"{PREFIX}binding_deadlines"
+    keyprefix_binding_permanent = f"{PREFIX}binding_permanent.%s"
+    unacked_key = f"{PREFIX}unacked"
+    unacked_index_key = f"{PREFIX}unacked_index"
+    unacked_mutex_key = f"{PREFIX}unacked_mutex"
     _shared_client: Any = None
     _last_message = 0.0
 
@@ -86,18 +102,29 @@ class Channel(_redis.Channel):  # type: ignore[misc]
 
     def _brpop_read(self, **options: Any) -> Any:
         busy = time.monotonic() - self._last_message < BACKLOG_SECONDS
-        delivered = super()._brpop_read(**options)
+        try:
+            delivered = super()._brpop_read(**options)
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            log.warning(
+                "Something that is not a Celery message was dropped from the queue %s", self._queue_cycle.items[-1]
+            )
+            return False
         if busy and (room := min(self.qos.can_consume_max_estimate() or 0, BURST)) > 1 and self._last_queue:
             for item in self._create_client().rpop(self._last_queue, room) or ():
                 self.connection._deliver(loads(item), self._last_queue)
         self._last_message = time.monotonic()
         return delivered
 
+    def _do_restore_message(self, payload: Any, exchange: str, routing_key: str, *args: Any, **kwargs: Any) -> None:
+        """A start goes back to our queue, wherever it was sent: another app's worker would discard it."""
+        queue = routing_key if routing_key.startswith(PREFIX) else START_QUEUE
+        super()._do_restore_message(payload, "", queue, *args, **kwargs)
+
     @property
     def _last_queue(self) -> str | None:
         """The queue that gave the last message, if it is one whose lost messages the ledger sends again."""
         name: str = self._queue_cycle.items[-1]
-        return name if name.startswith("ledgerflow.") else None
+        return name if name.startswith(PREFIX) else None
 
 
 class Transport(_redis.Transport):  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""Celery, kombu and Redis. All that depends on their internals is in this package."""

@@ -1,0 +1,26 @@
+"""Celery beat, sending one task at a steady pace."""
+
+from typing import Any
+
+from celery import beat
+
+from ledgerflow.orchestrator.broker import connections
+from ledgerflow.orchestrator.broker.app import App
+
+MOST_WAITING = 4  # One poll does the work of all, so ticks need not pile up behind a slow one.
+_beat: Any = beat
+
+
+def start(app: App, task: str, queue: str, seconds: float) -> None:
+    """Celery's own schedules and `expires` read the wall clock, so a step of that clock would stall or drop ticks."""
+
+    class Scheduler(_beat.Scheduler):  # type: ignore[misc]
+        def tick(self) -> float:
+            try:
+                if app.backend.client.llen(queue) < MOST_WAITING:
+                    app.send_task(task, queue=queue, ignore_result=True)
+            except connections.BROKER_ERRORS as error:
+                connections.outage.report(error)
+            return seconds
+
+    _beat.EmbeddedService(app, thread=True, scheduler_cls=Scheduler).start()
