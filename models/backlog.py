@@ -1,13 +1,17 @@
 """Finds rows that are ready, overdue or abandoned, across all runs."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import orjson
 
+from ledgerflow.models import payloads
 from ledgerflow.models.database import Connection, Database, call, transaction
 from ledgerflow.models.processes import ALIVE
+from ledgerflow.models.set_aside import NOT_SET_ASIDE
 
+MAX_TENANT_BYTES = 255  # Beside the longest slot, a longer one would not fit in an index entry.
 _READY = "status = 'pending' AND NOT sent"
 _PATH = "CASE WHEN n.round = 1 THEN n.base ELSE n.base || '@' || n.round END"
 _HEAD = f'SELECT route, rank, line, due_at FROM ledgerflow.nodes WHERE {_READY} AND route = l.route COLLATE "C"'
@@ -23,13 +27,15 @@ _LINES = f"""
             LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line) {_ORDER}) head WHERE place < $2)
     SELECT json_build_array(route, rank, line, date_part('epoch', due_at)) FROM lines"""
 
+_FRONT = f"""FROM ledgerflow.nodes n
+    WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.line COLLATE "C"
+        AND due_at <= to_timestamp($2) AND {NOT_SET_ASIDE}
+    ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED"""
+_SHARES = "json_to_recordset($1::json) AS l(route text, rank int, line text, share int)"
+_FIRST = f"SELECT head.* FROM {_SHARES}, LATERAL (SELECT json_build_array(run_id, {_PATH}) {_FRONT}) head"
 _TAKE = f"""
     UPDATE ledgerflow.nodes n SET sent = true, due_at = to_timestamp($3) WHERE ctid = ANY (ARRAY(
-        SELECT head.ctid FROM json_to_recordset($1::json) AS l(route text, rank int, line text, share int), LATERAL (
-            SELECT ctid FROM ledgerflow.nodes
-            WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.line COLLATE "C"
-                AND due_at <= to_timestamp($2)
-            ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED) head))
+        SELECT head.ctid FROM {_SHARES}, LATERAL (SELECT ctid {_FRONT}) head))
     RETURNING json_build_array(run_id, {_PATH}, ticket, born, spec, fan, route, rank, line)"""
 
 _SLOTS_USED = """SELECT slot, count(*) FROM ledgerflow.nodes
@@ -71,6 +77,8 @@ class Due(NamedTuple):
 
 
 def line_name(tenant: str, slot: str | None, size: int) -> str:
+    if len(tenant.encode()) > MAX_TENANT_BYTES:
+        tenant = payloads.digest(tenant)
     return f"{size}|{slot or ''}|{tenant}"
 
 
@@ -89,8 +97,7 @@ def take(conn: Connection, shares: dict[Line, int], now: float, deadline: float)
     """Mark the first rows of these lines as sent until `deadline`, as far as their limits allow."""
 
     def mark(shares: dict[Line, int]) -> list[Dispatch]:
-        wanted = orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()])
-        return [Dispatch(*row) for row in call(conn, _TAKE, wanted, now, deadline)]
+        return [Dispatch(*row) for row in call(conn, _TAKE, _as_json(shares), now, deadline)]
 
     limits = {line: limit for line in shares if (limit := line.limit)}
     if not limits:
@@ -105,31 +112,45 @@ def take(conn: Connection, shares: dict[Line, int], now: float, deadline: float)
         return mark(admitted) if any(admitted.values()) else []
 
 
-def _due(db: Database, where: str, **params: object) -> list[Due]:
-    columns = f"n.run_id::text, {_PATH}, n.ticket, n.route, date_part('epoch', n.due_at)"
-    return [Due(*row) for row in db.query(f"SELECT {columns} FROM ledgerflow.nodes n WHERE {where}", params)]
+def first(conn: Connection, line: Line, now: float) -> list[tuple[str, str]]:
+    """The run and path of the row that `take` would take first, if there is one."""
+    return [(run_id, path) for run_id, path in call(conn, _FIRST, _as_json({line: 1}), now)]
 
 
-def overdue(db: Database, status: str, before: float, most: int) -> list[Due]:
-    """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait."""
+def _as_json(shares: dict[Line, int]) -> bytes:
+    return orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()])
+
+
+def _due(db: Database, where: str, but: Sequence[str], **params: object) -> list[Due]:
+    sql = f"""SELECT n.run_id::text, {_PATH}, n.ticket, n.route, date_part('epoch', n.due_at) FROM ledgerflow.nodes n
+        WHERE n.run_id NOT IN (SELECT unnest(%(but)s::uuid[])) AND {NOT_SET_ASIDE} AND {where}"""
+    return [Due(*row) for row in db.query(sql, {"but": list(but), **params})]
+
+
+def overdue(db: Database, status: str, before: float, most: int, but: Sequence[str] = ()) -> list[Due]:
+    """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait.
+
+    The runs in `but` are left out.
+    """
     assert status in ("pending", "running", "waiting", "waiting_human")
     also = "AND n.sent" if status == "pending" else ""
     if status == "running":  # After a restart, workers first get the time to hand in the results that they kept.
         also = "AND pg_postmaster_start_time() < to_timestamp(%(before)s) - interval '2 s'"
     where = f"n.status = '{status}' {also} AND n.due_at <= to_timestamp(%(before)s) ORDER BY n.due_at LIMIT %(most)s"
-    return _due(db, where, before=before, most=most)
+    return _due(db, where, but, before=before, most=most)
 
 
-def abandoned(db: Database, most: int) -> list[Due]:
+def abandoned(db: Database, most: int, but: Sequence[str] = ()) -> list[Due]:
     """Attempts whose worker has no lease."""
     leased = f"SELECT id FROM ledgerflow.processes WHERE {ALIVE}"
     where = f"n.status = 'running' AND n.due_at IS NOT NULL AND n.worker <> ALL (ARRAY({leased})) LIMIT %(most)s"
-    return _due(db, where, most=most)
+    return _due(db, where, but, most=most)
 
 
 def next_deadline(db: Database) -> float | None:
     """When the next wait runs out."""
-    sql = "SELECT date_part('epoch', min(due_at)) FROM ledgerflow.nodes WHERE status IN ('waiting', 'waiting_human')"
+    sql = f"""SELECT date_part('epoch', min(due_at)) FROM ledgerflow.nodes n
+        WHERE status IN ('waiting', 'waiting_human') AND {NOT_SET_ASIDE}"""
     at: float | None = db.query(sql)[0][0]
     return at
 
@@ -138,6 +159,7 @@ def held_by(db: Database, worker: str) -> list[tuple[str, str, int, bool]]:
     """The run, path and ticket of each attempt that a worker has claimed, and whether it should stop."""
     return db.query(
         f"SELECT n.run_id::text, {_PATH}, n.ticket, n.state->'stopping' IS NOT NULL FROM ledgerflow.nodes n"
-        " WHERE n.status = 'running' AND n.due_at IS NOT NULL AND n.worker = %s",
+        f" WHERE n.status = 'running' AND n.due_at IS NOT NULL AND n.worker = %s"
+        f" AND {NOT_SET_ASIDE}",
         (worker,),
     )

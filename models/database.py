@@ -1,9 +1,9 @@
 """Connections to the ledger's database, and its clock."""
 
 import contextlib
+import itertools
 import os
 import re
-import time
 from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import Any
@@ -15,46 +15,61 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 from psycopg.types.json import set_json_loads
 
-from ledgerflow.models.errors import LedgerUnavailable
+from ledgerflow.models import outages
+from ledgerflow.models.clock import Clock, elapsed
+from ledgerflow.models.errors import LedgerUnavailable, PendingMigration
 
 Connection = psycopg.Connection[Any]
 Params = dict[str, Any] | tuple[Any, ...] | None
 
 SCHEMA_REVISION = "0002"
-CLOCK_SECONDS = 300
+OLDEST_POSTGRES = 13
 CONNECTION_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 # The engine's statements all look rows up by key. A plan cached while the tables were empty must do so too.
 LOOKUP_PLANS = (
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off;"
     "SET jit = off; SET plan_cache_mode = force_generic_plan"
 )
+_STATE = """SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_backend_pid(),
+    date_part('epoch', clock_timestamp())"""
 _TUPLES_OK = ExecStatus.TUPLES_OK
 # A process that is paused inside a transaction must not keep its locks.
-BEGIN = b"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 
 
 def connect(url: str) -> Connection:
     """A new autocommit connection, whether or not the database is migrated."""
+    options = {**CONNECTION_DEFAULTS, "client_encoding": "utf8", **_parse(url)}
+    if "," in options.get("host", ""):  # After a failover, the first host that answers may be a standby.
+        options.setdefault("target_session_attrs", "read-write")
     try:
-        options: dict[str, Any] = conninfo_to_dict(re.sub(r"^postgresql\+\w+:", "postgresql:", url))
-    except psycopg.ProgrammingError:
-        # The parser's message would quote the address, password included.
-        raise LedgerUnavailable(
-            "The database address is malformed. LEDGERFLOW_DATABASE_URL should look like "
-            "postgresql://user:password@host:5432/db, with special characters percent-encoded."
-        ) from None
-    try:
-        conn = psycopg.connect(**{**CONNECTION_DEFAULTS, "client_encoding": "utf8", **options}, autocommit=True)
+        conn = psycopg.connect(**options, autocommit=True)
     except psycopg.OperationalError as error:
-        raise unavailable(error) from None
+        raise outages.unavailable(error) from None
+    if (major := conn.info.server_version // 10_000) < OLDEST_POSTGRES:
+        conn.close()
+        raise LedgerUnavailable(f"The database runs Postgres {major}. Upgrade it to {OLDEST_POSTGRES} or later.")
     set_json_loads(orjson.loads, conn)
     return conn
 
 
-def unavailable(error: Exception) -> LedgerUnavailable:
-    cause = str(error).strip().partition("\n")[0]
-    return LedgerUnavailable(
-        f"Cannot reach the ledger's database: {cause}. Check LEDGERFLOW_DATABASE_URL and that Postgres is running."
+def _parse(url: str) -> dict[str, Any]:
+    try:
+        return conninfo_to_dict(re.sub(r"^postgresql\+\w+:", "postgresql:", url))
+    except psycopg.ProgrammingError:
+        pass  # The parser's message may quote the address, password included.
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    given = re.findall(r"[?&](\w{1,40})=", url.rpartition("@")[2])
+    # What follows a password may be the rest of it.
+    for name in itertools.takewhile(lambda name: "password" not in name, given):
+        if name not in known:
+            raise LedgerUnavailable(
+                f"Postgres has no connection parameter {name!r}. Remove it from LEDGERFLOW_DATABASE_URL."
+                + (" A pooler is noticed without it." if name == "pgbouncer" else "")
+            )
+    raise LedgerUnavailable(
+        "The database address is malformed. LEDGERFLOW_DATABASE_URL should look like "
+        "postgresql://user:password@host:5432/db, with special characters percent-encoded."
     )
 
 
@@ -71,67 +86,82 @@ class Database:
         self._room: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of the cost.
         for _ in range(size):
             self._room.put(None)
-        self._offset: float | None = None
-        self._clock_set = 0.0
+        self._clock = Clock()
+        self._last_outage = float("-inf")
 
     def now(self) -> float:
         """The database's time, without a round trip."""
-        if self._offset is None:
+        if not self._clock.is_set:
             with self.connection():
-                return self.now()
-        return time.time() + self._offset + self.skew
+                pass
+        elif self._clock.may_have_stopped():
+            with contextlib.suppress(LedgerUnavailable):
+                self.open().close()  # Not from the pool, whose last connection the caller may hold.
+        return self._clock.now() + self.skew
 
     def set_clock(self, database_time: float) -> None:
-        self._offset, self._clock_set = database_time - time.time(), time.monotonic()
+        self._clock.set(database_time, elapsed())
+
+    @property
+    def seconds_since_outage(self) -> float:
+        return elapsed() - self._last_outage
 
     def open(self) -> Connection:
         conn = connect(self.url)
         try:
-            asked = time.monotonic()
-            revision, pid, now = conn.execute(
-                "SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_backend_pid(),"
-                " date_part('epoch', clock_timestamp())"
-            ).fetchall()[0]
-            if time.monotonic() - asked > 2:  # A pause here would leave this process's clock behind.
-                raise psycopg.OperationalError("it was too slow to answer")
-            self.set_clock(now)
-            self.pooled = pid != conn.info.backend_pid
+            self.pooled = self._check(conn) != conn.info.backend_pid
             # Through a pooler, prepared statements and settings would reach other clients' sessions.
             conn.prepare_threshold = None if self.pooled else 1
             if self._session and not self.pooled:
                 conn.execute(";".join(self._session))
+        except BaseException as error:
+            conn.close()
+            if isinstance(error, psycopg.Error):
+                raise outages.unavailable(error) from None
+            raise
+        return conn
+
+    def _check(self, conn: Connection) -> int:
+        """Set the clock, and refuse a schema that is not this release's. Returns the server process's id."""
+        asked = elapsed()
+        try:
+            revision, pid, now = conn.execute(_STATE, prepare=False).fetchall()[0]
         except psycopg.errors.UndefinedTable:
             revision = None
-        except psycopg.Error as error:
-            conn.close()
-            raise unavailable(error) from None
         if (revision or "") < SCHEMA_REVISION:
-            conn.close()
-            raise LedgerUnavailable("The ledger's database has a pending migration. Run `ledgerflow migrate`.")
+            raise PendingMigration("The ledger's database has a pending migration. Run `ledgerflow migrate`.")
         if revision > SCHEMA_REVISION:
-            conn.close()
             raise LedgerUnavailable(f"A newer release migrated this database, to {revision}. Upgrade ledgerflow.")
-        return conn
+        if not self._clock.is_set and elapsed() - asked > 2:  # A pause here would leave this process's clock behind.
+            raise psycopg.OperationalError("it was too slow to answer")
+        self._clock.set(now, asked)
+        return int(pid)
 
     @contextlib.contextmanager
     def connection(self) -> Iterator[Connection]:
+        """Errors that pass by themselves leave the block as `LedgerUnavailable`."""
         self._room.get()
+        conn = None
         try:
             conn = self._reuse() or self.open()
-            try:
-                yield conn
-            except psycopg.Error as error:
-                if not conn.broken and not isinstance(error, psycopg.OperationalError):
-                    raise
+            if self._clock.needs_check:
+                self._check(conn)
+            yield conn
+        except psycopg.Error as error:
+            if conn is not None and (conn.broken or outages.is_outage(error)):
+                self._last_outage = elapsed()
                 conn.close()
-                self.close()  # After a restart, the idle ones are dead too.
-                raise unavailable(error) from None
-            finally:
-                if conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                    self._idle.append((conn, time.monotonic()))
-                else:
-                    conn.close()
+                self.close()  # The idle ones are dead too, or lead to a server that is no longer the primary.
+            elif not outages.is_contention(error):
+                raise
+            raise outages.unavailable(error) from None
         finally:
+            if conn is None:
+                self._last_outage = elapsed()
+            elif conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                self._idle.append((conn, elapsed()))
+            else:
+                conn.close()
             self._room.put(None)
 
     @contextlib.contextmanager
@@ -152,12 +182,10 @@ class Database:
     def _reuse(self) -> Connection | None:
         if self._pid != os.getpid():  # After a fork, the sockets belong to the parent.
             self._idle, self._pid = [], os.getpid()
-        if time.monotonic() - self._clock_set > CLOCK_SECONDS:
-            self.close()  # Opening a connection sets the clock, which would otherwise drift.
         while True:
             try:
                 conn, since = self._idle.pop()
-                if time.monotonic() - since > 0.2:
+                if elapsed() - since > 0.2:
                     # If the server has hung up, the first read gets its last words and the second fails.
                     conn.pgconn.consume_input()
                     conn.pgconn.consume_input()
@@ -214,7 +242,6 @@ def call(conn: Connection, sql: str, *params: bytes | str | float) -> list[Any]:
 def _checked(conn: Connection, result: PGresult) -> None:
     if result.status not in (_TUPLES_OK, ExecStatus.COMMAND_OK):
         error = psycopg.errors.error_from_result(result)
-        # psycopg drops all prepared statements after a rollback of its own. A new connection is the simple cure.
-        if conn.broken or error.sqlstate in (None, psycopg.errors.InvalidSqlStatementName.sqlstate):
+        if error.sqlstate is None:  # It comes from libpq, which has lost the server.
             raise psycopg.OperationalError(str(error))
         raise error

@@ -17,9 +17,17 @@ class BuildError(LedgerflowError):
 
 
 class LedgerUnavailable(LedgerflowError):
-    """The database is not configured, not reachable or not migrated."""
+    """The database is not configured, not reachable, not migrated, or cannot take the work just now."""
 
     code = "ledger_unavailable"
+
+
+class PendingMigration(LedgerUnavailable):
+    pass
+
+
+class RunLocked(LedgerUnavailable):
+    """Another transaction holds one of the run's rows. Nothing was changed."""
 
 
 class NotFound(LedgerflowError):

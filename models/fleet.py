@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ledgerflow.models import set_aside
 from ledgerflow.models.database import Database
 from ledgerflow.models.processes import ALIVE
 from ledgerflow.models.rows import Node, Run
@@ -96,6 +97,22 @@ def id_at(time: float) -> str:
     return f"{max(0, int(time * 1000)):012x}".ljust(32, "0")
 
 
+def is_read_only(db: Database) -> bool:
+    return bool(db.query("SELECT current_setting('transaction_read_only')::bool")[0][0])
+
+
+def long_transactions(db: Database, seconds: float) -> list[tuple[int, float]]:
+    """The server process and age of each older transaction that has changed or locked runs or nodes."""
+    return db.query(
+        """SELECT DISTINCT a.pid, date_part('epoch', now() - a.xact_start)
+           FROM pg_stat_activity a JOIN pg_locks l ON l.pid = a.pid
+           WHERE a.datname = current_database() AND a.xact_start < now() - make_interval(secs => %s)
+               AND l.relation IN ('ledgerflow.runs'::regclass, 'ledgerflow.nodes'::regclass)
+               AND l.mode IN ('RowShareLock', 'RowExclusiveLock') ORDER BY 2 DESC""",
+        (seconds,),
+    )
+
+
 def gauges(db: Database) -> dict[str, Any]:
     """Times are seconds, and None where there is nothing to measure."""
     queries = {
@@ -103,6 +120,8 @@ def gauges(db: Database) -> dict[str, Any]:
             WHERE role = 'beat'""",
         "timer_lag": """SELECT greatest(0, date_part('epoch', now() - min(due_at))) FROM ledgerflow.nodes
             WHERE status IN ('waiting', 'waiting_human')""",
+        "nodes_set_aside": set_aside.COUNT,
+        "schedules_set_aside": "SELECT count(*) FROM ledgerflow.schedules WHERE error IS NOT NULL",
         "deliveries_pending": "SELECT count(*) FROM ledgerflow.deliveries WHERE due_at IS NOT NULL",
         "deliveries_failed": "SELECT count(*) FROM ledgerflow.deliveries WHERE due_at IS NULL",
         "refused_starts": "SELECT count(*) FROM ledgerflow.refused_starts WHERE at > now() - interval '1 day'",

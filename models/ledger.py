@@ -3,6 +3,8 @@
 A transition is a function of a `RunView`. Its changes are written only if the run's `rev` is still the one that it
 saw, so it needs no lock and may start from a view that was kept from the last write. If another writer came first,
 it is run again on a fresh view under the run's row lock. So a transition must change nothing but its view.
+
+A run that is locked for long, or whose write is refused, holds up no other run in its batch.
 """
 
 import time
@@ -13,9 +15,9 @@ from typing import Any, TypeVar
 import orjson
 import psycopg
 
-from ledgerflow.models import statements
+from ledgerflow.models import outages, statements
 from ledgerflow.models.database import Connection, Database, call, transaction
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.models.errors import LedgerflowError, RunLocked
 from ledgerflow.models.reads import no_such_run
 from ledgerflow.models.registry import Registry
 from ledgerflow.models.rows import ENDED_RUN, Node, Run
@@ -25,6 +27,9 @@ from ledgerflow.models.wakeups import Announcer
 T = TypeVar("T")
 MAX_KEPT_ROWS = 5000
 CONTENDED_SECONDS = 0.05
+# How long to wait for a row's lock: on behalf of one run, of a batch, and of a batch that has already waited in vain.
+LOCK_SECONDS, BATCH_LOCK_SECONDS, BRIEF_LOCK_SECONDS = 10, 0.25, 0.005
+LOCKED_SECONDS, LOCKED_SECONDS_PER_RUN = 2, 0.02  # How long a run counts as locked after it was seen to be.
 
 
 @dataclass(slots=True)
@@ -44,38 +49,62 @@ class Transition:
 Groups = dict[str, list[Transition]]
 
 
+@dataclass(slots=True)
+class _Write:
+    """What the tries at one batch share."""
+
+    conn: Connection
+    kept: dict[str, RunView]
+    lock_seconds: float
+
+    @property
+    def lock_timeout(self) -> int:
+        return round(self.lock_seconds * 1000)
+
+
 class Ledger:
     def __init__(self, url: str, *, connections: int = 8) -> None:
         self.db = Database(url, size=connections, lookups=True)
         self.registry = Registry(self.db)
         self._announcer = Announcer()
         self._contended: dict[str, float] = {}
+        self._locked: dict[str, float] = {}
 
     def transact(self, run_id: str, change: Callable[[RunView], T]) -> T:
         transition = Transition(run_id, change)
-        self.apply([transition])
+        self.apply([transition], lock_seconds=LOCK_SECONDS)
         result: T = transition.outcome()
         return result
 
-    def apply(self, batch: Sequence[Transition], kept: dict[str, RunView] | None = None) -> None:
-        """Give each transition its result or its error. Raises only if the database is unavailable.
+    def apply(
+        self,
+        batch: Sequence[Transition],
+        kept: dict[str, RunView] | None = None,
+        *,
+        lock_seconds: float = BATCH_LOCK_SECONDS,
+    ) -> None:
+        """Give each transition its result or its error, which may be `RunLocked`. Raises only in an outage.
 
         Views in `kept` save a read, and the views that were written are put there.
         """
         groups: Groups = {}
         for transition in sorted(batch, key=lambda transition: transition.run_id):
             groups.setdefault(transition.run_id, []).append(transition)
-        kept = {} if kept is None else kept
         with self.db.connection() as conn:
-            unsettled = self._attempt_unlocked(conn, groups, kept)
+            write = _Write(conn, {} if kept is None else kept, lock_seconds)
+            unsettled = self._attempt_unlocked(write, groups)
             if unsettled:
-                unsettled = self._attempt(conn, unsettled, kept, locked=True)
-            # What is left holds a transition that raises or a row that Postgres refuses. It must fail alone.
-            if sum(map(len, unsettled.values())) > 1:
-                for run_id, group in unsettled.items():
-                    for transition in group:
-                        self._attempt(conn, {run_id: [transition]}, kept, locked=True)
+                unsettled = self._attempt(write, unsettled, locked=True)
+            if unsettled:
+                self._isolate(write, unsettled)
             self._announcer.flush(conn)
+
+    def locked_runs(self) -> list[str]:
+        """Those lately found locked, which a sweep leaves out so that they cannot fill its batches."""
+        # The more there are, the longer it takes to get past them all.
+        since = time.monotonic() - LOCKED_SECONDS - LOCKED_SECONDS_PER_RUN * len(self._locked)
+        self._locked = {run_id: seen for run_id, seen in self._locked.copy().items() if seen > since}
+        return list(self._locked)
 
     def create(self, views: Sequence[RunView], conn: Connection | None = None) -> set[str]:
         """Write new runs, in the caller's transaction if given one. Returns the ids of those whose key was free."""
@@ -106,28 +135,48 @@ class Ledger:
             )
         return {key: (run_id, digest) for key, run_id, digest in rows}
 
-    def _attempt_unlocked(self, conn: Connection, groups: Groups, kept: dict[str, RunView]) -> Groups:
+    def _isolate(self, write: _Write, groups: Groups) -> None:
+        """These hold a locked row, a transition that raises or a row that Postgres refuses. It must fail alone."""
+        locked = []
+        for run_id, group in groups.items():
+            if len(groups) > 1 and not self._attempt(write, {run_id: group}, locked=True):
+                continue
+            if len(group) > 1 and not outages.is_contention(group[0].error):
+                for transition in group:
+                    self._attempt(write, {run_id: [transition]}, locked=True)
+            for transition in group:
+                if outages.is_contention(transition.error):
+                    transition.error = _run_locked(run_id, transition.error)
+                    locked.append(run_id)
+        if locked:
+            self.locked_runs()  # Forgets the old ones.
+            self._locked.update(dict.fromkeys(locked, time.monotonic()))
+
+    def _attempt_unlocked(self, write: _Write, groups: Groups) -> Groups:
         """A run that several workers are writing would only lose the race again, so it is left for the lock."""
         now, contended = time.monotonic(), self._contended
         skipped = {id: groups.pop(id) for id in contended.keys() & groups if contended[id] > now}
-        lost = self._attempt(conn, groups, kept, locked=False) if groups else {}
+        lost = self._attempt(write, groups, locked=False) if groups else {}
         if lost:
             still = {id: until for id, until in contended.items() if until > now}
             self._contended = still | dict.fromkeys(lost, now + CONTENDED_SECONDS)
         return skipped | lost
 
-    def _attempt(self, conn: Connection, groups: Groups, kept: dict[str, RunView], *, locked: bool) -> Groups:
+    def _attempt(self, write: _Write, groups: Groups, *, locked: bool) -> Groups:
         """Returns the groups that have no certain outcome yet."""
+        conn = write.conn
         try:
             if locked:
                 with transaction(conn):
-                    call(conn, statements.LOCK, _array(groups))
-                    written, unsettled = self._plan_and_write(conn, groups, {}, locked=True)
+                    call(conn, statements.LOCK, _array(groups), write.lock_timeout)
+                    written, unsettled = self._plan_and_write(write, groups, {}, locked=True)
             else:
-                written, unsettled = self._plan_and_write(conn, groups, kept, locked=False)
-        except (psycopg.Error, orjson.JSONEncodeError) as error:
-            if conn.broken or isinstance(error, psycopg.OperationalError):
+                written, unsettled = self._plan_and_write(write, groups, write.kept, locked=False)
+        except Exception as error:
+            if conn.broken or outages.is_outage(error):
                 raise
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                write.lock_seconds = BRIEF_LOCK_SECONDS
             for group in groups.values():
                 for transition in group:
                     transition.error = error
@@ -136,12 +185,13 @@ class Ledger:
             self._announcer.note(view)
             view.written()
             if view.run.status not in ENDED_RUN and len(view) < MAX_KEPT_ROWS:
-                kept[view.run.id] = view
+                write.kept[view.run.id] = view
         return unsettled
 
     def _plan_and_write(
-        self, conn: Connection, groups: Groups, kept: dict[str, RunView], *, locked: bool
+        self, write: _Write, groups: Groups, kept: dict[str, RunView], *, locked: bool
     ) -> tuple[list[RunView], Groups]:
+        conn = write.conn
         old = {run_id: view for run_id in groups if (view := kept.pop(run_id, None)) is not None}
         fresh = self._load(conn, [run_id for run_id in groups if run_id not in old])
         now = self.db.now()
@@ -162,7 +212,7 @@ class Ledger:
             consistent = locked or (run_id in fresh and not view.reads)
             if not consistent or (error is not None and (len(group) > 1 or not isinstance(error, LedgerflowError))):
                 unsettled[run_id] = group
-        won = set(call(conn, *_statement(changed, new=False))) if changed else set()
+        won = set(call(conn, *_statement(changed, new=False), write.lock_timeout)) if changed else set()
         unsettled.update((view.run.id, groups[view.run.id]) for view in changed if view.run.id not in won)
         return [view for view in changed if view.run.id in won], unsettled
 
@@ -174,6 +224,13 @@ class Ledger:
             view = views[run.id] = RunView(run, self.registry.graph(run.version, conn), rows)
             view.payloads.update(small_payloads or ())
         return views
+
+
+def _run_locked(run_id: str, cause: Any) -> RunLocked:
+    return RunLocked(
+        f"Run {run_id} could not be written in time: {outages.describe(cause)}. Nothing was changed. "
+        "Try again, and if it lasts, look in pg_stat_activity for a transaction that was left open."
+    )
 
 
 def _array(ids: Iterable[str]) -> bytes:

@@ -71,6 +71,8 @@ class _Collector:
         age = gauges["last_poll_age"]
         yield _one("last_poll_age_seconds", "Time since a beat last polled.", float("inf") if age is None else age)
         yield _one("timer_lag_seconds", "How far past its deadline the most overdue wait is.", gauges["timer_lag"])
+        aside = {"node": gauges["nodes_set_aside"], "schedule": gauges["schedules_set_aside"]}
+        yield _by("kind", "set_aside", "Nodes and schedules that an error keeps from going on.", aside)
         deliveries = {state: gauges[f"deliveries_{state}"] for state in ("pending", "failed")}
         yield _by("state", "webhook_deliveries", "Deliveries still to be made, and those given up.", deliveries)
         yield _one("refused_starts", "Starts by broker or schedule refused in the last day.", gauges["refused_starts"])

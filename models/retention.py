@@ -9,7 +9,7 @@ from ledgerflow.models.fleet import id_at
 
 BATCH_RUNS, BATCH_EVENTS = 200, 20_000
 MAX_DAYS = 36_500
-_TABLES_OF_A_RUN = ("deliveries", "nodes", "events")
+_TABLES_OF_A_RUN = ("deliveries", "set_aside", "nodes", "events")
 _SOURCE = "(state->'fork'->>'run')"
 # A fork is younger than its source, and ids sort by time. The test on the text spares parsing every other run.
 _FORKS = f"""SELECT {_SOURCE}, id::text FROM ledgerflow.runs

@@ -7,15 +7,16 @@ from ledgerflow.models import payloads
 from ledgerflow.models.database import Database
 from ledgerflow.models.graph import Graph
 from ledgerflow.models.processes import ALIVE
+from ledgerflow.models.set_aside import RETRY_SECONDS
 
 _DECLARED = f"EXISTS (SELECT FROM ledgerflow.processes WHERE {ALIVE} AND identity->'schedules' ? s.digest)"
-_SELECT = f"""SELECT workflow, name, cron, zone, input, missed, date_part('epoch', due_at), {_DECLARED}
+_SELECT = f"""SELECT workflow, name, cron, zone, input, missed, date_part('epoch', due_at), {_DECLARED}, error
     FROM ledgerflow.schedules s"""
 _UPSERT = """
     INSERT INTO ledgerflow.schedules AS s (workflow, name, cron, zone, input, missed, digest, due_at)
     VALUES (%s, %s, %s, %s, %s, %s, %s, to_timestamp(%s))
     ON CONFLICT (workflow, name) DO UPDATE SET cron = excluded.cron, zone = excluded.zone, input = excluded.input,
-        missed = excluded.missed, digest = excluded.digest,
+        missed = excluded.missed, digest = excluded.digest, error = NULL, retry_at = NULL,
         due_at = CASE WHEN (s.cron, s.zone) = (excluded.cron, excluded.zone) THEN s.due_at ELSE excluded.due_at END"""
 
 
@@ -36,6 +37,7 @@ class Stored(NamedTuple):
     definition: Definition
     due_at: float
     declared: bool
+    error: str | None  # Why it is set aside.
 
 
 def adopt(db: Database, graph: Graph, definitions: Sequence[Definition], *, promote: bool = False) -> None:
@@ -60,15 +62,30 @@ def every(db: Database) -> list[Stored]:
 
 
 def due(db: Database, now: float) -> list[Stored]:
-    rows = db.query(f"{_SELECT} WHERE due_at <= to_timestamp(%s) AND {_DECLARED}", (now,))
+    where = f"due_at <= to_timestamp(%s) AND (retry_at IS NULL OR retry_at <= now()) AND {_DECLARED}"
+    rows = db.query(f"{_SELECT} WHERE {where}", (now,))
     return [Stored(Definition(*row[:6]), *row[6:]) for row in rows]
 
 
 def advance(db: Database, definition: Definition, tick: float) -> None:
+    _update(db, definition, "due_at = greatest(due_at, to_timestamp(%s)), error = NULL, retry_at = NULL", tick)
+
+
+def set_aside(db: Database, definition: Definition, error: str) -> None:
+    _update(db, definition, f"error = %s, retry_at = now() + interval '{RETRY_SECONDS} s'", error)
+
+
+def retry_now(db: Database) -> int:
+    return len(db.query("UPDATE ledgerflow.schedules SET retry_at = now() WHERE error IS NOT NULL RETURNING 1"))
+
+
+def _update(db: Database, definition: Definition, changes: str, value: object) -> None:
+    """A locked row is left for the next round, in which the ticks' keys start nothing twice."""
     db.query(
-        "UPDATE ledgerflow.schedules SET due_at = greatest(due_at, to_timestamp(%s))"
-        " WHERE workflow = %s AND name = %s AND digest = %s",
-        (tick, definition.workflow, definition.name, definition.digest),
+        f"""UPDATE ledgerflow.schedules SET {changes} WHERE (workflow, name) = (
+            SELECT workflow, name FROM ledgerflow.schedules WHERE workflow = %s AND name = %s AND digest = %s
+            FOR NO KEY UPDATE SKIP LOCKED)""",
+        (value, definition.workflow, definition.name, definition.digest),
     )
 
 

@@ -19,6 +19,8 @@ TOPICS = {
     "node.reminded": "needs_person",
 }
 _IDS = "ANY ($1::uuid[])"
+# Bounds every later wait for a row's lock in this transaction. Unlike a session's setting, it works through a pooler.
+_LOCK_TIMEOUT = "(SELECT set_config('lock_timeout', ${}, true)) IS NOT NULL"
 _SQL_TYPES = {"dict": "json", "float": "float8", "bool": "bool", "int": "int", "str": "text"}
 _NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
 _RUN_CONSTANTS = ("id", "workflow", "input_digest", "trace_id", "priority", "tenant", "created_at")
@@ -69,7 +71,7 @@ def write(*, new: bool, webhooks: bool) -> str:
         changes = ", ".join(f"{name} = {value}" for name, value in _values(Run).items() if name not in _RUN_CONSTANTS)
         runs = (
             f"UPDATE ledgerflow.runs r SET {changes} FROM {_incoming(Run, 2)}"
-            f" WHERE r.id = {_IDS} AND r.id = x.id AND r.rev = x.rev - 1 RETURNING r.id"
+            f" WHERE {_LOCK_TIMEOUT.format(5)} AND r.id = {_IDS} AND r.id = x.id AND r.rev = x.rev - 1 RETURNING r.id"
         )
     won = "WHERE x.run_id = ANY (ARRAY(SELECT id FROM won))"
     changes = ", ".join(f"{name} = excluded.{name}" for name in _columns(Node) if name not in _NODE_CONSTANTS)
@@ -88,7 +90,7 @@ def write(*, new: bool, webhooks: bool) -> str:
 RUN = as_array(Run, "r")
 NODE = as_array(Node, "n")
 
-LOCK = f"SELECT 1 FROM ledgerflow.runs WHERE id = {_IDS} ORDER BY id FOR NO KEY UPDATE"
+LOCK = f"SELECT 1 FROM ledgerflow.runs WHERE {_LOCK_TIMEOUT.format(2)} AND id = {_IDS} ORDER BY id FOR NO KEY UPDATE"
 LOAD = f"""
     SELECT json_build_array({RUN},
         (SELECT json_agg({NODE}) FROM ledgerflow.nodes n WHERE n.run_id = r.id AND r.size <= {SMALL_RUN}),

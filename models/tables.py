@@ -106,6 +106,20 @@ events = sa.Table(
     sa.PrimaryKeyConstraint("run_id", "seq"),
 )
 
+set_aside = sa.Table(
+    "set_aside",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(Key, "base"),
+    *_required(sa.Integer, "round"),
+    *_required(Key, "position"),  # Where the row stood. Once it has moved on, the entry no longer counts.
+    *_required(sa.Text, "message"),
+    *_required(Time, "retry_at"),
+    *_optional(sa.Integer, "ticket"),
+    *_optional(sa.Text, "result"),  # Of the finished action that had this ticket.
+    sa.PrimaryKeyConstraint("run_id", "base", "round"),
+)
+
 processes = sa.Table(
     "processes",
     metadata,
@@ -185,6 +199,8 @@ schedules = sa.Table(
     *_required(Key, "workflow", "name", "digest"),
     *_required(sa.Text, "cron", "zone", "input", "missed"),
     *_required(Time, "due_at"),
+    *_optional(sa.Text, "error"),  # Why it is set aside, until `retry_at`.
+    *_optional(Time, "retry_at"),
     sa.PrimaryKeyConstraint("workflow", "name"),
 )
 

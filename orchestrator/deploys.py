@@ -3,15 +3,15 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
-from ledgerflow.models import fleet, payloads
+from ledgerflow.models import fleet, outages, payloads, set_aside
 from ledgerflow.models.database import Database
 from ledgerflow.models.graph import Graph
 from ledgerflow.models.ledger import Ledger, Transition
-from ledgerflow.models.rows import Node, Run
+from ledgerflow.models.rows import LIVE, Node, Run
 from ledgerflow.models.view import INPUT, RunView
-from ledgerflow.orchestrator import compatibility, nodes, planner, starts
+from ledgerflow.orchestrator import compatibility, deadlines, nodes, planner, starts
 from ledgerflow.orchestrator.compatibility import Position
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,9 @@ def move(view: RunView, judges: Sequence[Judge]) -> bool:
     if change.new.limit_keys - change.old.limit_keys:
         again = starts.Start(payloads.loads(view.payload(INPUT)))
         run.state["keys"] = starts.plan(change.new, again, view.now, "The input").run.state["keys"]
+    for node in rows:
+        if node.kind in deadlines.TIMED_WAITS and node.status in LIVE and node.spec in view.graph.specs:
+            deadlines.drop_removed(view, node)
     for node in (node for node in rows if node.status == "pending"):
         stand_in = change.stand_in(node.spec) if compatibility.mark(node).state == "fresh" else None
         if stand_in in (None, node.spec):
@@ -111,19 +114,25 @@ class Mover:
     def _batches(self) -> Iterator[int]:
         ledger = self._ledger
         refused: dict[str, int] = {}
+        again = set_aside.due_runs(ledger.db)
+        judge = cache(lambda old, new: Judge(ledger.registry.graph(old), ledger.registry.graph(new)))
+
+        def move_to(later: list[str], version: str, view: RunView) -> bool:
+            # Inside the transition, so that a graph which cannot be read fails only its own runs.
+            return move(view, [judge(version, target) for target in later])
+
         for version, later in self._orphaned.items():
-            judges = [Judge(ledger.registry.graph(version), ledger.registry.graph(target)) for target in later]
             after = fleet.FIRST_ID
             while version in self._orphaned and (runs := fleet.live_runs(ledger.db, version, after, BATCH)):
                 after = runs[-1].id
-                unseen = [run for run in runs if self._refused.get(run.id) != run.rev]
-                batch = [Transition(run.id, partial(move, judges=judges)) for run in unseen]
+                unseen = [run for run in runs if self._refused.get(run.id) != run.rev or run.id in again]
+                batch = [Transition(run.id, partial(move_to, later, version)) for run in unseen]
                 if batch:
                     ledger.apply(batch)
-                for failed in (transition for transition in batch if transition.error):
-                    log.error("Could not move run %s to new code", failed.run_id, exc_info=failed.error)
+                deadlines.set_aside_failures(ledger, batch, "move it to new code")
                 if moved := {transition.run_id for transition in batch if transition.result and not transition.error}:
                     log.info("Moved %d runs from version %s to new code", len(moved), version)
-                refused.update((run.id, run.rev) for run in runs if run.id not in moved)
+                locked = {transition.run_id for transition in batch if outages.passes(transition.error)}
+                refused.update((run.id, run.rev) for run in runs if run.id not in moved and run.id not in locked)
                 yield len(batch)
         self._refused = refused

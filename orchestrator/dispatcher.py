@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from ledgerflow.models import backlog, processes, wakeups
+from ledgerflow.models import backlog, outages, processes, set_aside, wakeups
 from ledgerflow.models.backlog import Dispatch, Line
 from ledgerflow.models.database import Connection, Database
 from ledgerflow.models.errors import LedgerUnavailable
@@ -53,7 +53,7 @@ def live_queues(db: Database) -> list[Queue]:
 class Dispatcher:
     def __init__(self, database_url: str, broker_url: str, registry: Registry) -> None:
         # A mark that a crash takes back only costs a duplicate message, so it need not wait for the disk.
-        self._db = Database(database_url, size=1, lookups=True, durable=False)
+        self._db = Database(database_url, size=2, lookups=True, durable=False)  # The second sets rows aside.
         self._publisher = Publisher(broker_url, registry)
         self._queues: list[Queue] = []
         self._refreshed = -math.inf
@@ -71,8 +71,9 @@ class Dispatcher:
             try:
                 pause = self._round(notices or [])
                 self.last_round = time.monotonic()
-            except (LedgerUnavailable, *BROKER_ERRORS) as error:
-                log.warning("Dispatch is paused, and will be tried again: %s", error)
+            except Exception as error:
+                foreseen = isinstance(error, (LedgerUnavailable, *BROKER_ERRORS))
+                log.warning("Dispatch is paused, and will be tried again: %s", error, exc_info=not foreseen)
                 self._refreshed = -math.inf
                 notices = None
                 stop.wait(1)
@@ -140,12 +141,37 @@ class Dispatcher:
         while lines and (room := queue.room - len(rows)) > 0:
             peers = [line for line in lines if line.rank == lines[0].rank][:room]
             shares = dict.fromkeys(peers, room // len(peers))
-            taken = backlog.take(conn, shares, now, deadline)
+            taken = self._take(conn, shares, now, deadline)
             counts = Counter(Line(row.route, row.rank, row.line) for row in taken)
             self._turns.update((line, next(self._turn)) for line in counts)
             lines = sorted((line for line in lines if counts[line] == shares.get(line, 0)), key=self._place)
             rows += taken
         if rows:
             queue.room -= len(rows)
-            self._publisher.publish(queue.name, rows, deadline)
+            self._publish(queue, rows, deadline)
         return len(rows)
+
+    def _take(self, conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
+        """If that fails, takes one row from each line alone, until the row at fault is first and can be set aside."""
+        try:
+            return backlog.take(conn, shares, now, deadline)
+        except Exception as error:
+            if conn.broken or outages.passes(error):
+                raise
+            if sum(shares.values()) > 1:
+                return [row for line in shares for row in self._take(conn, {line: 1}, now, deadline)]
+            for run_id, path in backlog.first(conn, next(iter(shares)), now):
+                set_aside.add(self._db, run_id, path, "send it to a worker", error)
+            return []
+
+    def _publish(self, queue: Queue, rows: list[Dispatch], deadline: float) -> None:
+        try:
+            self._publisher.publish(queue.name, rows, deadline)
+        except (LedgerUnavailable, *BROKER_ERRORS):
+            raise
+        except Exception as error:
+            if len(rows) == 1:
+                set_aside.add(self._db, rows[0].run_id, rows[0].path, "send it to a worker", error)
+            else:
+                for row in rows:
+                    self._publish(queue, [row], deadline)

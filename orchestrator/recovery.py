@@ -1,16 +1,16 @@
 """Finds what crashes left behind: attempts of dead workers, and messages that were lost."""
 
 import math
-import time
 
-from ledgerflow.models import backlog, processes, settings
+from ledgerflow.models import backlog, processes, set_aside, settings
+from ledgerflow.models.clock import elapsed
 from ledgerflow.models.errors import LedgerUnavailable
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.orchestrator import deadlines
 from ledgerflow.orchestrator.dispatcher import live_queues
 from ledgerflow.orchestrator.publisher import Publisher
 
-MOST_RESENT = 2000
+MOST_RESENT, MOST_BATCHES = 2000, 50  # In one sweep.
 ORDER_SLACK = 1.0  # Two orchestrators may publish slightly out of order.
 
 
@@ -27,21 +27,25 @@ class Recovery:
         except LedgerUnavailable:
             self._last_contact = -math.inf
             raise
+        set_aside.remove_outdated(self._ledger.db)
+        deadlines.record_kept_results(self._ledger)
         self._resend_lost_messages()
 
     def _recover_attempts(self) -> None:
         # After an outage every lease looks dead, so only unbroken contact with the database counts against one.
-        now = time.monotonic()
+        now = elapsed()
         if now - self._last_contact > self._longest_gap:
             self._contact_since = now
         processes.expire(self._ledger.db, now - self._contact_since)
         self._last_contact = now
-        while deadlines.recover_abandoned(self._ledger) == deadlines.BATCH:
-            self._last_contact = time.monotonic()
+        for _ in range(MOST_BATCHES):
+            if deadlines.recover_abandoned(self._ledger) < deadlines.BATCH:
+                break
+            self._last_contact = elapsed()
 
     def _resend_lost_messages(self) -> None:
         db = self._ledger.db
-        if not (overdue := backlog.overdue(db, "pending", db.now(), MOST_RESENT)):
+        if not (overdue := backlog.overdue(db, "pending", db.now(), MOST_RESENT, self._ledger.locked_runs())):
             return
         oldest: dict[str | None, float] = {}
         for queue in live_queues(db):

@@ -3,7 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
-from ledgerflow.models import payloads, refusals, schedules
+from ledgerflow.models import outages, payloads, refusals, schedules
 from ledgerflow.models.cron import Cron
 from ledgerflow.models.errors import InvalidInput, KeyConflict
 from ledgerflow.models.ledger import Ledger
@@ -17,17 +17,27 @@ MOST_TICKS = 200  # Of one schedule, in one round.
 
 def fire_due(ledger: Ledger) -> None:
     now = ledger.db.now()
-    for definition, tick, _ in schedules.due(ledger.db, now):
-        cron = Cron(definition.cron, definition.zone)
-        if definition.missed != "all" and tick < now - LATE_SECONDS:
-            log.warning("Schedule %s of %s missed ticks", definition.name, definition.workflow)
-            tick = cron.latest(tick, now) if definition.missed == "latest" else cron.after(now - LATE_SECONDS)
-        for _ in range(MOST_TICKS):
-            if tick > now:
-                break
-            _start(ledger, definition, tick)
-            tick = cron.after(tick)
-        schedules.advance(ledger.db, definition, tick)
+    for definition, tick, *_ in schedules.due(ledger.db, now):
+        try:
+            _fire(ledger, definition, tick, now)
+        except Exception as error:
+            if outages.passes(error):
+                raise
+            log.exception("Schedule %s of %s is set aside", definition.name, definition.workflow)
+            schedules.set_aside(ledger.db, definition, outages.describe(error))
+
+
+def _fire(ledger: Ledger, definition: Definition, tick: float, now: float) -> None:
+    cron = Cron(definition.cron, definition.zone)
+    if definition.missed != "all" and tick < now - LATE_SECONDS:
+        log.warning("Schedule %s of %s missed ticks", definition.name, definition.workflow)
+        tick = cron.latest(tick, now) if definition.missed == "latest" else cron.after(now - LATE_SECONDS)
+    for _ in range(MOST_TICKS):
+        if tick > now:
+            break
+        _start(ledger, definition, tick)
+        tick = cron.after(tick)
+    schedules.advance(ledger.db, definition, tick)
 
 
 def _start(ledger: Ledger, definition: Definition, tick: float) -> None:

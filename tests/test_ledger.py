@@ -107,7 +107,7 @@ def test_lookups_planned_on_empty_tables_do_not_scan_full_ones(kit):
         return {
             statements.LOAD: [f"{{{run_id}}}"],
             statements.SELECT_PATHS: [run_id, '[{"base": "all[7]/same", "round": 1}]'],
-            statements.write(new=False, webhooks=False): [f"{{{run_id}}}", "[]", "[]", "[]"],
+            statements.write(new=False, webhooks=False): [f"{{{run_id}}}", "[]", "[]", "[]", "250"],
             backlog._LINES: [orjson.dumps([line]).decode(), "10"],
             backlog._TAKE: [orjson.dumps([line | {"rank": 0, "line": "0||", "share": 5}]).decode(), "1e10", "1e10"],
         }

@@ -10,6 +10,7 @@ from ledgerflow.models.errors import BuildError
 
 Duration = float | timedelta
 MAX_SECONDS = 100 * 365 * 86400
+MAX_LIMIT_NAME = 1000  # In bytes. It goes into indexes, whose entries are bounded.
 
 
 def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:
@@ -76,8 +77,14 @@ class Limit:
 
     def __post_init__(self) -> None:
         count(self.size, "A Limit's size")
-        if self.name is not None and not self.name.replace("-", "_").replace(".", "_").isidentifier():
-            raise BuildError(f"A Limit's name takes letters, digits, '.', '-' and '_', unlike {self.name!r}.")
+        if self.name is None:
+            return
+        if not isinstance(self.name, str) or not self.name.replace("-", "_").replace(".", "_").isidentifier():
+            raise BuildError(f"A Limit's name takes letters, digits, '.', '-' and '_', unlike {self.name!r:.100}.")
+        if (size := len(self.name.encode())) > MAX_LIMIT_NAME:
+            raise BuildError(
+                f"The Limit's name {self.name[:20]!r}... has {size} bytes. Shorten it to {MAX_LIMIT_NAME}."
+            )
 
 
 @dataclass(frozen=True)

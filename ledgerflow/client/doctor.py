@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ledgerflow.client.session import Session
-from ledgerflow.models import fleet, processes, schedules, settings
-from ledgerflow.models.errors import LedgerUnavailable
+from ledgerflow.models import fleet, processes, schedules, set_aside, settings
+from ledgerflow.models.errors import LedgerUnavailable, PendingMigration
 from ledgerflow.orchestrator import deploys
 
 Finding = dict[str, str]
@@ -26,9 +26,11 @@ def examine(session: Session) -> list[Finding]:
             )
         if routes := {route for process in alive for route in process.routes}:
             findings += [*_queues(session, routes), *_stranded(session), *_dormant(session)]
-        findings += _loose_ends(session)
+        findings += [*_database(session), *_set_aside(session), *_loose_ends(session)]
     except LedgerUnavailable as error:
-        findings.append(_error("pending_migration" if "pending migration" in str(error) else "no_database", str(error)))
+        findings.append(
+            _error("pending_migration" if isinstance(error, PendingMigration) else "no_database", str(error))
+        )
     return findings
 
 
@@ -93,6 +95,34 @@ def _dormant(session: Session) -> Iterator[Finding]:
             f"Schedule {one.name!r} of {one.workflow!r} does not fire, as no live worker declares it. "
             "To take the schedules from your code as it is, run `ledgerflow promote`.",
         )
+
+
+def _database(session: Session) -> Iterator[Finding]:
+    if fleet.is_read_only(session.db):
+        yield _error(
+            "database_read_only",
+            "Postgres is read-only, so all work waits. Unless a failover is under way, check that "
+            "LEDGERFLOW_DATABASE_URL leads to the primary and that its disk has room.",
+        )
+    for pid, age in fleet.long_transactions(session.db, LATE_SECONDS)[:1]:
+        yield _warning(
+            "long_transaction",
+            f"Postgres process {pid} has kept a transaction on the ledger open for {age:.0f} s, and the runs that it "
+            f"has locked wait. Finish it, or end it with `SELECT pg_terminate_backend({pid})`.",
+        )
+
+
+def _set_aside(session: Session) -> Iterator[Finding]:
+    for row in set_aside.every(session.db, 1):
+        count = fleet.gauges(session.db)["nodes_set_aside"]
+        yield _error(set_aside.CODE, f"Nodes set aside: {count}. One is in run {row['run_id']}. {row['message']}")
+    for one, *_, error in schedules.every(session.db):
+        if error:
+            yield _error(
+                "schedule_set_aside",
+                f"Schedule {one.name!r} of {one.workflow!r} is set aside, because of {error}. "
+                "It is tried again every minute. The beat's log has the details.",
+            )
 
 
 def _loose_ends(session: Session) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ledgerflow.client import doctor
 from ledgerflow.client.session import Session, checked_run_id
-from ledgerflow.models import documents, fleet, payloads, processes, retention, schedules, webhooks
+from ledgerflow.models import documents, fleet, payloads, processes, retention, schedules, set_aside, webhooks
 from ledgerflow.models.documents import Document
 from ledgerflow.models.errors import InvalidInput, NotFound, suggest
 from ledgerflow.models.graph import Graph
@@ -65,8 +65,16 @@ class Operations:
         return [
             {"workflow": one.workflow, "name": one.name, "cron": one.cron, "timezone": one.zone, "missed": one.missed}
             | {"next": documents.time(due_at), "active": declared}
-            for one, due_at, declared in schedules.every(self._db)
+            for one, due_at, declared, _ in schedules.every(self._db)
         ]
+
+    def set_aside(self, *, limit: int = 100) -> list[Document]:
+        """The nodes that an error keeps from going on, each with its `run_id`, its `path` and a `message`."""
+        return set_aside.every(self._db, limit)
+
+    def retry_set_aside(self) -> int:
+        """Have the nodes and schedules that are set aside tried now, not within a minute. Returns how many."""
+        return set_aside.retry_now(self._db) + schedules.retry_now(self._db)
 
     def prune(self, days: float, *, dry_run: bool = False) -> int:
         """Delete the runs that ended over `days` ago and that nothing depends on. Returns how many."""
