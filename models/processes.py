@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ledgerflow.models.database import Database
 
 ALIVE = "status IN ('alive', 'draining')"
 BEATS_PER_LEASE = 10
+FRESH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Process:
     status: str
     silent_for: float
     lease: float
+    blocking: list[str]  # The async functions that a worker has caught blocking its event loop.
 
     @property
     def healthy(self) -> bool:
@@ -55,30 +57,30 @@ class Lease:
         self.status = "alive"
         self.id = ""
         self._row = {"role": role, "concurrency": concurrency, "routes": orjson.dumps(routes or {}).decode()}
-        self._renewed = float("-inf")
+        self.renewed = float("-inf")
 
     @property
     def holds(self) -> bool:
         """True only while no recoverer can have taken this process for dead."""
-        return time.monotonic() - self._renewed < self.seconds * 0.8
+        return time.monotonic() - self.renewed < self.seconds * 0.8
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self._renewed > self.seconds / BEATS_PER_LEASE
+        return time.monotonic() - self.renewed > self.seconds / BEATS_PER_LEASE
 
-    def renew(self) -> None:
+    def renew(self, blocking: Collection[str] = ()) -> None:
         """A lease that ran out is never revived: the process goes on under a new id."""
         asked = time.monotonic()
         rows = self.db.query(
-            f"UPDATE ledgerflow.processes SET seen_at = now(), status = %s WHERE id = %s AND {ALIVE}"
-            " RETURNING date_part('epoch', clock_timestamp())",
-            (self.status, self.id),
+            "UPDATE ledgerflow.processes SET seen_at = now(), status = %s, identity = identity || %s::jsonb"
+            f" WHERE id = %s AND {ALIVE} RETURNING date_part('epoch', clock_timestamp())",
+            (self.status, orjson.dumps({"blocking": sorted(blocking)}).decode(), self.id),
         )
-        if rows:
-            self.db.set_clock(rows[0][0])
-        else:
+        if not rows:
             self._register()
-        self._renewed = asked
+        elif time.monotonic() - asked < FRESH_SECONDS:  # A reply that waited for the GIL would set the clock back.
+            self.db.set_clock(rows[0][0])
+        self.renewed = asked
 
     def release(self) -> None:
         """Say that nothing of this process runs any more."""
@@ -103,10 +105,16 @@ class Lease:
         self.id = str(row["id"])
 
 
+def extend(db: Database, process_id: str) -> None:
+    """Renew another process's lease, unless it has run out."""
+    db.query(f"UPDATE ledgerflow.processes SET seen_at = now() WHERE id = %s AND {ALIVE}", (process_id,))
+
+
 def alive(db: Database) -> list[Process]:
     rows = db.query(
         "SELECT id, role, host, pid, concurrency, routes, status, date_part('epoch', now() - seen_at),"
-        f" (identity->>'lease')::float8 FROM ledgerflow.processes WHERE {ALIVE} ORDER BY started_at"
+        " (identity->>'lease')::float8, coalesce(identity->'blocking', '[]')"
+        f" FROM ledgerflow.processes WHERE {ALIVE} ORDER BY started_at"
     )
     return [Process(*row) for row in rows]
 

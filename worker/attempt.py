@@ -5,7 +5,7 @@ import importlib
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,20 +16,23 @@ from ledgerflow.models import artifacts
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import attempts
+from ledgerflow.orchestrator import attempts, outcomes
 from ledgerflow.orchestrator.attempts import Claim
 from ledgerflow.orchestrator.outcomes import Released
 from ledgerflow.orchestrator.service import patiently
-from ledgerflow.worker import arguments
+from ledgerflow.worker import arguments, event_loop
+from ledgerflow.worker.contexts import Snapshot
 from ledgerflow.worker.ending import Ended
 from ledgerflow.worker.event_loop import Running
 from ledgerflow.worker.resources import Resources
+from ledgerflow.worker.spawned import Spawned
 from ledgerflow.worker.values import Values
 
 if TYPE_CHECKING:
     from ledgerflow.worker.asking.shared import Models
 
 T = TypeVar("T")
+WITHDRAW_SECONDS = 0.3  # This close to its timeout, an attempt that the loop has not begun is given back.
 
 
 @dataclass
@@ -41,6 +44,9 @@ class Host:
     transact: Callable[[str, Callable[[RunView], Any]], Any]
     holds_lease: Callable[[str | None], bool] = lambda worker: True
     resources: Resources = field(default_factory=Resources)
+    snapshot: Snapshot | None = None  # What each attempt's context starts from, if not from its caller's.
+    enforces_timeouts: bool = False
+    avoids_loop: Callable[[], bool] = lambda: False  # The loop is stalled, and an attempt can run elsewhere.
 
     def __post_init__(self) -> None:
         self.values = Values(self.ledger.db)
@@ -52,6 +58,11 @@ class Host:
         from ledgerflow.worker.asking.shared import Models
 
         return Models(self.ledger.db)
+
+    def close(self) -> None:
+        self.resources.close()
+        if "models" in vars(self) and event_loop.started("models"):
+            Running(self.models.gateway.aclose, "models").result()
 
 
 def load_model_code(workflows: Iterable[Workflow]) -> bool:
@@ -72,6 +83,9 @@ class Attempt:
         self.received: dict[str, Any] = {}  # The arguments of the latest call.
         self.returned = False
         self.timed_out = False
+        self.acts = self.spec.kind == "action" and self.node.phase == "run"
+        self.spawned: Spawned | None = None  # What the latest async function started.
+        self.still_running = False  # The action has failed, but not all that it started has ended.
         self.on_interrupt: Callable[[], object] | None = None
         self._interrupted = False
         self._stop: threading.Event | None = None
@@ -92,9 +106,9 @@ class Attempt:
 
     def interrupt(self, *, timed_out: bool = False) -> None:
         """Tell the code to stop. Async code is cancelled, except an action that still has time to finish."""
-        if self._interrupted and not timed_out:
+        if self.timed_out or (self._interrupted and not timed_out):
             return
-        self._interrupted, self.timed_out = True, self.timed_out or timed_out
+        self._interrupted, self.timed_out = True, timed_out
         if self._stop:
             self._stop.set()
         if self._running and self._cancellable:
@@ -111,27 +125,41 @@ class Attempt:
         with contextlib.ExitStack() as cleanup:
             for parameter in function.parameters:
                 if parameter.resource:
-                    values[parameter.name] = self.host.resources.get(parameter.resource, cleanup)
+                    values[parameter.name] = self.host.resources.get(parameter.resource, cleanup, self._result)
             return self.invoke(function, **values)
 
     def invoke(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if self.spec.unrepeatable and self.node.phase == "run" and not self._may_act():
-            raise Ended(Released())
-        self.called = True
         if function.is_async:
-            return self.run_async(lambda: function.call(*args, **kwargs))
+            return self.run_async(lambda: function.call(*args, **kwargs), function.call)
+        self._begin()
         result = function.call(*args, **kwargs)
-        return self.run_async(lambda: result) if inspect.iscoroutine(result) else result
+        return self.run_async(lambda: result, function.call) if inspect.iscoroutine(result) else result
 
-    def run_async(self, work: Callable[[], Awaitable[T]]) -> T:
-        running = Running(work)
-        self._running = running
-        if self._interrupted and self._cancellable:
-            running.cancel()
-        try:
-            return running.result()
-        finally:
-            self._running = None
+    def run_async(self, work: Callable[[], Awaitable[T]], source: object = None) -> T:
+        """Run the user's async code. `source` is the function to blame if it blocks the loop."""
+
+        def begin() -> Awaitable[T]:
+            self._begin()  # On the loop, since the wait for the loop can be long.
+            return work()
+
+        def wait_for_spawned() -> None:
+            # A step's thread cannot be killed either, and waiting for it lets the watchdog count it as stuck.
+            if self.acts or self.timed_out:
+                self.still_running = not spawned.wait()
+
+        overdue = self._overdue if self.acts and self.host.enforces_timeouts else None
+        spawned = self.spawned = Spawned(source, acts=self.acts, overdue=overdue)
+        return self._interruptibly(Running(begin, owner=spawned), wait_for_spawned)
+
+    def run_request(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run a model request, on the loop that users' code cannot block."""
+        self.called = True
+        return self._interruptibly(Running(work, "models"))
+
+    @property
+    def is_waiting_for_loop(self) -> bool:
+        """Whether its async code has begun, and may still finish in time."""
+        return self.spawned is not None and not self.spawned.closed and self.called and not self.timed_out
 
     def transact(self, change: Callable[[RunView, Node], T]) -> T:
         """Write to the ledger in the middle of the attempt. Ends the attempt if it no longer counts."""
@@ -156,6 +184,42 @@ class Attempt:
     def _cancellable(self) -> bool:
         return self.timed_out or (self.spec.kind != "action" and self.node.phase in ("run", "resume"))
 
-    def _may_act(self) -> bool:
-        """False if this process was paused for so long that the ledger may have given the attempt up."""
-        return self.host.holds_lease(self.node.worker) and self.host.ledger.db.now() < (self.node.due_at or 0)
+    def _interruptibly(self, running: Running[T], after_failure: Callable[[], object] | None = None) -> T:
+        self._running = running
+        if self._interrupted and self._cancellable:
+            running.cancel()
+        try:
+            return self._result(running, after_failure)
+        finally:
+            self._running = None
+
+    def _result(self, running: Running[T], after_failure: Callable[[], object] | None = None) -> T:
+        def stalled() -> bool:
+            return self.host.avoids_loop() or self._seconds_left() < WITHDRAW_SECONDS
+
+        if not self.called and self.host.enforces_timeouts and running.withdraw_if(stalled):
+            raise Ended(Released())
+        return running.result(after_failure)
+
+    def _begin(self) -> None:
+        """Ends the attempt if it was held up for so long that the ledger may have given it up."""
+        late = self.timed_out
+        if self.acts and self.spec.unrepeatable:
+            late = self._seconds_left() <= 0
+            if not self.called and (late or not self.host.holds_lease(self.node.worker)):
+                raise Ended(Released())
+        elif self.acts and self.host.enforces_timeouts:
+            late = self._seconds_left() <= 0
+        if late:
+            timeout = outcomes.timeout(self.node.name, self.spec.timeout)
+            raise Ended(replace(timeout, before_call=not self.called))
+        self.called = True
+
+    def _overdue(self) -> bool:
+        """Does not wait for the watchdog to notice, since that may have been held up too."""
+        if not self.timed_out and self._seconds_left() <= 0:
+            self.interrupt(timed_out=True)
+        return self.timed_out
+
+    def _seconds_left(self) -> float:
+        return (self.node.due_at or 0) - self.host.ledger.db.now()

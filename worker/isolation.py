@@ -4,10 +4,12 @@ The processes are forked from a server that has the workflows loaded and has sta
 """
 
 import contextlib
+import logging
 import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Iterable
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
@@ -23,6 +25,7 @@ from ledgerflow.worker import observe
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
 
+log = logging.getLogger(__name__)
 MAX_SUSPECTS = 24  # Each process needs a database connection.
 _FAILED, _REPORTED = 201, 202  # Exit codes that say the child recorded its own outcome.
 _suspects = threading.BoundedSemaphore(MAX_SUSPECTS)
@@ -37,10 +40,46 @@ def warm_up() -> None:
     child.join()
 
 
+class ForkServer:
+    """Starts the server once an attempt needs it, for a worker that can also do without."""
+
+    def __init__(self, versions: Iterable[str]) -> None:
+        self.failed = False
+        self._versions = sorted(versions)
+        self._once, self._tried = threading.Lock(), threading.Event()
+
+    def is_ready_for(self, attempt: Attempt) -> bool:
+        if self._once.acquire(blocking=False):
+            threading.Thread(target=self._start, name="ledgerflow-fork-server", daemon=True).start()
+        return self._tried.wait(_longest_wait(attempt)) and not self.failed
+
+    def _start(self) -> None:
+        child = _processes.Process(target=_require, args=(self._versions,))
+        with contextlib.suppress(OSError, EOFError):  # The app raised as it was imported.
+            child.start()
+            child.join()
+        self.failed = child.exitcode != 0
+        if self.failed:
+            log.error(
+                "The app could not be imported a second time, or its workflows have changed on disk. "
+                "So async nodes stay in this process, and wait whenever the event loop is blocked."
+            )
+        self._tried.set()
+
+
+def _require(versions: list[str]) -> None:
+    raise SystemExit(sorted(flow.graph.version for flow in app.load()) != versions)
+
+
+def _longest_wait(attempt: Attempt) -> float:
+    """An attempt that would have to wait longer for a process is given back, and gets its whole timeout again."""
+    return min(attempt.spec.timeout / 4, 10)
+
+
 def execute(attempt: Attempt, *, bounded: bool) -> Outcome:
     """The child reports to the ledger itself; what this returns counts only if it did not."""
     node = attempt.node
-    if bounded and not _suspects.acquire(timeout=min(attempt.spec.timeout / 4, 10)):
+    if bounded and not _suspects.acquire(timeout=_longest_wait(attempt)):
         return Released()
     try:
         child = _run_to_its_end(attempt)
@@ -95,10 +134,12 @@ def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
         return attempts.describe(view, node) if node else None
 
     if claim := transact(run_id, describe):
-        attempt = Attempt(Host({flow.graph.version: flow for flow in app.load()}, ledger, transact), claim)
+        host = Host({flow.graph.version: flow for flow in app.load()}, ledger, transact, enforces_timeouts=True)
+        attempt = Attempt(host, claim)
         started.put(attempt)
         outcome = observe.execute_alone(attempt)
         transact(run_id, lambda view: attempts.report(view, path, ticket, outcome))
+        host.close()
         if isinstance(outcome, outcomes.Failed):
             raise SystemExit(_FAILED)
     raise SystemExit(_REPORTED)

@@ -1,5 +1,6 @@
 """Runs an attempt with its log context, its span and its hooks."""
 
+import contextvars
 import inspect
 import logging
 import time
@@ -12,6 +13,7 @@ from ledgerflow.models import logs, payloads, provenance, redaction
 from ledgerflow.orchestrator.outcomes import Crashed, Failed, Outcome, Stopped, Succeeded, Unresolved
 from ledgerflow.worker import executors, tracing
 from ledgerflow.worker.attempt import Attempt
+from ledgerflow.worker.contexts import Snapshot
 from ledgerflow.worker.event_loop import Running
 
 log = logging.getLogger(__name__)
@@ -36,19 +38,23 @@ class _Subject:
 
 
 def execute(attempt: Attempt, executor: "executors.Executor | None" = None) -> Outcome:
-    """Like `executors.execute`."""
+    """Like `executors.execute`, in a context that ends with the attempt."""
+    # The thread's own variables are those that receivers of Celery's signals have set for this task.
+    snapshot = attempt.host.snapshot
+    context = snapshot.copy(plus=contextvars.copy_context()) if snapshot else Snapshot().copy()
+    return context.run(_execute, attempt, executor)
+
+
+def _execute(attempt: Attempt, executor: "executors.Executor | None") -> Outcome:
     subject = _Subject(attempt)
-    token = logs.subject.set(subject)
-    try:
-        if attempt.workflow.hooks or tracing.enabled() or log.isEnabledFor(logging.DEBUG):
-            outcome = _watched(attempt, executor, subject)
-        else:
-            outcome = executors.execute(attempt, executor)
-        if type(outcome) is Failed:
-            log.info("The attempt failed with %s: %s", outcome.code, outcome.message)
-        return outcome
-    finally:
-        logs.subject.reset(token)
+    logs.subject.set(subject)
+    if attempt.workflow.hooks or tracing.enabled() or log.isEnabledFor(logging.DEBUG):
+        outcome = _watched(attempt, executor, subject)
+    else:
+        outcome = executors.execute(attempt, executor)
+    if type(outcome) is Failed:
+        log.info("The attempt failed with %s: %s", outcome.code, outcome.message)
+    return outcome
 
 
 def execute_alone(attempt: Attempt) -> Outcome:

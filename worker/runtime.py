@@ -16,11 +16,14 @@ from ledgerflow.models.processes import Lease
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import attempts
 from ledgerflow.orchestrator.attempts import Claim, Claimant
-from ledgerflow.orchestrator.outcomes import Failed, Outcome, Succeeded
+from ledgerflow.orchestrator.outcomes import Failed, Outcome, Released, Succeeded
 from ledgerflow.worker import isolation, observe
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
+from ledgerflow.worker.companion import Companion
+from ledgerflow.worker.contexts import Snapshot
 from ledgerflow.worker.monitor import Monitor
+from ledgerflow.worker.stalls import Stalls
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +44,17 @@ class Runtime:
     def __init__(self, workflows: list[Workflow], ledger: Ledger, lease: Lease, *, prefork: bool = False) -> None:
         self.lease, self.committer, self.monitor = lease, Committer(ledger), Monitor()
         by_version = {workflow.graph.version: workflow for workflow in workflows}
-        self.host = Host(by_version, ledger, self.committer.transact, lambda worker: lease.holds and lease.id == worker)
+        self.stalls, self._fork_server = Stalls(), isolation.ForkServer(by_version)
+        self.host = Host(
+            by_version,
+            ledger,
+            self.committer.transact,
+            lambda worker: lease.holds and lease.id == worker,
+            snapshot=Snapshot(),
+            enforces_timeouts=True,
+            avoids_loop=lambda: self.stalls.since is not None and not self._fork_server.failed,
+        )
+        self.companion: Companion | None = None
         self.errands: set[Errand] = set()
         self._prefork = prefork
         self._slice = 0 if prefork else settings.handoff_seconds()
@@ -88,8 +101,7 @@ class Runtime:
         attempt = errand.attempt
         assert attempt is not None
         watched = self.monitor.started(attempt)
-        alone = self._prefork or attempt.node.state.get("crashes", 0) >= attempts.ISOLATE_AFTER
-        outcome = isolation.execute(attempt, bounded=not self._prefork) if alone else observe.execute(attempt)
+        outcome = self._execute(attempt)
         attempt.returned = True
         try:
             self._report(errand, attempt, outcome)
@@ -101,6 +113,18 @@ class Runtime:
             self._report(errand, attempt, outcome)
         if watched:
             self.monitor.ended(attempt, outcome, watched)
+
+    def close(self) -> None:
+        self.host.close()
+        if self.companion:
+            self.companion.close()
+
+    def _execute(self, attempt: Attempt) -> Outcome:
+        if self._prefork or attempt.node.state.get("crashes", 0) >= attempts.ISOLATE_AFTER:
+            return isolation.execute(attempt, bounded=not self._prefork)
+        if self.stalls.threatens(attempt) and not self._fork_server.failed:
+            return isolation.execute(attempt, bounded=True) if self._fork_server.is_ready_for(attempt) else Released()
+        return observe.execute(attempt)
 
     def _claim(self, view: RunView, path: str, ticket: int | None, claimant: Claimant) -> Claim | None:
         return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
