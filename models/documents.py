@@ -71,6 +71,12 @@ def node(row: Node, run_status: str = "running") -> Document:
         details["done"] = facts["next"] - facts["open"]
     if "doubt" in facts:
         details.update(reconciling=row.status != "unknown", finding=facts["doubt"].get("finding"))
+    if "unsettled" in facts:
+        details["unsettled"] = True
+    if "late" in facts:
+        details["late_results"] = len(facts["late"])
+    if "rollback" in facts:
+        details["rollback"] = facts["rollback"]
     if "reuse" in facts:
         details["reused"] = True
     return {

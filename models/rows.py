@@ -90,6 +90,11 @@ class Node:
         return self.base[: self.base.rfind("/") + 1]
 
     @property
+    def inner_scope(self) -> str:
+        """Of a workflow: the scope of its nodes."""
+        return self.path and self.path + "/"
+
+    @property
     def name(self) -> str:
         return self.base[self.base.rfind("/") + 1 :]
 

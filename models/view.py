@@ -11,6 +11,7 @@ from ledgerflow.models.database import Connection, call
 from ledgerflow.models.errors import NotFound, suggest
 from ledgerflow.models.graph import ROOT, Graph, Spec
 from ledgerflow.models.payloads import storable
+from ledgerflow.models.processes import ALIVE
 from ledgerflow.models.rows import ENDED_RUN, LIVE, Event, Node, Run, split_path
 
 INPUT = 1  # The first event holds the run's input.
@@ -104,6 +105,21 @@ class RunView:
             lambda node: node.status in LIVE and node.base.startswith(prefix),
             prefix=prefix,
             live=list(LIVE),
+        )
+
+    def actions(self, prefix: str, test: Callable[[Node], bool]) -> list[Node]:
+        """The actions that pass `test` and whose path starts with `prefix`."""
+        return self.select(
+            "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.kind = 'action'",
+            lambda node: node.kind == "action" and node.base.startswith(prefix) and test(node),
+            prefix=prefix,
+        )
+
+    def is_alive(self, worker: str | None) -> bool:
+        """Whether it holds its lease."""
+        self.reads += 1
+        return bool(
+            self.conn.execute(f"SELECT FROM ledgerflow.processes WHERE id = %s AND {ALIVE}", (worker,)).rowcount
         )
 
     def payload(self, seq: int | None) -> str:

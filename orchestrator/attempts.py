@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ledgerflow.models.graph import ROOT, Spec
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import jobs, nodes, outcomes as said, planner, sources, unknowns
+from ledgerflow.orchestrator import jobs, late_reports, nodes, outcomes as said, planner, sources, unknowns, unsettled
 from ledgerflow.orchestrator.sources import Source
 
 MAX_BACKOFF = 300.0
@@ -73,8 +73,8 @@ def report(view: RunView, path: str, ticket: int, outcome: said.Outcome) -> None
         if outcome.record:
             outcome.record(view, node)
         _apply(view, node, outcome)
-    elif (node := view.find(path)) and not isinstance(outcome, said.TimedOut | said.Crashed):
-        unknowns.late(view, node, ticket, outcome)
+    elif node := view.find(path):
+        late_reports.take(view, node, ticket, outcome)
     planner.proceed(view)
 
 
@@ -133,6 +133,7 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
         elif node.phase == "reuse":
             nodes.succeed(view, node, outcome.payload, reused=True)
         else:
+            node.state.pop("unsettled", None)
             nodes.succeed(view, node, outcome.payload)
     elif isinstance(outcome, said.Released):
         node.attempt -= node.phase in _STARTS
@@ -150,9 +151,10 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
         else:
             jobs.polled(view, node)
     elif node.stopping:
-        nodes.cancel(view, node)
+        unknowns.give_up(view, node)
     elif isinstance(outcome, said.Stopped):
-        nodes.fail(view, node, "cancelled", f"{node.name!r} raised Cancelled, though nobody had asked it to stop.")
+        message = f"{node.name!r} raised Cancelled, though nobody had asked it to stop."
+        unknowns.give_up(view, node, nodes.error_of(node, "cancelled", message))
     elif isinstance(outcome, said.Parked):
         nodes.ready(view, node, "resume", outcome.seconds)
     else:
@@ -192,6 +194,11 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
         node.state["crashes"] = node.state.get("crashes", 0) + 1  # In any phase, so that the culprit gets isolated.
         failed = said.Failed("worker_crashed", f"The process that ran {name!r} died or lost its lease.")
     error = nodes.error_of(node, failed.code, failed.message, **failed.details)
+    gone = isinstance(outcome, said.Crashed) and outcome.alone
+    over = gone or (isinstance(outcome, said.Failed) and not outcome.still_running)
+    must_know = spec.options.get("idempotent") and not spec.options.get("harmless")
+    if must_know and node.phase == "run" and not failed.no_effect:
+        unsettled.note(node, error, over=over)
     if node.phase == "reconcile":
         unknowns.reconciled(view, node, False, False, f"reconcile failed: {error['message']}")
     elif node.phase == "cancel" or (node.phase == "poll" and not failed.definite):
@@ -199,14 +206,13 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
     elif node.phase == "poll":
         jobs.failed(view, node, failed)
     elif spec.unrepeatable and node.phase == "run" and not (failed.definite or failed.before_call):
-        gone = isinstance(outcome, said.Crashed) and outcome.alone
-        unknowns.doubt(view, node, error, over=isinstance(outcome, said.Failed) or gone)
+        unknowns.doubt(view, node, error, over=over)
     elif (delay := _retry_delay(node, spec, outcome)) is not None and not node.stopping:
         node.error = error
         view.log("node.attempt_failed", node, error=error, retry_in=round(delay, 3))
         nodes.ready(view, node, "run" if node.phase == "resume" else node.phase, delay)
     else:
-        nodes.fail(view, node, failed.code, failed.message, **failed.details)
+        unknowns.give_up(view, node, error)
 
 
 def _retry_delay(node: Node, spec: Spec, outcome: said.Outcome) -> float | None:
@@ -223,6 +229,6 @@ def _retry_delay(node: Node, spec: Spec, outcome: said.Outcome) -> float | None:
 
 def _again(view: RunView, node: Node, phase: str) -> None:
     if node.stopping and phase not in AFTERCARE:
-        nodes.cancel(view, node)
+        unknowns.give_up(view, node)
     else:
         nodes.ready(view, node, phase)

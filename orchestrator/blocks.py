@@ -42,28 +42,6 @@ def close(view: RunView, block: Node, result: Result) -> None:
     nodes.end(view, block, status, output, result.error if status == "failed" else None)
 
 
-def open_workflow(view: RunView, block: Node) -> None:
-    nodes.open_block(view, block)
-    nodes.enter(view, view.spec(block).lists["do"][0], block, block.path and block.path + "/")
-
-
-def _workflow_ended(view: RunView, block: Node, node: Node, result: Result) -> None:
-    if "finished" in block.state and result.status != "failed":
-        result = Result("succeeded", block.state["finished"])
-    close(view, block, result)
-
-
-def finish_early(view: RunView, node: Node) -> None:
-    """A `finish` ends the nearest workflow, once the work beside it has stopped."""
-    workflow = next(block for block in view.ancestors(node) if block.kind == "workflow")
-    workflow.state["finished"] = node.output
-    node.state["stopping"] = True
-    if workflow.base == ROOT:
-        view.run.state["finished_by"] = node.name
-    view.save(workflow)
-    stopping.stop_inside(view, workflow)
-
-
 def open_route(view: RunView, block: Node, case: str) -> None:
     lists = view.spec(block).lists
     nodes.open_block(view, block)
@@ -293,7 +271,6 @@ def _call_ended(view: RunView, caller: Node, node: Node, result: Result) -> None
 
 
 LANE_ENDED: dict[str, Callable[[RunView, Node, Node, Result], None]] = {
-    "workflow": _workflow_ended,
     "route": lambda view, block, node, result: close(view, block, result),
     "loop": _round_ended,
     "guard": _guard_ended,

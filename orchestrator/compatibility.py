@@ -8,6 +8,7 @@ from ledgerflow.models.fitting import fits
 from ledgerflow.models.graph import ROOT, Graph, Spec
 from ledgerflow.models.rows import LIVE, Node, Run
 from ledgerflow.models.view import INPUT
+from ledgerflow.orchestrator import unsettled
 
 
 class Mark(NamedTuple):
@@ -26,12 +27,15 @@ class Position(NamedTuple):
     marks: frozenset[Mark]
     input_as_sent: bool  # So a field that is new gets its default.
     borrows: bool  # It may yet take outputs from a fork's source or from signals that came early.
+    failed_unsettled: bool = False  # An action that failed may have taken effect.
 
 
 def position(run: Run, rows: Iterable[Node]) -> Position:
     rows = [row for row in rows if row.kind != "rollback"]
     as_sent = any(row.base == ROOT and row.data == INPUT for row in rows)
-    return Position(frozenset(map(mark, rows)), as_sent, "fork" in run.state or bool(run.state.get("mail")))
+    borrows = "fork" in run.state or bool(run.state.get("mail"))
+    failed_unsettled = any(row.status == "failed" and unsettled.of(row) for row in rows)
+    return Position(frozenset(map(mark, rows)), as_sent, borrows, failed_unsettled)
 
 
 def mark(row: Node) -> Mark:
@@ -94,6 +98,8 @@ class Change:
                 yield from self._order(now, one)
                 yield from self._branches(was, now, one)
                 yield from self._promises(was, now, one)
+                if at.failed_unsettled and unsettled.handles_failures(now) and not unsettled.handles_failures(was):
+                    yield f"{was.name!r} would now go on after a failed action that may have taken effect"
         yield from self._values(at, marks)
 
     def _before(self, id: str) -> list[str]:

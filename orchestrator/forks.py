@@ -2,14 +2,31 @@
 
 from typing import Any
 
+from ledgerflow.models.errors import InvalidState
 from ledgerflow.models.graph import Graph, Spec
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import nodes
+from ledgerflow.orchestrator import nodes, unsettled
 
 REUSABLE = ("step", "action", "llm", "agent", "team", "job", "approval", "ask", "wait_for", "sleep")
 _DECISION = ("decision", "handler", "back_to", "rounds")
 Origin = dict[str, Any]
+
+
+def check(source: RunView) -> None:
+    """Refuses a run whose results no longer hold, or whose effects are not all known."""
+    if "rollback" in source.run.state:
+        raise InvalidState(f"Run {source.run.id} was rolled back, so its results no longer hold. Start a new run.")
+    if live := [row for row in source.live() if row.kind in ("action", "job")]:
+        raise InvalidState(
+            f"{live[0].path!r} has not ended, and a fork would do it again. "
+            "Wait for it, resolve it or cancel the run first."
+        )
+    if failed := unsettled.failed_in(source):
+        raise InvalidState(
+            f"An attempt at {failed[0].path!r} may have taken effect, and a fork would do it again under a new key. "
+            "Retry it or resolve it first."
+        )
 
 
 def origin(source: RunView, node: Node) -> Origin:
@@ -18,6 +35,8 @@ def origin(source: RunView, node: Node) -> Origin:
     for block in source.ancestors(node):
         if block.kind in REUSABLE:  # A tool call or a submission runs again only with its owner.
             node = block
+        elif "rollback" in block.state:  # None of its results hold.
+            node, race = block, None
         elif block.kind == "first" and any(ids[0] == node.spec for ids in source.spec(block).lists.values()):
             race = block.path  # A fork from one of its waits starts them all.
     return {"run": source.run.id, "path": node.path, "born": node.born, "lanes": _lanes(source, node), "race": race}
@@ -28,19 +47,21 @@ def repeated(source: RunView, start: Node, current: Graph) -> list[Node]:
     fork = origin(source, start)
 
     def took_effect(node: Node) -> bool:
+        if node.kind not in ("action", "job", "agent", "team"):
+            return False
         if node.kind in ("agent", "team"):  # One that was itself reused has no rows for its tools.
             return "reuse" in node.state and node.spec in current.specs and _can_act(current, current.specs[node.spec])
-        return node.kind in ("action", "job") and node.status == "succeeded" and "owner" not in node.state
+        return (node.status == "succeeded" or "late" in node.state) and "owner" not in node.state
 
     def is_reused(node: Node) -> bool:
-        owner = [row for row in (node, *source.ancestors(node)) if row.kind in REUSABLE][-1]
+        owner = [row for row in (node, *source.ancestors(node)) if row.kind in REUSABLE or "rollback" in row.state][-1]
         if owner.spec not in current.specs or owner.parent == fork["race"] or not _precedes(source, fork, owner):
             return False
         return owner.status in ("succeeded", "skipped") or (
             owner.status == "failed" and _was_handled(source, fork, owner)
         )
 
-    done = source.select("n.kind IN ('action', 'job', 'agent', 'team') AND n.status = 'succeeded'", took_effect)
+    done = source.select("n.kind IN ('action', 'job', 'agent', 'team')", took_effect)
     return [node for node in done if not is_reused(node)]
 
 
@@ -51,10 +72,12 @@ def _can_act(graph: Graph, spec: Spec) -> bool:
 def reuse(view: RunView, node: Node) -> bool:
     """Settle a row from the source run, if the row there does not depend on the fork's path."""
     fork = view.run.state["fork"]
-    if node.kind not in (*REUSABLE, "each") or node.ticket or node.attempt or node.parent == fork["race"]:
+    if node.kind not in (*REUSABLE, "each", "workflow") or node.ticket or node.attempt or node.parent == fork["race"]:
         return False
     if (old := _counterpart(view, node)) is None:
         return False
+    if node.kind == "workflow":
+        return "rollback" in old.state and _reuse_undone(view, node, old)
     beside = _is_beside(view, fork, node)
     if node.kind == "each":  # The results of its items hold only for the same list.
         if "count" not in old.state:
@@ -74,6 +97,17 @@ def reuse(view: RunView, node: Node) -> bool:
         nodes.wait(view, node, "waiting", None)  # It lost the race, and the winner is about to be reused.
     else:
         return False
+    return True
+
+
+def _reuse_undone(view: RunView, workflow: Node, old: Node) -> bool:
+    """A sub-workflow that was rolled back either fails as it did, or runs again from its start."""
+    if not (old.error and _was_handled(view, view.run.state["fork"], workflow)):
+        workflow.state["afresh"] = True
+        return False
+    workflow.state["rollback"] = old.state["rollback"]
+    view.log("node.failed", workflow, error=old.error, reused=True)
+    nodes.end(view, workflow, "failed", error=old.error)
     return True
 
 
@@ -99,6 +133,8 @@ def verdict(view: RunView, loop: Node, done: bool) -> bool:
 def _counterpart(view: RunView, node: Node) -> Node | None:
     """The source's row at this path, if it began before the fork's path or beside it."""
     fork = view.run.state["fork"]
+    if any("afresh" in block.state for block in view.ancestors(node)):
+        return None
     old = view.in_run(fork["run"], node.path)
     return old if old and _precedes(view, fork, node, old.born) else None
 

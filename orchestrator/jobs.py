@@ -4,10 +4,10 @@ from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import nodes, waits
 from ledgerflow.orchestrator.nodes import Error
-from ledgerflow.orchestrator.outcomes import Failed
+from ledgerflow.orchestrator.outcomes import REFUSED_OUTPUT, Failed
 
 # The engine's own refusals of a poll's arguments or result. They do not mean that the job failed.
-_REFUSALS = ("invalid_input", "missing_input", "invalid_output", "output_too_large")
+_REFUSALS = ("invalid_input", "missing_input", *REFUSED_OUTPUT)
 
 
 def submit(view: RunView, job: Node) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ledgerflow.models import backlog, shown
-from ledgerflow.models.graph import ROOT
 from ledgerflow.models.payloads import storable
 from ledgerflow.models.rows import LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import limits
 
 FANS = ("parallel", "each")
 DO, FALLBACK, ALWAYS = 0, 1, 2  # A guard's lanes.
@@ -50,14 +50,33 @@ def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
     size = 0
     if (limit := spec.options.get("limit_to")) and phase in ("run", "resume", "admit"):
         size = node.state["slot_size"] = limit["size"]
-        node.slot = limit["name"] + (":" + run.state["keys"].get(limit["key"], "") if limit["key"] else "")
-    node.line = backlog.line_name(run.tenant, node.slot, size)
-    if node.base != ROOT and "readmit" in run.state:
-        # A repaired run gave its place up when it failed, so its rows wait until it has one again.
+        node.slot = limits.slot(view, node, limit)
+    node.line = backlog.line_name(limits.tenant(view, node), node.slot, size)
+    if (queue := limits.queue_for(view, node)) is not None:
         _set_status(view, node, "waiting", phase)
-        run.state["readmit"].append(node.path)
+        queue.append(node.path)
         return
     view.readied.append(node)
+
+
+def readmit(view: RunView, workflow: Node) -> bool:
+    """Let a repaired workflow go on. False if it was not waiting to."""
+    if (paths := limits.end_queue(view, workflow)) is None:
+        return False
+    open_block(view, workflow)
+    for node in map(view.node, paths):
+        if node.status == "waiting":
+            ready(view, node, node.phase)
+    return True
+
+
+def revive_run(view: RunView) -> None:
+    run = view.run
+    run.status, run.reason, run.error, run.ended_at = "running", None, None, None
+    if "rollback" in run.state:
+        run.state["rollback"] = "running"
+    shown.renew(run)
+    view.log("run.running")
 
 
 def run_on(view: RunView, node: Node, worker: str, token: int, deadline: float) -> None:
@@ -72,8 +91,8 @@ def open_block(view: RunView, node: Node) -> None:
     _set_status(view, node, "running", OPEN)
     node.started_at = node.started_at or view.now
     node.attempt = node.attempt or 1
-    if node.base == ROOT:
-        node.slot = slot  # A run keeps its place until it ends.
+    if node.kind == "workflow":
+        node.slot = slot  # It keeps its place until it ends.
 
 
 def wait(view: RunView, node: Node, status: str, until: float | None, phase: str = "wait") -> None:
@@ -94,7 +113,10 @@ def succeed(view: RunView, node: Node, payload: str, **data: Any) -> None:
 
 
 def fail(view: RunView, node: Node, code: str, message: str, **details: Any) -> None:
-    error = error_of(node, code, message, **details)
+    fail_with(view, node, error_of(node, code, message, **details))
+
+
+def fail_with(view: RunView, node: Node, error: Error) -> None:
     view.log("node.failed", node, error=error)
     shown.renew(view.run)
     end(view, node, "failed", error=error)

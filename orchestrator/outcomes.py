@@ -7,6 +7,8 @@ from typing import Any
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
 
+REFUSED_OUTPUT = ("invalid_output", "output_too_large")
+
 
 @dataclass
 class Outcome:
@@ -27,6 +29,12 @@ class Failed(Outcome):
     details: dict[str, Any] = field(default_factory=dict)
     retry_after: float = 0
     before_call: bool = False  # The node's function was never called, so even an action may try again.
+    still_running: bool = False  # Tasks that the action started have not ended, so it may yet act.
+
+    @property
+    def no_effect(self) -> bool:
+        """Whether an action is known not to have acted. One whose output was refused did act."""
+        return self.before_call or (self.definite and self.code not in REFUSED_OUTPUT)
 
 
 def timeout(name: str, seconds: float) -> Failed:

@@ -7,7 +7,7 @@ from ledgerflow.models import shown
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import approvals, blocks, forks, jobs, nodes, repairs, rollback, waits
+from ledgerflow.orchestrator import approvals, blocks, forks, jobs, nodes, repairs, rollback, waits, workflows
 
 
 def proceed(view: RunView) -> None:
@@ -25,24 +25,11 @@ def proceed(view: RunView) -> None:
             _begin(view, node)
 
 
-def admitted(view: RunView, root: Node) -> None:
-    """The run has its place under the workflow's limit."""
-    if "readmit" in view.run.state:
-        nodes.open_block(view, root)
-        for node in map(view.node, view.run.state.pop("readmit")):
-            if node.status == "waiting":
-                nodes.ready(view, node, node.phase)
-    else:
-        blocks.open_workflow(view, root)
-
-
 def prepared(view: RunView, node: Node, fact: Any) -> None:
     """Go on with a row whose user code has answered."""
     match node.kind:
-        case "workflow" if node.base == ROOT:
-            admitted(view, node)
         case "workflow":
-            blocks.open_workflow(view, node)
+            workflows.prepared(view, node)
         case "approval" | "ask" if node.phase == "verify":
             approvals.verified(view, node, problem=fact)
         case "wait_for":
@@ -76,7 +63,7 @@ def _begin(view: RunView, node: Node) -> None:
         if spec.options.get("limit_to") or spec.options.get("normalise_input") or "fork" in view.run.state:
             nodes.ready(view, node, "admit")
         else:
-            blocks.open_workflow(view, node)
+            workflows.begin(view, node)
     elif "fork" in view.run.state and forks.reuse(view, node):
         pass
     elif "fork" in view.run.state and (case := forks.case(view, node)) is not None:
@@ -94,6 +81,9 @@ def _begin(view: RunView, node: Node) -> None:
 
 
 def _follow(view: RunView, node: Node) -> None:
+    if "awaited_by" in node.state:
+        workflows.settled(view, view.node(node.state.pop("awaited_by")))
+        return
     if node.parent is None:
         _end_run(view, node)
         return
@@ -101,14 +91,16 @@ def _follow(view: RunView, node: Node) -> None:
     if parent.kind == "first" and "settled" not in parent.state and not node.stopping:
         blocks.wait_ended(view, parent, node)
     if node.kind == "finish" and node.status == "succeeded" and not node.stopping:
-        blocks.finish_early(view, node)
+        workflows.finish_early(view, node)
     result = blocks.result_of(node)
-    if result.status == "succeeded" and (successor := _successor(view, node, parent)):
+    if result.status == "succeeded" and node.kind != "rollback" and (successor := _successor(view, node, parent)):
         nodes.enter(view, successor, parent, node.scope, node.lane)
         return
     node.last = True
     if parent.kind == "rollback":
         rollback.compensation_ended(view, parent, node, result)
+    elif parent.kind == "workflow":
+        workflows.lane_ended(view, parent, node, result)
     elif parent.kind != "job":
         blocks.LANE_ENDED[parent.kind](view, parent, node, result)
     elif node.status == "succeeded":
@@ -140,14 +132,15 @@ def _successor(view: RunView, node: Node, parent: Node) -> str | None:
 
 def _end_run(view: RunView, top: Node) -> None:
     run = view.run
-    run.state.pop("readmit", None)
+    for name in ("readmit", "readmit_in"):
+        run.state.pop(name, None)
     if top.kind == "rollback":
         status, run.reason, run.error = rollback.conclude(view, top)
     else:
         status = {"succeeded": "completed"}.get(top.status, top.status)
         run.output, run.error = top.output, top.error
         run.reason = top.error["code"] if top.error else "cancelled" if status == "cancelled" else None
-        if status == "failed" and view.graph.root.options.get("rollback") == "auto" and rollback.undoable(view):
+        if status == "failed" and view.graph.root.options.get("rollback") == "auto" and rollback.is_needed(view):
             rollback.start(view, status, by=None)
             return
     run.status, run.ended_at = status, view.now

@@ -9,7 +9,7 @@ from ledgerflow.models.errors import InvalidState
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import ENDED_RUN, LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import blocks, budgets, jobs, nodes, rollback, stopping, unknowns
+from ledgerflow.orchestrator import blocks, budgets, jobs, limits, nodes, rollback, stopping, unknowns, unsettled
 
 _BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
 
@@ -27,8 +27,7 @@ def cancel(view: RunView, wait: bool, by: str) -> None:
         run.state["cancel"] = by
         view.log("run.cancel_requested", by=by)
         root = view.node(ROOT)
-        if run.state.pop("readmit", None) is not None:
-            nodes.open_block(view, root)
+        nodes.readmit(view, root)
         stopping.stop_inside(view, root)
         stopping.stop(view, root)
     for node in [] if wait else view.live():
@@ -44,22 +43,30 @@ def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str
     if path is None and run.status != "failed":
         raise InvalidState(f"Run {run.id} is {run.status}, and only a failed run can be retried.{_hint(view)}")
     target = top if path is None else view.node(path)
-    culprits = _retryable(view, target)
+    in_doubt = _may_try_again(target)
+    culprits = [target] if in_doubt else _retryable(view, target)
     if add_budget:
         budgets.top_up(view, culprits, add_budget, by)
-    _retry(view, target, by)
+    if in_doubt:
+        view.log("node.retried", target, by=by)
+        _forget_failures(target)
+        unknowns.run_again(view, target)
+    else:
+        _retry(view, target, by)
 
 
 def possible(view: RunView, node: Node) -> list[str]:
-    """Which of retry, skip and supply apply to this row as it stands."""
-    found: list[str] = []
+    """Which of retry, skip and supply apply to this row as it stands, and whether a failed one can be resolved."""
+    found = ["retry"] if _may_try_again(node) else []
     with contextlib.suppress(InvalidState):
         _way_up(view, node, "retried")  # Not its culprits, of which a fan-out may have thousands.
         found.append("retry")
     with contextlib.suppress(InvalidState):
-        if _must_reopen(node, "repaired"):
+        if _must_reopen(view, node, "repaired"):
             _way_up(view, node, "repaired")
         found += ["skip", "supply"]
+    if node.status == "failed" and unsettled.of(node):
+        found.append("resolve")
     return found
 
 
@@ -97,15 +104,17 @@ def supply(view: RunView, path: str, output: Any, by: str) -> None:
 
 def resolve(view: RunView, path: str, happened: bool, output: Any, by: str) -> None:
     node = view.node(path)
-    if "doubt" not in node.state:
+    if "doubt" not in node.state and not (node.status == "failed" and unsettled.of(node)):
         hint = " To give a failed node's output by hand, use supply." if node.status == "failed" else ""
         raise InvalidState(f"{path!r} is {node.status}, not unknown, so there is nothing to resolve.{hint}")
     payload = _checked(view, node, output) if happened else None
     view.log("node.resolved", node, by=by, happened=happened)
     if payload is None:
-        unknowns.run_again(view, node)
-    else:
-        unknowns.happened(view, node, payload, by=by)
+        unknowns.deny(view, node)
+        return
+    if node.status == "failed":
+        _reopen(view, node, "resolved")
+    unknowns.happened(view, node, payload, by=by)
 
 
 def roll_back(view: RunView, by: str) -> None:
@@ -117,10 +126,10 @@ def roll_back(view: RunView, by: str) -> None:
         raise InvalidState(f"The rollback of run {run.id} {state}.")
     if run.status not in ENDED_RUN:
         raise InvalidState(f"Run {run.id} is {run.status}. Cancel it or let it end, then roll it back.")
-    if not rollback.undoable(view):
+    if not rollback.is_needed(view):
         raise InvalidState(f"Run {run.id} has no finished action with a `compensate`, so there is nothing to undo.")
     rollback.start(view, run.status, by)
-    _revive(view)
+    nodes.revive_run(view)
 
 
 def stop_waiting(view: RunView, path: str, by: str) -> None:
@@ -143,6 +152,11 @@ def _watched_job(view: RunView, path: str) -> Node:
 
 def _checked(view: RunView, node: Node, output: Any) -> str:
     return schemas.checked(output, view.spec(node).output, f"The output of {node.name!r}")
+
+
+def _may_try_again(node: Node) -> bool:
+    """An idempotent action can find out for itself what happened."""
+    return "doubt" in node.state and unsettled.of(node) is not None and not node.stopping
 
 
 def _hint(view: RunView) -> str:
@@ -203,13 +217,13 @@ def _reached(view: RunView, path: str) -> Node:
 
 def _take_over(view: RunView, path: str, verb: str) -> Node:
     node = _reached(view, path)
-    if _must_reopen(node, verb):
+    if _must_reopen(view, node, verb):
         _reopen(view, node, verb)
     shown.renew(view.run)
     return node
 
 
-def _must_reopen(node: Node, verb: str) -> bool:
+def _must_reopen(view: RunView, node: Node, verb: str) -> bool:
     """Refuses a row that nobody can take over."""
     path = node.path
     if node.kind not in _BY_HAND:
@@ -217,6 +231,10 @@ def _must_reopen(node: Node, verb: str) -> bool:
         raise InvalidState(f"{path!r} cannot be {verb}. {why}.")
     if "doubt" in node.state:
         raise InvalidState(f"The outcome of {path!r} is unknown. Resolve it first.")
+    for row in (node, *_causes(view, node)):  # A job fails with its submission.
+        if unsettled.of(row):
+            remedy = "Retry it or resolve it" if row.status == "failed" else "Wait for its attempts to end"
+            raise InvalidState(f"An attempt at {row.path!r} may have taken effect, so it cannot be {verb}. {remedy}.")
     return node.status not in ("pending", "waiting") or "then" in node.state
 
 
@@ -228,8 +246,11 @@ def _way_up(view: RunView, node: Node, verb: str) -> list[Node]:
         hint = "Resolve it instead" if "doubt" in node.state else hint
         raise InvalidState(f"{node.path!r} is {node.status}, so it cannot be {verb}. {hint}.")
     chain = [node]
+    _refuse_if_undone(node, verb)
     for block in view.ancestors(node):
         child = chain[-1]
+        if child.kind != "rollback":
+            _refuse_if_undone(block, verb)
         in_fan = block.kind in nodes.FANS and block.phase == OPEN and block.status in ("running", "failed")
         caused = block.status == "failed" and block.state.get("cause") == child.path
         if not child.last or child.stopping or block.stopping or not (in_fan or caused):
@@ -242,6 +263,11 @@ def _way_up(view: RunView, node: Node, verb: str) -> list[Node]:
     if "rollback" in run.state and chain[-1].kind != "rollback":
         raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
     return chain
+
+
+def _refuse_if_undone(row: Node, verb: str) -> None:
+    if "rollback" in row.state:
+        raise InvalidState(f"{row.path!r} was rolled back, so its nodes cannot be {verb}. Fork the run from it.")
 
 
 def _reopen(view: RunView, node: Node, verb: str) -> list[Node]:
@@ -258,30 +284,28 @@ def _reopen(view: RunView, node: Node, verb: str) -> list[Node]:
         if block.kind == "guard" and child.lane == nodes.DO:
             block.data = None  # The failure that `always` would be told of.
         block.error = None
+        if "rollback" in block.state:
+            block.state["rollback"] = "running"
         shown.renew(block)
         nodes.open_block(view, block)
     node.error = None
     if run.status in ENDED_RUN:
-        _revive(view)
-        if chain[-1].base == ROOT and chain[-1] is not node and view.graph.root.options.get("limit_to"):
-            nodes.ready(view, chain[-1], "admit")
-            run.state["readmit"] = []
+        nodes.revive_run(view)
+    for block in reversed(chain[1:]):
+        if block.kind == "workflow" and view.spec(block).options.get("limit_to"):
+            nodes.ready(view, block, "admit")
+            limits.start_queue(view, block)
     return chain[1:]
 
 
-def _revive(view: RunView) -> None:
-    run = view.run
-    run.status, run.reason, run.error, run.ended_at = "running", None, None, None
-    if "rollback" in run.state:
-        run.state["rollback"] = "running"
-    shown.renew(run)
-    view.log("run.running")
+def _forget_failures(node: Node) -> None:
+    for name in ("failures", "crashes", "decision"):
+        node.state.pop(name, None)
 
 
 def _restart(view: RunView, node: Node) -> None:
     state = node.state
-    for name in ("failures", "crashes", "decision"):
-        state.pop(name, None)
+    _forget_failures(node)
     if node.kind == "job" and state.pop("abandoned", False):
         jobs.watch(view, node)
     elif node.kind == "job":

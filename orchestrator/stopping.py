@@ -1,12 +1,12 @@
 """Stops part of a run: for a cancel, a `finish`, or the cases of a `first` that lost.
 
 What has not started is cancelled. What is running is told, and its true outcome is still recorded. Only clean-up
-starts afterwards: a guard's `always`, a job's `cancel` and a `reconcile`.
+starts afterwards: a guard's `always`, a job's `cancel`, a `reconcile` and a rollback that is under way.
 """
 
 from ledgerflow.models.rows import OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import jobs, nodes, waits
+from ledgerflow.orchestrator import jobs, nodes, unknowns, waits
 
 
 def stop_inside(view: RunView, block: Node) -> None:
@@ -25,16 +25,18 @@ def stop(view: RunView, node: Node) -> None:
     if node.state.get("offer", {}).get("only_here"):
         del node.state["offer"]
     waits.put_back(view, node)
+    if node.kind == "workflow":
+        nodes.readmit(view, node)  # Its clean-up must not wait for a place.
     if node.kind == "job" and node.data is not None:
         jobs.request_cancel(view, node)
     elif node.status != "running" and node.phase != OPEN and "doubt" not in node.state:
-        nodes.cancel(view, node)
+        unknowns.give_up(view, node)
 
 
 def _reached(view: RunView, node: Node, path: str) -> bool:
     child = node
     for block in view.ancestors(node):
-        if block.kind == "guard" and child.lane == nodes.ALWAYS:
+        if child.kind == "rollback" or (block.kind == "guard" and child.lane == nodes.ALWAYS):
             return False
         if block.path == path:
             return True

@@ -49,7 +49,13 @@ def test_an_agent_is_bounded(kit, replies, code):
     assert (kit.run(flow(helper("a", look)), {}).reason, len(kit.requests)) == (code, len(replies))
 
 
-def test_an_approval_holds_after_a_handoff(kit):
+def test_an_unused_approval_holds_after_a_handoff(kit):
+    def closed_to_a(ctx, order_id, amount):
+        if ctx.path.startswith("desk.a"):
+            raise Fail("closed")
+        return refund(order_id, amount)
+
+    kit.replace(refund, closed_to_a)
     pay = tool(refund, bind={"order_id": "order"}, approval=True, covers=["b"])
     call = tool_call("refund", amount=5)
     kit.model(call, tool_call("transfer_to_b", brief="yours"), call, "done")
@@ -58,6 +64,41 @@ def test_an_approval_holds_after_a_handoff(kit):
     run.approve()
     assert run.result() == "done"
     assert (kit.requests[-1].tools, kit.requests[-1].messages[-1]["content"]) == (["refund", "transfer_to_a"], "A1:5")
+
+
+@pytest.mark.parametrize("between", [tool_call("look", key=1), tool_call("transfer_to_b", brief="yours")])
+def test_an_approval_covers_one_execution(kit, between):
+    pay = tool(refund, approval=True, covers=["b"])
+    kit.model(PAY, between, PAY, "done")
+    run = kit.run(flow(team("desk", agents=[helper("a", pay, look), helper("b", pay)])), {})
+    run.approve()
+    run.reject()
+    assert run.result() == "done"
+    assert [text[:5] for text in told(kit)][::2] == ["A:5", "Error"]
+
+
+def test_an_unused_approval_is_taken_once_and_expires(kit):
+    paid = []
+
+    def closed_to_a(ctx):
+        if ".b-" not in ctx.path:
+            raise Fail("closed")
+        paid.append(ctx.path)
+        return "paid"
+
+    kit.replace(refund, closed_to_a)
+    pay = tool(refund, approval=True, covers=["b"], valid_for=60)
+    desk = flow(helper("a", pay, helper("b", pay), tool(look, approval=True), max_turns=9))
+    kit.model(tool_calls(PAY, tool_call("b")), PAY, "inner", tool_call("look", key=1), tool_call("b"), PAY)
+    run = kit.run(desk, {})
+    run.approve(), run.approve()
+    assert (len(paid), run.approvals()[0].subject["agents"]) == (1, ["b"])
+    kit.model(PAY, tool_call("look", key=1), tool_call("b"), PAY)
+    run = kit.run(desk, {})
+    run.approve()
+    kit.advance(61)
+    run.approve()
+    assert (len(paid), run.approvals()[0].subject["agents"]) == (1, ["b"])
 
 
 def test_a_delegate_shares_the_budget_and_resumes(kit):
@@ -177,7 +218,10 @@ def test_a_write_that_may_have_landed_keeps_its_key(kit):
         return "sent"
 
     kit.model(*[tool_call("send"), tool_call("look", key=1)] * 3, "done")
-    assert kit.run(flow(helper("a", send, look, max_turns=7)), {}).result() == "done"
+    run = kit.run(flow(helper("a", send, look, max_turns=7)), {})
+    assert (run.node("a.send-1")["status"], len(kit.requests)) == ("unknown", 1)
+    run.resolve("a.send-1", happened=False)
+    assert run.result() == "done"
     assert len(set(keys[:-1])) == 1 and keys[-1] != keys[0]
 
 

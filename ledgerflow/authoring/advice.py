@@ -61,7 +61,8 @@ def _unreconciled(graph: Graph) -> Iterator[Advice]:
             message = (
                 f"The action {spec.name!r} is not idempotent and has no reconcile, so after a crash or a timeout a "
                 "person must find out whether it happened. Give its @action reconcile=, or pass ctx.idempotency_key "
-                "to the remote side and set idempotent=True."
+                "to the remote side and set idempotent=True. If it can be repeated or lost without harm, set "
+                "harmless=True."
             )
             yield Advice("no_reconcile", spec.id, message)
 

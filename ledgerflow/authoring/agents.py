@@ -55,8 +55,9 @@ def tool(
 ) -> Tool:
     """A step, action or agent as a tool. Bound parameters come from the workflow, and the model never sees them.
 
-    `approval` is True or an `approval(...)`. Once given, it holds for the same arguments for `valid_for`, for the
-    agent that asked and those in `covers`. Other options, such as `timeout`, are the function's own.
+    `approval` is True or an `approval(...)`. It covers one execution with those arguments, within `valid_for`. If the
+    action then takes no effect, the agent that asked or one in `covers` may still use it. Other options, such as
+    `timeout`, are the function's own.
     """
     if not isinstance(function, Task):
         raise BuildError(f"{function!r} cannot be a tool. Decorate it with @step if it reads, or @action if it writes.")

@@ -42,9 +42,14 @@ class Task(Element, Generic[P, R]):
         self.configure(builder, spec)
         output = builder.function(spec, "run", self.function, extra).returns
         if self.kind == "action":
-            if not isinstance(settings["idempotent"], bool):  # "false" must not allow a second charge.
-                raise BuildError(f"idempotent= of {spec.name!r} is True or False, not {settings['idempotent']!r}.")
-            spec.options["idempotent"] = settings["idempotent"]
+            for flag in ("idempotent", "harmless"):
+                if not isinstance(settings[flag], bool):  # "false" must not allow a second charge.
+                    raise BuildError(f"{flag}= of {spec.name!r} is True or False, not {settings[flag]!r}.")
+            spec.options["idempotent"] = settings["idempotent"] or settings["harmless"]
+            if settings["harmless"] and settings["reconcile"]:
+                raise BuildError(f"{spec.name!r} is harmless, so its reconcile= is never asked. Remove one of them.")
+            if settings["harmless"]:
+                spec.options["harmless"] = True
             if settings["reconcile"]:
                 builder.function(spec, "reconcile", settings["reconcile"], extra)
             if settings["compensate"]:
@@ -128,6 +133,7 @@ def action(function: Callable[P, R], /) -> Task[P, R]: ...
 def action(
     *,
     idempotent: bool = ...,
+    harmless: bool = ...,
     reconcile: Callable[..., Any] | None = ...,
     compensate: Callable[..., Any] | None = ...,
     retry: Retry = ...,
@@ -140,6 +146,7 @@ def action(
     /,
     *,
     idempotent: bool = False,
+    harmless: bool = False,
     reconcile: Callable[..., Any] | None = None,
     compensate: Callable[..., Any] | None = None,
     retry: Retry = DEFAULT_RETRY,
@@ -147,8 +154,17 @@ def action(
     queue: str = DEFAULT_QUEUE,
     limit: int | Limit | None = None,
 ) -> Any:
-    """A write to the outside. Unless it is `idempotent`, an unclear outcome is never retried on a guess."""
-    safety: dict[str, Any] = {"idempotent": idempotent, "reconcile": reconcile, "compensate": compensate}
+    """A write to the outside. Unless it is `idempotent`, an unclear outcome is never retried on a guess.
+
+    Nothing goes on as if an unclear attempt had not happened, unless the action is `harmless`: like a notification, it
+    may be repeated, and nobody needs to know whether an attempt that failed got through.
+    """
+    safety: dict[str, Any] = {
+        "idempotent": idempotent,
+        "harmless": harmless,
+        "reconcile": reconcile,
+        "compensate": compensate,
+    }
     make = functools.partial(Task, "action", retry=retry, timeout=timeout, queue=queue, limit=limit, **safety)
     return make if function is None else make(function)
 

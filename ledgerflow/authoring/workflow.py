@@ -16,6 +16,8 @@ from ledgerflow.models.errors import BuildError
 from ledgerflow.models.graph import ROOT, Graph, Spec
 from ledgerflow.models.schemas import Schema
 
+_DEFAULTS = (("tenant", None), ("rollback", "manual"))  # A sub-workflow's spec leaves these out.
+
 
 class NoInput(BaseModel):
     pass
@@ -23,8 +25,8 @@ class NoInput(BaseModel):
 
 class Workflow(Element):
     """`limit` caps how many of its runs are under way. Runs with different values at the input's `tenant` path take
-    turns. With `rollback="auto"`, a failed run is compensated unasked. These three and `hooks` apply to runs, not to
-    sub-workflows.
+    turns. With `rollback="auto"`, a failed run is compensated unasked. These three also hold where it is a
+    sub-workflow, unless `use` gives it others. `hooks` apply only to its own runs.
     """
 
     kind = "workflow"
@@ -45,11 +47,9 @@ class Workflow(Element):
         check_name(name)
         if not (isinstance(input, type) and issubclass(input, BaseModel)):
             raise BuildError(f"input= of workflow {name!r} must be a pydantic model, not {input!r}.")
-        if rollback not in ("manual", "auto"):
-            raise BuildError(f"rollback= of workflow {name!r} is 'manual' or 'auto', not {rollback!r}.")
         if not isinstance(hooks, list | tuple) or not all(isinstance(one, Hooks) for one in hooks):
             raise BuildError(f"hooks= of workflow {name!r} takes a list, as in hooks=[Hooks(after=record)].")
-        super().__init__(name, budget=budget)
+        super().__init__(name, budget=budget, limit=limit, tenant=tenant, rollback=rollback)
         self.own_hooks = list(hooks)
         self.hooks = list(hooks)  # Loading the app adds those of its module.
         self.input, self.steps, self.description = input, steps, description
@@ -57,8 +57,8 @@ class Workflow(Element):
         try:
             root = builder.new_spec(self, ROOT, name, None)
             builder.set_output(root, self._build_body(builder, root))
-            builder.limit(root, limit)
-            root.options.update(tenant=builder.input_path(tenant, "tenant="), rollback=rollback)
+            root.options.update(self._run_options(name))
+            _check_nested_limits(builder.specs)
             builder.finish()
         except BuildError as error:
             raise BuildError(f"Workflow {name!r}: {error}") from None
@@ -76,8 +76,17 @@ class Workflow(Element):
             for name, info in self.input.model_fields.items()
             if info.is_required() or name in visible
         ]
+        spec.options.update(item for item in self._run_options(self.graph.workflow).items() if item not in _DEFAULTS)
         builder.function(spec, "prepare", Function(dict, parameters))
         return self._build_body(builder, spec, [one for one in parameters if secrecy.is_secret(one.given)])
+
+    def _run_options(self, name: str) -> dict[str, Any]:
+        """Paths are into its own input, and one limit counts both its runs and its uses as a step."""
+        own, root, rollback = Builder(name, self.input), Spec(ROOT, name, self.kind), self.settings["rollback"]
+        if rollback not in ("manual", "auto"):
+            raise BuildError(f"rollback= of workflow {name!r} is 'manual' or 'auto', not {rollback!r}.")
+        own.limit(root, self.settings["limit"])
+        return {**root.options, "tenant": own.input_path(self.settings["tenant"], "tenant="), "rollback": rollback}
 
     def _build_body(self, builder: Builder, spec: Spec, secrets: Sequence[Parameter] = ()) -> Any:
         """`secrets` are fields that the caller fills with a secret, which they then are too."""
@@ -93,6 +102,18 @@ class Workflow(Element):
             output = builder.sequence(spec, "do", self.steps)
         outputs, builder.exits = [output, *builder.exits], outer_exits
         return typecheck.union(type_ for type_ in outputs if type_ is not ENDS)
+
+
+def _check_nested_limits(specs: dict[str, Spec]) -> None:
+    for spec in specs.values():
+        limit, outer = spec.options.get("limit_to"), spec
+        while limit and spec.kind == "workflow" and outer.parent is not None:
+            outer = specs[outer.parent]
+            if outer.options.get("limit_to", {}).get("name") == limit["name"]:
+                raise BuildError(
+                    f"{spec.name!r} shares its limit with {outer.name!r}, which would hold the place that it waits "
+                    f"for. Drop the inner one, as in use({spec.name}, limit=None)."
+                )
 
 
 def _input_schema(model: type[BaseModel]) -> Schema:

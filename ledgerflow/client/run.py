@@ -12,7 +12,7 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.models import artifacts, documents, payloads, reads
 from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import InvalidInput, InvalidState, KeyConflict, NotFound, RunFailed
+from ledgerflow.models.errors import InvalidInput, KeyConflict, NotFound, RunFailed
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import ENDED_RUN
@@ -169,7 +169,10 @@ class Run:
         shown: str | None = None,
         by: str | None = None,
     ) -> None:
-        """Settle an unknown outcome: it happened, with this `output`; or it did not, and may run again."""
+        """Settle an unknown outcome: it happened, with this `output`; or it did not.
+
+        If it did not, a non-idempotent action runs again, and an idempotent one, which has had its attempts, fails.
+        """
         given = output is not _NOT_GIVEN
         if (happened is None and not given) or (happened is False and given):
             raise InvalidInput("Give either output=, if the action took effect, or happened=False, if it did not.")
@@ -200,13 +203,7 @@ class Run:
             run, node = view.run, view.node(_path(path))
             if shown is not None:
                 check_shown(node, shown)
-            if "rollback" in run.state:
-                raise InvalidState(f"Run {run.id} was rolled back, so its results no longer hold. Start a new run.")
-            if unsettled := [row for row in view.live() if row.kind in ("action", "job")]:
-                raise InvalidState(
-                    f"{unsettled[0].path!r} has not ended, and a fork would do it again. "
-                    "Wait for it, resolve it or cancel the run first."
-                )
+            forks.check(view)
             input, origin = payloads.loads(view.payload(view.node(ROOT).data)), forks.origin(view, node)
             return run.workflow, starts.Start(input, key, run.trace_id, run.priority, run.tenant or None, actor, origin)
 

@@ -297,8 +297,11 @@ class Generator:
 
     def sub(self, seen, where):
         body = self.sequence(["seed"], replace(where, may_finish=True, in_loop=False))
-        flow = lf.Workflow(self.name("sub"), input=Seed, steps=body.elements)
+        flow = lf.Workflow(self.name("sub"), input=Seed, steps=body.elements, **self.sub_options())
         return self.part([flow], lambda env: self.call(body, env["seed"]))
+
+    def sub_options(self):
+        return {}
 
     def approval(self, seen, where):
         kind = self.rng.choice(["back", "handled", "plain" if where.caught else "strict"])
@@ -325,6 +328,54 @@ class Generator:
         node = lf.use(lf.step(taking(asks, write, str, {name: lf.Rejected[str] | None})), name=draft)
         review = lf.approval(name, on_reject=lf.back_to(draft) if kind == "back" else handler and handler.elements)
         return self.part([node, review], meaning, [draft, *(handler.declares if handler else [])], visible=[draft])
+
+
+class Effects(Generator):
+    """Every step is an idempotent action over a bad line. There is no reference, but `held` knows what took effect."""
+
+    def __init__(self, rng):
+        super().__init__(rng, races=True)
+        self.held, self.undone = set(), Counter()
+
+    def step(self, seen, where):
+        name, rng = self.name("act"), self.rng
+
+        def over_a_bad_line(effect):
+            luck = rng.choices(["fine", "lost request", "lost reply", "refused"], [6, 2, 3, 1])[0]
+            if luck == "refused":
+                raise lf.Fail("until_retried")
+            if luck != "lost request":
+                effect()
+            if luck != "fine":
+                raise ConnectionError(luck)
+
+        def act(ctx) -> str:
+            over_a_bad_line(lambda: self.held.add(ctx.path))
+            return name
+
+        def undo(ctx) -> str:
+            over_a_bad_line(lambda: self.undo(ctx.path))
+            return name
+
+        def look_up(ctx):
+            return rng.choice([lf.Unknown, lf.Done(name) if self.happened(ctx.path) else lf.NotDone])
+
+        def idempotent(function, **options):
+            reconcile = look_up if rng.random() < 0.2 else None
+            return lf.action(idempotent=True, retry=lf.Retry(2, backoff=0), reconcile=reconcile, **options)(function)
+
+        return self.part([lf.use(idempotent(act, compensate=idempotent(undo)), name=name)], None)
+
+    def undo(self, path):
+        if not self.undone[path]:
+            self.held.remove(path.partition(".compensate")[0])
+        self.undone[path] += 1
+
+    def happened(self, path):
+        return path in self.held or self.undone[path] > 0
+
+    def sub_options(self):
+        return {"rollback": self.rng.choice(["auto", "manual"]), "limit": self.rng.choice([None, 1])}
 
 
 def attempt(part, env):

@@ -6,11 +6,11 @@ from collections import Counter
 
 import pytest
 
-from ledgerflow import InvalidState
+from ledgerflow import AlreadyDecided, InvalidState
 from ledgerflow.client import Run
 from ledgerflow.models.rows import LIVE
-from ledgerflow.orchestrator.nodes import ALWAYS, FANS
-from tests.shapes.random_flows import Generator, essence, verdict
+from ledgerflow.orchestrator.nodes import ALWAYS, DO, FANS
+from tests.shapes.random_flows import Effects, Generator, essence, verdict
 
 RUNNING = ("pending", "running", "waiting", "waiting_human", "cancelling")
 SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 200))]
@@ -150,3 +150,66 @@ def test_cancel_at_any_moment_starts_only_clean_up(kit, seed):
     assert all(cleans_up(rows[event["path"]]) for event in events[since:] if event["type"] == "node.started")
     guards = {path for path, row in rows.items() if row.started_at and "always" in flow.graph.specs[row.spec].lists}
     assert guards <= {row.parent for row in rows.values() if row.lane == ALWAYS and row.last and not row.stopping}
+
+
+class Operator(Driver):
+    """Also settles unknown outcomes, truthfully, and checks after each move that no failure hides an effect."""
+
+    def __init__(self, kit, flow, rng, world):
+        super().__init__(kit, flow, rng)
+        self.specs, self.world = flow.graph.specs, world
+
+    def act_as_people(self):
+        super().act_as_people()
+        rows = {row.path: row for row in self.rows()}
+        for path, row in rows.items():
+            if row.status == "unknown":
+                self.todo.append((self.settle, path, self.run.node(path)["shown"]))
+            elif row.kind == "action" and row.status not in (*LIVE, "succeeded") and self.world.happened(path):
+                assert row.status == "failed" and not self.is_handled(rows, row), path
+
+    def is_handled(self, rows, row):
+        if (parent := rows.get(row.parent)) is None:
+            return False
+        spec = self.specs[parent.spec]
+        caught = "fallback" in spec.lists and row.lane == DO
+        return caught or spec.options.get("on_error") == "collect" or self.is_handled(rows, parent)
+
+    def settle(self, path, shown):
+        with contextlib.suppress(AlreadyDecided):
+            if "retry" in self.run.node(path)["repairs"] and self.rng.random() < 0.3:
+                self.run.retry(path, shown=shown)
+            elif self.world.happened(path):
+                self.run.resolve(path, output="seen", shown=shown)
+            else:
+                self.run.resolve(path, happened=False, shown=shown)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_run_goes_on_or_is_rolled_back_with_an_unsettled_effect(kit, seed):
+    rng = random.Random(seed + 2 * 10**6)
+    world = Effects(rng)
+    flow, _ = world.workflow(padded=seed % 2)
+    driver = Operator(kit, flow, rng, world)
+    run = driver.run
+    if rng.random() < 0.4 and not driver.finish(moves=rng.randrange(60)) and run.status() in RUNNING:
+        run.cancel()
+
+    assert driver.finish()
+    for _ in range(rng.randrange(4)):
+        driver.retry(None)
+        assert driver.finish()
+
+    rows = driver.rows()
+    assert run.status() not in RUNNING and not [row.path for row in rows if row.status in LIVE]
+    if run.status() != "failed":
+        assert world.held <= {row.path for row in rows if row.status == "succeeded"}
+    try:
+        run.rollback()
+    except InvalidState as error:
+        assert "nothing to undo" in str(error)
+    while driver.finish() and run.state(limit=0)["rollback"] == "failed":
+        run.retry()
+    assert run.status() not in RUNNING
+    assert not world.held
+    assert max(Counter(path.partition(".compensate")[0] for path in +world.undone).values(), default=1) == 1

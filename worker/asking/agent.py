@@ -163,6 +163,8 @@ class AgentTurn(Turn):
                 raise Ended(team.failed_by(done))
             if identity:
                 self._note_write(identity, offer.spec, done)
+            if grants.took_no_effect(offer.spec, done) and (unused := self._grant(offer.spec, ended, path)):
+                self.records.append(grants.give_back(unused, path))
             if done.status != "succeeded":
                 return f"Error: {done.error['message'] if done.error else 'the call was ' + done.status}"
             value = redaction.redact(payloads.loads(done.output), offer.spec.output)
@@ -183,13 +185,15 @@ class AgentTurn(Turn):
                 return Call(gate, f"{name}.approval", arguments)
             if verdict.status != "succeeded":
                 return f"Error: not approved, so the tool did not run. {(verdict.error or {}).get('message', '')}"
-            if not payloads.loads(verdict.output).get("auto"):
-                grant = self.attempt.workflow.graph.specs[gate].options["grant"]
-                if verdict.at + grant["seconds"] < self.attempt.host.ledger.db.now():
-                    return "Error: the approval expired before the tool could run."
-                self.records.append(grants.keep(verdict, grant))
+            if (grant := self._grant(offer.spec, ended, path)) and grant["until"] < self.attempt.host.ledger.db.now():
+                return "Error: the approval expired before the tool could run."
         first_try = self.state.get("keys", {}).get(identity)
         return Call(offer.spec.id, name, arguments, {"key_of": first_try} if first_try else {})
+
+    def _grant(self, tool: Spec, ended: dict[str, Ending], path: str) -> grants.Grant | None:
+        gate, verdict = tool.attached.get("approval"), ended.get(f"{path}.approval")
+        specs = self.attempt.workflow.graph.specs
+        return grants.given(verdict, specs[gate].options["grant"]) if gate and verdict else None
 
 
 def _answer(call: ToolCall, content: str) -> Message:

@@ -1,9 +1,13 @@
-"""Approvals of tool calls that still hold. The outermost agent or team keeps them, from round to round."""
+"""An approval of a tool call covers one execution.
+
+If that took no effect, the approval is unused again. The outermost agent or team keeps those, from round to round.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 from ledgerflow.models import payloads
+from ledgerflow.models.graph import Spec
 from ledgerflow.models.model_calls import Ending
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
@@ -11,27 +15,55 @@ from ledgerflow.orchestrator.outcomes import Prepared
 from ledgerflow.worker.attempt import Attempt
 
 
+class Grant(TypedDict):
+    call: str  # A digest of the tool and its arguments.
+    agents: list[str]
+    until: float
+
+
 def ask_unless_covered(attempt: Attempt, needed: bool, subject: str) -> Prepared:
     call = payloads.loads(subject)
-    grant = attempt.spec.options["grant"]
-    digest = payloads.digest([call["tool"], grant["function"], call["arguments"]])
-    key = f"{grant['agent']}:{digest}"
+    terms = attempt.spec.options["grant"]
+    digest = payloads.digest([call["tool"], terms["function"], call["arguments"]])
 
-    def covered(view: RunView, node: Node) -> bool:
+    def take_unused(view: RunView, node: Node) -> bool:
         node.state["call"] = digest
         view.save(node)
-        rounds = view.rounds(_keeper(view, node).base)
-        return any(row.state.get("grants", {}).get(key, 0) > view.now for row in rounds)
+        if "grant" in node.state:  # An earlier attempt took it.
+            return True
+        for row in view.rounds(_keeper(view, node).base):
+            for grant in row.state.get("unused", ()):
+                if grant["call"] == digest and terms["agent"] in grant["agents"] and grant["until"] > view.now:
+                    row.state["unused"].remove(grant)
+                    node.state["grant"] = grant
+                    view.save(row)
+                    return True
+        return False
 
-    return Prepared(needed and not attempt.transact(covered), subject)
+    return Prepared(needed and not attempt.transact(take_unused), subject)
 
 
-def keep(verdict: Ending, grant: dict[str, Any]) -> Callable[[RunView, Node], None]:
+def given(verdict: Ending, terms: dict[str, Any]) -> Grant | None:
+    """The person's approval behind a verdict, if the call needed one."""
+    if payloads.loads(verdict.output).get("auto"):
+        return verdict.state.get("grant")
+    return Grant(call=verdict.state["call"], agents=terms["agents"], until=verdict.at + terms["seconds"])
+
+
+def took_no_effect(tool: Spec, call: Ending) -> bool:
+    """Only an action that is not harmless fails on proof. An attempt that a person wrote off may yet wake."""
+    proven = tool.kind == "action" and not tool.options.get("harmless") and "denied" not in call.state
+    return proven and call.status == "failed"
+
+
+def give_back(grant: Grant, path: str) -> Callable[[RunView, Node], None]:
     def record(view: RunView, node: Node) -> None:
-        keeper = _keeper(view, node)
-        for agent in grant["agents"]:
-            keeper.state.setdefault("grants", {})[f"{agent}:{verdict.state['call']}"] = verdict.at + grant["seconds"]
-        view.save(keeper)
+        call, keeper = view.node(path), _keeper(view, node)
+        if "gave_back" not in call.state:  # An agent reads a turn's results each time that it resumes.
+            call.state["gave_back"] = True
+            keeper.state.setdefault("unused", []).append(grant)
+            view.save(call)
+            view.save(keeper)
 
     return record
 
