@@ -99,9 +99,6 @@ class Database:
                 self.open().close()  # Not from the pool, whose last connection the caller may hold.
         return self._clock.now() + self.skew
 
-    def set_clock(self, database_time: float) -> None:
-        self._clock.set(database_time, elapsed())
-
     @property
     def seconds_since_outage(self) -> float:
         return elapsed() - self._last_outage

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +12,11 @@ import orjson
 import psutil
 
 from ledgerflow.models import settings
+from ledgerflow.models.clock import elapsed
 from ledgerflow.models.database import Database
 
 ALIVE = "status IN ('alive', 'draining')"
 BEATS_PER_LEASE = 10
-FRESH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,24 +61,22 @@ class Lease:
     @property
     def holds(self) -> bool:
         """True only while no recoverer can have taken this process for dead."""
-        return time.monotonic() - self.renewed < self.seconds * 0.8
+        return elapsed() - self.renewed < self.seconds * 0.8
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self.renewed > self.seconds / BEATS_PER_LEASE
+        return elapsed() - self.renewed > self.seconds / BEATS_PER_LEASE
 
     def renew(self, blocking: Collection[str] = ()) -> None:
         """A lease that ran out is never revived: the process goes on under a new id."""
-        asked = time.monotonic()
+        asked = elapsed()
         rows = self.db.query(
             "UPDATE ledgerflow.processes SET seen_at = now(), status = %s, identity = identity || %s::jsonb"
-            f" WHERE id = %s AND {ALIVE} RETURNING date_part('epoch', clock_timestamp())",
+            f" WHERE id = %s AND {ALIVE} RETURNING id",
             (self.status, orjson.dumps({"blocking": sorted(blocking)}).decode(), self.id),
         )
         if not rows:
             self._register()
-        elif time.monotonic() - asked < FRESH_SECONDS:  # A reply that waited for the GIL would set the clock back.
-            self.db.set_clock(rows[0][0])
         self.renewed = asked
 
     def release(self) -> None:
@@ -121,13 +118,15 @@ def alive(db: Database) -> list[Process]:
 
 def expire(db: Database, contact: float) -> None:
     """End the leases that ran out, as far as `contact` seconds of unbroken contact with the database can tell."""
+    unlocked = "id IN (SELECT id FROM ledgerflow.processes WHERE {} FOR NO KEY UPDATE SKIP LOCKED)".format
+    ran_out = f"""{ALIVE} AND (identity->>'lease')::float8 < least(
+        %s, date_part('epoch', least(now(), to_timestamp(%s)) - greatest(seen_at, pg_postmaster_start_time())))"""
     db.query(
-        f"""UPDATE ledgerflow.processes SET status = 'expired' WHERE {ALIVE} AND (identity->>'lease')::float8
-            < least(%s, date_part('epoch', least(now(), to_timestamp(%s))
-                                           - greatest(seen_at, pg_postmaster_start_time())))""",
+        f"UPDATE ledgerflow.processes SET status = 'expired' WHERE {unlocked(ran_out)}",
         (contact, db.now()),  # As of when it was asked: a frozen database answers late.
     )
-    db.query(f"DELETE FROM ledgerflow.processes WHERE NOT {ALIVE} AND seen_at < now() - interval '1 day'")
+    long_gone = f"NOT {ALIVE} AND seen_at < now() - interval '1 day'"
+    db.query(f"DELETE FROM ledgerflow.processes WHERE {unlocked(long_gone)}")
 
 
 def has_exited(db: Database, process_id: str | None) -> bool:

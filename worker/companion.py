@@ -12,6 +12,8 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from ledgerflow.models.clock import elapsed
+
 if TYPE_CHECKING:
     from subprocess import Popen
 
@@ -71,7 +73,7 @@ def _watch(worker: int, lease_seconds: float) -> None:
                 return
             when, _, lease_id = lines[-1].partition(" ")
             renewed, silent_checks = float(when), 0
-        age = (time.monotonic() - renewed) / lease_seconds
+        age = (elapsed() - renewed) / lease_seconds
         if not lease_id or age < RENEW_AFTER:
             if db:
                 db.close()

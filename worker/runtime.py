@@ -79,7 +79,7 @@ class Runtime:
             self.errands.add(errand)
             self._errands_by_run[run_id] += 1
         try:
-            self._commit(errand, path, 0, lambda view, claimant: self._claim(view, path, ticket, claimant))
+            self._commit(errand, path, lambda view, claimant: self._claim(view, path, ticket, claimant), claims=True)
             if errand.attempt:
                 self.advance(errand)
             while attempt := errand.attempt:
@@ -108,9 +108,13 @@ class Runtime:
         except NotFound:
             raise
         except Exception as error:
-            log.exception("Could not record %s of run %s", attempt.node.path, errand.run_id)
-            outcome = Failed("internal_error", f"The result could not be recorded: {type(error).__name__}.")
-            self._report(errand, attempt, outcome)
+            if attempt.spec.kind == "action" and isinstance(outcome, Succeeded):
+                self.committer.keep_result(attempt.claim.key, outcome.payload, error)
+                errand.attempt = None
+            else:
+                log.exception("Could not record %s of run %s", attempt.node.path, errand.run_id)
+                outcome = Failed("internal_error", f"The result could not be recorded: {type(error).__name__}.")
+                self._report(errand, attempt, outcome)
         if watched:
             self.monitor.ended(attempt, outcome, watched)
 
@@ -138,10 +142,16 @@ class Runtime:
             goes_on = goes_on and view.run.version in self.host.workflows
             return attempts.hand_off(view, claimant if goes_on else None, errand.queue, errand.chord)
 
-        self._commit(errand, path, len(outcome.payload) if isinstance(outcome, Succeeded) else 0, report)
+        self._commit(errand, path, report, size=len(outcome.payload) if isinstance(outcome, Succeeded) else 0)
 
     def _commit(
-        self, errand: Errand, path: str, size: int, change: Callable[[RunView, Claimant], Claim | None]
+        self,
+        errand: Errand,
+        path: str,
+        change: Callable[[RunView, Claimant], Claim | None],
+        *,
+        size: int = 0,
+        claims: bool = False,
     ) -> None:
         token = next(self._tokens) % 2**31
         errand.offer = None
@@ -152,5 +162,8 @@ class Runtime:
                 errand.offer = change(view, Claimant(self.lease.id, token))
             return errand.offer
 
-        claim = self.committer.transact(errand.run_id, once, path, size)
+        if claims:
+            claim = self.committer.claim(errand.run_id, once, path)
+        else:
+            claim = self.committer.transact(errand.run_id, once, path, size)
         errand.attempt = Attempt(self.host, claim) if claim else None
