@@ -1,7 +1,7 @@
 # `honcho start` runs these with the settings in .env (see .env.example). The others wait for the migration.
 # honcho stops everything when one entry exits, so `migrate` idles once it has succeeded. On a platform with a
 # release phase, make that entry `release: ledgerflow migrate`.
-serve: exec ledgerflow serve --host 0.0.0.0 --port ${PORT:-8000}
+web: exec ledgerflow serve --host 0.0.0.0 --port ${PORT:-8000}
 migrate: ledgerflow migrate && exec tail -f /dev/null
 worker: exec ledgerflow worker
 orchestrator: exec ledgerflow orchestrator

@@ -68,17 +68,21 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
 
-  # Only workers run your code, so only they get it and the model's key. For more: --scale worker=4
+  # Only workers run your code, so only they get it and the keys. For more: --scale worker=4
   worker:
     <<: *process
     command: [ledgerflow, worker]
     stop_grace_period: 2m
+    # All of .env, so that each `Model(api_key_env=)` and your own code find their keys. `environment` overrides it.
+    env_file:
+      - {path: .env, required: false}
     environment:
       <<: *settings
       LEDGERFLOW_PROMOTE:
       LEDGERFLOW_MODEL:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
+      LEDGERFLOW_FLOWER_AUTH: ""
     volumes:
       - ${APP_FOLDER:-./examples}:/app:ro
       - files:/data

@@ -123,7 +123,7 @@ def test_a_mistaken_model_is_refused_without_quoting_secrets(options):
 def test_an_echoed_key_is_hidden(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with ScriptedEndpoint(lambda request: script.http_error(401, request.headers["authorization"])) as endpoint:
-        [error] = outcomes(ModelRequest(HELLO, Model("m", endpoint.url)))
+        [error] = outcomes(ModelRequest(HELLO, Model("m", endpoint.url, api_key_env="OPENAI_API_KEY")))
     assert "Bearer [hidden]" in error.message
     assert KEY not in repr([error, vars(error), traceback.format_exception(error)])
 

@@ -1,5 +1,6 @@
 """The ways to install and deploy ledgerflow. They need uv, git and the package index."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -65,6 +66,7 @@ def test_the_demo_when_installed_beside_the_users_own_modules(uv, clone, tmp_pat
 
 def test_the_procfile_runs_under_honcho(tmp_path):
     port, flower_port, programs = free_port(), free_port(), Path(sys.executable).parent
+    assert "\nweb: exec ledgerflow serve" in (ROOT / "Procfile").read_text()  # Platforms route only to that name.
     # The Procfile serves every interface, and a test should not.
     (tmp_path / "Procfile").write_text((ROOT / "Procfile").read_text().replace("0.0.0.0", "127.0.0.1"))
     with (
@@ -115,4 +117,9 @@ def test_the_compose_file_validates_and_needs_its_passwords(tmp_path):
     run([compose, "config", "--quiet"], tmp_path, code=1)
     (tmp_path / ".env").write_text(re.sub(r"(?m)^(\w+=)$", r"\1a:b", example))
     services = run([compose, "config", "--services"], tmp_path).split()
-    assert set(services) == {"postgres", "redis", *re.findall(r"(?m)^(\w+):", (ROOT / "Procfile").read_text())}
+    entries = re.findall(r"(?m)^\w+: (?:exec )?ledgerflow (\w+)", (ROOT / "Procfile").read_text())
+    assert set(services) == {"postgres", "redis", *entries}
+    with (tmp_path / ".env").open("a") as settings:
+        settings.write("GROQ_API_KEY=another-key\n")
+    config = json.loads(run([compose, "config", "--format=json"], tmp_path))["services"]
+    assert [name for name, one in config.items() if "GROQ_API_KEY" in one["environment"]] == ["worker"]

@@ -9,9 +9,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from ledgerflow.models import traces
+
 log = logging.getLogger(__name__)
 Attributes = dict[str, Any]
-_W3C = re.compile(r"(?:00-)?([0-9a-f]{32})(?:-([0-9a-f]{16})-([0-9a-f]{2}))?")
+_TRACE_ID = re.compile(r"(?!0{32})[0-9a-fA-F]{32}")
 
 
 def enabled() -> bool:
@@ -19,22 +21,30 @@ def enabled() -> bool:
     return api is not None and not isinstance(api.get_tracer_provider(), api.ProxyTracerProvider)
 
 
+def wanted() -> bool:
+    return enabled() or log.isEnabledFor(logging.DEBUG)
+
+
 @contextlib.contextmanager
-def span(name: str, attributes: Attributes | None = None, *, trace_id: str | None = None) -> Iterator[Attributes]:
+def span(
+    name: str, attributes: Attributes | None = None, *, trace_id: str | None = None, client: bool = False
+) -> Iterator[Attributes]:
     """A span inside the current node's, and a DEBUG line. Add to the dict that it yields; "error.type" marks a failure.
 
-    With `trace_id`, it starts afresh in that trace.
+    With `trace_id`, it starts afresh in that trace. `client` marks a request to another service.
     """
     attributes = dict(attributes or {})
-    if not enabled() and not log.isEnabledFor(logging.DEBUG):
+    if not wanted():
         yield attributes
         return
     from opentelemetry import trace
 
     started, parent = time.monotonic(), None if trace_id is None else _caller(trace_id)
+    kind = trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL
+    given = {key: value for key, value in attributes.items() if value is not None}  # Samplers see only these.
     # An exception's text may hold a secret, so only its type is recorded.
     with trace.get_tracer("ledgerflow").start_as_current_span(
-        name, parent, record_exception=False, set_status_on_exception=False
+        name, parent, kind, given, record_exception=False, set_status_on_exception=False
     ) as current:
         try:
             yield attributes
@@ -61,9 +71,9 @@ def _caller(trace_id: str) -> Any:
     """A run's trace id is a `traceparent`, a W3C trace id, or any other text, which is hashed into one."""
     from opentelemetry import trace
 
-    digest, match = hashlib.sha256(trace_id.encode()).hexdigest(), _W3C.fullmatch(trace_id.lower())
-    ours, parent, flags = match.groups() if match else (digest[:32], None, None)
-    context = trace.SpanContext(
-        int(ours, 16), int(parent or digest[32:48], 16), True, trace.TraceFlags(int(flags or "1", 16))
-    )
+    if (caller := traces.parse(trace_id)) is None:
+        digest = hashlib.sha256(trace_id.encode()).hexdigest()
+        caller = traces.Traceparent(trace_id if _TRACE_ID.fullmatch(trace_id) else digest[:32], digest[32:48], "01")
+    ours, parent, flags = (int(part, 16) for part in caller)
+    context = trace.SpanContext(ours, parent, True, trace.TraceFlags(flags))
     return trace.set_span_in_context(trace.NonRecordingSpan(context))

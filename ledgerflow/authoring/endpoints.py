@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-DEFAULT_KEY_ENV = "OPENAI_API_KEY"
 DEFAULT_TIMEOUT = 120.0
+MAX_KEY_BYTES = 1000  # The ledger indexes `Model.key`.
 _GATEWAY_FIELDS = {"model", "messages", "stream", "tools", "n", "max_tokens", "max_completion_tokens"}
 
 
@@ -39,6 +39,8 @@ class Price:
 class Model:
     """A model on an OpenAI-compatible endpoint. Without `base_url`, that is OPENAI_BASE_URL, or else OpenAI.
 
+    Only that default endpoint gets OPENAI_API_KEY. For another, `api_key_env` names the variable with its key.
+
     The limits hold across all workers. `timeout` is the deadline for one whole request, in seconds. `extra_body` adds
     a provider's own parameters to each request, such as `{"reasoning_effort": "low"}`.
     """
@@ -46,7 +48,7 @@ class Model:
     name: str
     base_url: str | None = None
     _: KW_ONLY
-    api_key_env: str = DEFAULT_KEY_ENV
+    api_key_env: str | None = None
     price: Price | None = None
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
@@ -59,7 +61,9 @@ class Model:
             raise ValueError('A Model needs the name that its endpoint knows it by, such as Model("gpt-4o-mini").')
         if self.base_url is not None:
             check_base_url(self.base_url, f"The base_url of model {self.name!r}")
-        if not self.api_key_env.isidentifier():
+        if len(self.key.encode(errors="replace")) > MAX_KEY_BYTES:
+            raise ValueError(f"The name and base_url of a Model may have {MAX_KEY_BYTES} bytes together. Shorten them.")
+        if self.api_key_env is not None and not self.api_key_env.isidentifier():
             # The value is not quoted, because the usual mistake is to pass the key itself.
             raise ValueError(f"api_key_env of model {self.name!r} must name an environment variable, not hold a key.")
         for limit in ("requests_per_minute", "tokens_per_minute", "in_flight"):

@@ -47,7 +47,7 @@ class Schedule:
 
 
 def _check_times(name: str, cron: str, zone: str) -> None:
-    from ledgerflow.models.cron import Cron
+    from ledgerflow.models.cron import Cron, check
 
     try:
         zoneinfo.ZoneInfo(zone)
@@ -55,6 +55,7 @@ def _check_times(name: str, cron: str, zone: str) -> None:
         hint = suggest(str(zone), zoneinfo.available_timezones(), "time zones")
         raise BuildError(f"Schedule {name!r} has the unknown time zone {zone!r}. {hint}") from None
     try:
+        check(cron)
         Cron(cron, zone).after(time.time())
     except (ValueError, TypeError, AttributeError) as error:
         raise BuildError(

@@ -4,7 +4,9 @@ import contextlib
 import os
 import sys
 import time
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -14,21 +16,24 @@ from ledgerflow.models import settings
 from ledgerflow.models.errors import BuildError, InvalidInput, LedgerflowError, LedgerUnavailable, NotFound, suggest
 
 if TYPE_CHECKING:
+    from ledgerflow.authoring.app import App
     from ledgerflow.authoring.workflow import Workflow
     from ledgerflow.models.graph import Graph
+    from ledgerflow.models.schedules import Definition
     from ledgerflow.stack import Stack
 
 WORKER_SECONDS = 30
 MAX_STRANDED = 20
+TICKS_SHOWN = 3
 
 
-def _load(app: str) -> "list[Workflow]":
+def _load(app: str) -> "App":
     """Whatever goes wrong in the user's module is reported with its file and line."""
     from ledgerflow.authoring import app as user_app, locations
 
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            return user_app.load(app)
+            return user_app.read(app)
     except (Exception, SystemExit) as error:
         problem = error.msg if isinstance(error, SyntaxError) else str(error)
         problem = problem if isinstance(error, LedgerflowError) else f"{type(error).__name__}: {problem}"
@@ -63,7 +68,7 @@ def dev(app: str | None, port: int | None, flower: bool) -> None:
 
     if not app:
         raise InvalidInput("Name the module that holds your workflows, as in `ledgerflow dev flows.py`.")
-    graphs, port = [workflow.graph for workflow in _load(app)], port or free_port(8000)
+    graphs, port = [workflow.graph for workflow in _load(app).workflows], port or free_port(8000)
     dev.run_dev(app, port=port, flower=flower, on_ready=lambda stack: _welcome(stack, graphs, port))
 
 
@@ -101,7 +106,8 @@ def check(app: str | None, strict: bool, offline: bool, as_json: bool) -> None:
     from ledgerflow.authoring import advice, locations
     from ledgerflow.authoring.app import app_name
 
-    workflows = _load(app or app_name())
+    code = _load(app or app_name())
+    workflows, schedules = code.workflows, [_next_ticks(one) for one in code.schedules]
     found = [
         {"workflow": flow.name, "node": one.spec, "code": one.code, "message": one.message}
         | {"at": locations.of_element(flow.code[one.spec].element)}
@@ -115,9 +121,12 @@ def check(app: str | None, strict: bool, offline: bool, as_json: bool) -> None:
             click.echo(f"{click.style(place, bold=True)}: {click.style(one['code'], fg='yellow')}")
             output.say(f"  {one['message']}\n")
         output.say(f"Built {', '.join(versions)}. Advice: {len(found) or 'none'}.")
+        for timed in schedules:
+            about = f"Schedule {timed['name']} of {timed['workflow']} ({timed['cron']}, {timed['timezone']})"
+            output.say("\n  ".join([f"{about} fires next at:", *map(_readable, timed["next"])]))
     stranded = None if offline or not settings.get("DATABASE_URL") else _stranded(workflows)
     if as_json:
-        output.print_json({"workflows": versions, "advice": found, "stranded": stranded})
+        output.print_json({"workflows": versions, "advice": found, "schedules": schedules, "stranded": stranded})
     elif stranded:
         output.say("\nThis code cannot continue these live runs. Keep a worker with their code until they end.")
         output.table(list(stranded[0]), (one.values() for one in stranded[:MAX_STRANDED]))
@@ -126,6 +135,21 @@ def check(app: str | None, strict: bool, offline: bool, as_json: bool) -> None:
     elif stranded is not None:
         output.say("No live run would be stranded.")
     click.get_current_context().exit(Exit.FAILED if stranded or (strict and found) else Exit.OK)
+
+
+def _next_ticks(schedule: "Definition") -> dict[str, Any]:
+    from ledgerflow.models.cron import Cron
+
+    cron, tick, ticks = Cron(schedule.cron, schedule.zone), time.time(), []
+    for _ in range(TICKS_SHOWN):
+        tick = cron.after(tick)
+        ticks.append(datetime.fromtimestamp(tick, ZoneInfo(schedule.zone)).isoformat())
+    about = {"workflow": schedule.workflow, "name": schedule.name, "cron": schedule.cron, "timezone": schedule.zone}
+    return {**about, "next": ticks}
+
+
+def _readable(tick: str) -> str:
+    return f"{datetime.fromisoformat(tick):%a %Y-%m-%d %H:%M:%S %z}"
 
 
 def _stranded(workflows: "list[Workflow]") -> list[dict[str, Any]]:
@@ -151,7 +175,7 @@ def draw(name: str | None, app: str | None, version: str | None, format_: str, a
     if name and name.endswith(".py"):
         app, name = name, None
     if app and not version:
-        known = {workflow.name: workflow.graph for workflow in _load(app)}
+        known = {workflow.name: workflow.graph for workflow in _load(app).workflows}
         if name and name not in known:
             raise NotFound(f"There is no workflow {name!r} in {app}. {suggest(name, known, 'workflows')}")
         graphs = [known[name]] if name else list(known.values())

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.models.settings import OLDEST_REDIS
 from ledgerflow.stack.child import Child
 from ledgerflow.stack.folders import cache_home, locked, make_folder, postgres_user
 
@@ -34,8 +35,18 @@ def postgres_bin(major: int | None = None) -> Path:
 
 
 def redis_server() -> Path:
-    found = shutil.which("redis-server") or shutil.which("valkey-server")
-    return Path(found).absolute() if found else _fetched("valkey-server", FETCHED_VALKEY) / "valkey-server"
+    for found in filter(None, map(shutil.which, ("redis-server", "valkey-server"))):
+        if _redis_version(found) >= OLDEST_REDIS:
+            return Path(found).absolute()
+    return _fetched("valkey-server", FETCHED_VALKEY) / "valkey-server"
+
+
+def _redis_version(program: str) -> tuple[int, ...]:
+    try:
+        said = subprocess.check_output([program, "--version"], text=True, env=server_environment())
+    except (OSError, subprocess.CalledProcessError):
+        return ()
+    return tuple(map(int, found.groups())) if (found := re.search(r"v=(\d+)\.(\d+)", said)) else ()
 
 
 def _postgres_major(folder: Path) -> int:
@@ -73,5 +84,6 @@ def _download(spec: str, prefix: Path, marker: Path) -> None:
         if not marker.exists():
             raise LedgerflowError(
                 f"Could not download {spec} from conda-forge: {installer.log_tail(3) or 'it took too long'}\n"
-                f"Check the network, or put Postgres {OLDEST_POSTGRES}+ (postgres, initdb) and redis-server on PATH."
+                f"Check the network, or put Postgres {OLDEST_POSTGRES}+ (postgres, initdb) and "
+                f"redis-server {OLDEST_REDIS[0]}.{OLDEST_REDIS[1]}+ on PATH."
             )

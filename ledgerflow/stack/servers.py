@@ -138,6 +138,10 @@ class Postgres(Server):
     def url(self) -> str:
         return self._url_of("postgres")
 
+    @property
+    def is_new(self) -> bool:
+        return not self._data.exists()
+
     def create_database(self, name: str, template: str | None = None) -> str:
         """Returns the new database's address."""
         import psycopg
@@ -158,7 +162,7 @@ class Postgres(Server):
                 f"Postgres cannot run as root, and the user nobody cannot pass through {closed} to {self.folder}. "
                 "Choose a folder elsewhere, such as one from ledgerflow.stack.scratch_folder()."
             )
-        if not self._data.exists():
+        if self.is_new:
             self._initialise(lock)
         programs = postgres_bin(int((self._data / "PG_VERSION").read_text()))
         (self._data / "postmaster.pid").unlink(missing_ok=True)  # Stale, since we hold the lock.
@@ -204,6 +208,10 @@ class Redis(Server):
     @property
     def url(self) -> str:
         return f"redis://:{self._password}@{HOST}:{self.port}/0"
+
+    def discard_snapshots(self) -> None:
+        for snapshot in self.folder.glob("*.rdb"):
+            snapshot.unlink()
 
     def _launch(self, lock: int) -> Child:
         program, config = redis_server(), self.folder / "redis.conf"

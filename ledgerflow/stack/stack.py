@@ -54,6 +54,8 @@ class Stack:
     def start(self, *commands: Sequence[str]) -> None:
         """The processes in `commands` load while the servers start, and wait for the ledger themselves."""
         make_folder(self.folder)
+        if self.postgres.is_new:
+            self.redis.discard_snapshots()  # They would say that Redis belongs to a ledger that is gone.
         try:
             with ThreadPoolExecutor() as pool:
                 starting = [pool.submit(server.start) for server in (self.postgres, self.redis)]

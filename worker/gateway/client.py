@@ -19,7 +19,7 @@ from ledgerflow.worker.gateway.reply import Choice, Reply, read_choice
 from ledgerflow.worker.gateway.request import ModelRequest, build_body, encode, estimate_usage, rejected_feature
 from ledgerflow.worker.gateway.stream import StreamAssembler
 from ledgerflow.worker.gateway.thinking import ThinkFilter
-from ledgerflow.worker.gateway.transport import OPENAI_URL, OpenAITransport, Transport, api_key, base_url
+from ledgerflow.worker.gateway.transport import OPENAI_URL, OpenAITransport, Transport, api_key, base_url, key_env
 from ledgerflow.worker.gateway.usage import Usage, read_usage
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -72,6 +72,8 @@ class Gateway:
             error.cost = error.usage.cost(model.price) if error.usage else None
             error.retry_after = exchange.retry_after
             error.seconds = time.monotonic() - started
+            if error.code == "model_auth" and not key_env(model):
+                error.message = f"No key was sent, since the Model has no api_key_env. {error.message}"
             error.conceal(api_key(model))
             raise error from None
         usage = read_usage(exchange.raw) or _assumed_usage(request, choice)

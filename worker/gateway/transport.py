@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Protocol
 
 import httpx2
 
-from ledgerflow.authoring.endpoints import DEFAULT_KEY_ENV, Model, check_base_url
+from ledgerflow.authoring.endpoints import Model, check_base_url
 from ledgerflow.worker.gateway.errors import ModelError
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 OPENAI_URL = "https://api.openai.com/v1"
+DEFAULT_KEY_ENV = "OPENAI_API_KEY"
 CONNECT_SECONDS = 30.0
 # Below the 5 s after which common servers drop an idle connection: a request that meets the drop is lost.
 KEEP_ALIVE_SECONDS = 4.0
@@ -26,12 +27,21 @@ class Transport(Protocol):
     async def aclose(self) -> None: ...
 
 
+def default_url() -> str:
+    return (os.environ.get("OPENAI_BASE_URL", "").strip() or OPENAI_URL).rstrip("/")
+
+
 def base_url(model: Model) -> str:
-    return (model.base_url or os.environ.get("OPENAI_BASE_URL", "").strip() or OPENAI_URL).rstrip("/")
+    return model.base_url.rstrip("/") if model.base_url else default_url()
+
+
+def key_env(model: Model) -> str | None:
+    """The variable with the model's key. The default key is for the default endpoint alone."""
+    return model.api_key_env or (DEFAULT_KEY_ENV if not model.base_url or base_url(model) == default_url() else None)
 
 
 def api_key(model: Model) -> str:
-    return os.environ.get(model.api_key_env, "").strip()
+    return os.environ.get(name, "").strip() if (name := key_env(model)) else ""
 
 
 class OpenAITransport:
@@ -69,12 +79,22 @@ class OpenAITransport:
             address = httpx2.URL(url)
         except (ValueError, httpx2.InvalidURL) as error:
             raise ModelError("model_not_configured", f"Bad address for model {model.name!r}. {error}") from None
+        variable = key_env(model)
         # A server of one's own often needs no key.
-        if not key and (url == OPENAI_URL or model.api_key_env != DEFAULT_KEY_ENV):
-            raise ModelError("model_not_configured", f"Set {model.api_key_env} to the API key for {model.name!r}.")
+        if not key and (url == OPENAI_URL or model.api_key_env):
+            remedy = f"Set {variable} to" if variable else "Name with api_key_env= the variable that holds"
+            raise ModelError("model_not_configured", f"{remedy} the API key for {model.name!r}.")
         if not (key.isascii() and key.isprintable()):
-            raise ModelError("model_not_configured", f"{model.api_key_env} holds characters that no API key has.")
-        return openai.AsyncOpenAI(
+            raise ModelError("model_not_configured", f"{variable} holds characters that no API key has.")
+
+        class OtherEndpoint(openai.AsyncOpenAI):
+            @property
+            def default_headers(self) -> dict[str, str | openai.Omit]:
+                """The SDK's include OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
+                plain = {"Accept": "application/json", "Content-Type": "application/json"}
+                return {**plain, "User-Agent": self.user_agent, "Authorization": f"Bearer {self.api_key}"}
+
+        return (openai.AsyncOpenAI if url == default_url() else OtherEndpoint)(
             base_url=address,
             api_key=key or "none",
             max_retries=0,
