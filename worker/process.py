@@ -13,7 +13,7 @@ from ledgerflow.authoring import app as user_app
 from ledgerflow.models import settings, wakeups
 from ledgerflow.models.errors import LedgerflowError, LedgerUnavailable, suggest
 from ledgerflow.models.ledger import Ledger
-from ledgerflow.models.processes import BEATS_PER_LEASE, Lease
+from ledgerflow.models.processes import Lease
 from ledgerflow.orchestrator.broker import consumer, names
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.intake import Intake
@@ -62,6 +62,7 @@ class Worker(consumer.Hooks):
         if self._prefork:
             isolation.warm_up()
         consumer.work(self._app, "worker", [*self._queues, *start_queues], self._concurrency, self)
+        self._runtime.close()
         self._stop.set()
         if not self._runtime.errands:
             with contextlib.suppress(LedgerUnavailable):
@@ -82,10 +83,7 @@ class Worker(consumer.Hooks):
         runtime.monitor.consumer = consumer
         self._intake.start(consumer, stop)
         patiently(lease.renew)
-        watchdog = Watchdog(runtime, self._concurrency, self._replace, self._leave)
-        every(lease.seconds / BEATS_PER_LEASE, "heartbeat", lease.renew, stop)
-        every(lease.seconds / BEATS_PER_LEASE, "claim check", watchdog.compare_with_ledger, stop)
-        every(0.1, "timeout check", watchdog.enforce_timeouts, stop)
+        Watchdog(runtime, self._concurrency, self._replace, self._leave).start(stop)
         every(0.25, "monitor", runtime.monitor.flush, stop)
         gc.freeze()  # The imported modules never become garbage, and walking them costs every full collection.
         patiently(lambda: wakeups.announce_workers(self._ledger.db))
@@ -103,6 +101,7 @@ class Worker(consumer.Hooks):
 
     def _leave(self) -> None:
         """Without waiting for threads: those that are left will never end."""
+        self._runtime.close()
         tracing.flush()
         logging.shutdown()
         sys.stdout.flush()
