@@ -46,9 +46,18 @@ class Loop(asyncio.SelectorEventLoop):
         return task
 
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
-        if (owner := _owner()) and (job := owner.submit(executor, func, *args)):
-            return asyncio.wrap_future(job, loop=self)
-        return super().run_in_executor(executor, func, *args)
+        owner = _owner()
+
+        def submit() -> asyncio.Future[T]:
+            if owner and (job := owner.submit(executor, func, *args)):
+                return asyncio.wrap_future(job, loop=self)
+            return super(Loop, self).run_in_executor(executor, func, *args)
+
+        async def submit_unless_cancelled() -> T:
+            return await submit()
+
+        # An action that blocked past its timeout has not seen its cancellation yet, and a thread would never see it.
+        return self.create_task(submit_unless_cancelled()) if owner and owner.is_overdue() else submit()
 
     async def subprocess_exec(self, *args: Any, **options: Any) -> Any:
         return _noted(await super().subprocess_exec(*args, **options))
@@ -65,8 +74,7 @@ class Loop(asyncio.SelectorEventLoop):
 
     def _resume(self, owner: Spawned, task: Task, step: Callable[[], object], rounds: int) -> None:
         """After a stall, a task's wake-up is ahead of its cancellation in the queue. This lets the latter pass it."""
-        overdue = owner.overdue
-        if rounds and overdue and overdue() and not task.cancelling():
+        if rounds and owner.is_overdue() and not task.cancelling():
             super().call_soon(self._resume, owner, task, step, rounds - 1)
         else:
             step()

@@ -33,6 +33,10 @@ class Spawned:
         # By parent: its child tasks, in groups of those that ran side by side.
         self._groups: dict[Task | None, list[list[Task]]] = {}
 
+    def is_overdue(self) -> bool:
+        overdue = self.overdue  # Another thread may be closing this.
+        return overdue is not None and overdue()
+
     def submit(self, executor: Executor | None, function: Callable[..., Any], *args: Any) -> Future[Any] | None:
         """The default executor is this call's own, so that no other can use up its threads. None once closed."""
         with self._lock:
