@@ -13,7 +13,7 @@ from ledgerflow.client import Client, Run
 from ledgerflow.models import tokens
 from ledgerflow.models.errors import NotAllowed
 from ledgerflow.models.tokens import Identity
-from ledgerflow.web import bodies, shapes
+from ledgerflow.web import bodies, forms, shapes
 from ledgerflow.web.replies import NotSignedIn
 
 COOKIE, CSRF_HEADER = "ledgerflow_session", "X-CSRF-Token"
@@ -26,6 +26,7 @@ _PROBLEMS = {
     401: "No valid credential.",
     403: "The credential's roles or groups do not allow this.",
     404: "No such run, node, workflow or approval.",
+    408: "The request stopped arriving.",
     409: "The run's state does not allow this, the decision is stale, or the key was used for another input.",
     413: "The body is too large.",
     415: "The body's content type is not JSON.",
@@ -62,11 +63,12 @@ class _OpenRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        batch = self.body_field is not None and self.body_field.field_info.annotation is forms.Batch
 
         async def checked(request: Request) -> Response:
             request = bodies.ReadRequest(request.scope, request.receive)
             await self.admit(request)
-            await request.read(self.max_bytes)
+            await request.read(self.max_bytes, batch=batch)
             return await handle(request)
 
         return checked

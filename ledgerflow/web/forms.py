@@ -12,6 +12,7 @@ from ledgerflow.orchestrator.starts import MAX_PRIORITY
 from ledgerflow.web.shapes import RunStatus
 
 MAX_BATCH = 10_000
+_MAX_FIELDS = 100
 
 
 def _without_nul(text: str) -> str:
@@ -42,6 +43,14 @@ class Filters(BaseModel):
 
 class Form(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, data: Any) -> Any:
+        # Each unknown field would get an error of its own, at a kilobyte apiece.
+        if isinstance(data, dict) and len(data) > _MAX_FIELDS:
+            raise ValueError(f"it has {len(data)} fields, and takes only {', '.join(cls.model_fields)}")
+        return data
 
 
 class Item(Form):

@@ -7,6 +7,7 @@ import uvicorn
 from ledgerflow.client import Client
 from ledgerflow.models.errors import LedgerflowError
 from ledgerflow.web.app import create_app
+from ledgerflow.web.connection import Connection
 
 SHUTDOWN_SECONDS = 3
 
@@ -24,7 +25,12 @@ class Server(uvicorn.Server):
     def __init__(self, client: Client) -> None:
         self._app = create_app(client)
         config = uvicorn.Config(
-            self._app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            self._app,
+            http=Connection,
+            log_config=None,
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
         super().__init__(config)
 
