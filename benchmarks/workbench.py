@@ -36,7 +36,7 @@ def main():
     with fleet(workers=1) as engine, sync_playwright() as driver:
         site = str(Http(engine).http.base_url).removesuffix("/api/")
         page = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS.split()).new_page()
-        page.goto(signin.link(engine.client, site, "bench"))
+        page.goto(signin.link(engine.client, site, "bench", roles=["admin"]))
         columns = {size: [] for size in SIZES}
         for size, tours in columns.items():
             for seed in range(REPEATS):

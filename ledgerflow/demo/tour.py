@@ -115,7 +115,8 @@ def _open_browser(stack: Stack, client: "Client", meeting: "Run", port: int) -> 
     from ledgerflow.web import signin
 
     _until(stack, lambda: listening(port))
-    link = signin.link(client, f"http://{HOST}:{port}", client.session.actor(None), next=f"/runs/{meeting.id}")
+    name = client.session.actor(None)
+    link = signin.link(client, f"http://{HOST}:{port}", name, next=f"/runs/{meeting.id}", roles=["admin"])
     click.echo(f"\nThis link signs you in and opens the run:\n  {click.style(link, bold=True)}")
     # With no desktop, the module would start a text browser in this terminal.
     if sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):

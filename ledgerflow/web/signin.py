@@ -16,10 +16,10 @@ def link(
     name: str,
     next: str = "/",
     *,
-    roles: Sequence[str] = ("admin",),
+    roles: Sequence[str],
     groups: Sequence[str] = (),
 ) -> str:
-    """An address that signs one browser in as `name` and shows the page `next`. It works once, for 15 minutes."""
+    """A URL that signs one browser in as `name` with `roles`, at the page `next`. It works once, for 15 minutes."""
     code = client.tokens.create_link(name, roles=roles, groups=groups)
     return f"{base_url.rstrip('/')}{PATH}?{urlencode({'code': code, 'next': local(next)}, safe='/')}"
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 
+from ledgerflow.models.errors import InvalidInput
 from ledgerflow.models.tokens import ROLES
 from ledgerflow.web import signin
 from tests.apps import service
@@ -86,16 +87,27 @@ def test_a_cookie_needs_the_csrf_token_and_ends_with_its_token(kit, caller):
 
 def test_signing_out_ends_the_session_on_the_server(kit, caller, url):
     browser = caller()
-    browser.get(signin.link(kit.client, url, "ana"))
+    browser.get(signin.link(kit.client, url, "ana", roles=["view"]))
     cookie = {"Cookie": f"ledgerflow_session={browser.cookies['ledgerflow_session']}"}
     csrf = {"X-CSRF-Token": browser.get("/api/session").json()["csrf"]}
     assert browser.delete("/api/session", headers=csrf).status_code == 204
     assert caller().get("/api/session", headers=cookie).status_code == 401
 
 
+def test_a_link_grants_only_the_roles_that_it_names(kit, caller, url):
+    with pytest.raises(TypeError, match="roles"):
+        signin.link(kit.client, url, "ana")
+    with pytest.raises(InvalidInput, match="role"):
+        signin.link(kit.client, url, "ana", roles=[])
+    browser = caller()
+    browser.get(signin.link(kit.client, url, "ana", roles=["approve"]))
+    assert browser.get("/api/session").json()["roles"] == ["view", "approve"]
+
+
 def test_a_link_works_once_for_a_short_time_and_is_not_logged(kit, caller, url, caplog):
     caplog.set_level(logging.DEBUG)
-    link, late = signin.link(kit.client, url, "ana", next="/inbox"), signin.link(kit.client, url, "late")
+    link = signin.link(kit.client, url, "ana", next="/inbox", roles=["view"])
+    late = signin.link(kit.client, url, "late", roles=["view"])
     kit.ledger.db.query("UPDATE ledgerflow.tokens SET expires_at = expires_at - interval '15 min' WHERE name = 'late'")
     browser = caller()
     assert browser.get(late).headers["location"] == "/?signin=expired"
