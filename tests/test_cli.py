@@ -166,7 +166,7 @@ def test_a_failure_in_a_wide_fan_out_is_shown(lf, kit):
 
     run = kit.run(Workflow("wide", steps=[each("all", over=lambda: list(range(70)), do=[half], limit=70)]))
     assert re.search(r"✗ +all\[3\]/half.*more nodes", lf("show", run.id).stdout, re.DOTALL)
-    assert suggested(lf, run, "skip")[-1] == "all[3]/half"
+    assert suggested(lf, run, "skip")[2] == "all[3]/half"
 
 
 def test_resolve_fork_rollback_and_cancel(lf, kit):
@@ -181,7 +181,7 @@ def test_resolve_fork_rollback_and_cancel(lf, kit):
     lf(*suggested(lf, run, "--not-happened"))
     kit.drain()
     assert lf.json(*suggested(lf, run, "--output")[:-1], "7")["output"] == 7
-    fork = lf.json("fork", run.id, "pay")
+    fork = lf.json("fork", run.id, "pay", "--yes")
     assert fork["forked_from"] == run.id
     assert lf.json("cancel", fork["id"])["status"] == "cancelled"
     lf("rollback", run.id)

@@ -1,7 +1,5 @@
-"""The workbench in real Chromium. With WORKBENCH_SHOTS=FOLDER, pictures of its pages are saved there."""
+"""The workbench in real Chromium."""
 
-import os
-import shutil
 import threading
 
 import pytest
@@ -10,15 +8,12 @@ from ledgerflow.demo import sample
 from ledgerflow.testing.endpoint import ScriptedEndpoint
 from ledgerflow.testing.script import reply
 from ledgerflow.web import signin
+from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.cluster import cluster
 from tests.serving import serving
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = needs_chromium
 
-FLAGS = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 MARKUP = "<img src=x onerror=alert(1)><i>会议</i>"
 model_may_answer = threading.Event()
 
@@ -35,14 +30,12 @@ def answer(request):
 @pytest.fixture(scope="module")
 def site():
     model_may_answer.set()
-    expect.set_options(timeout=15_000)
     with ScriptedEndpoint(*[answer] * 50) as model:
         env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "scripted-key", "LEDGERFLOW_MODEL": "scripted"}
         with (
             cluster("tests.apps.workbench", "worker", "orchestrator", env=env, lease=15) as engine,
             serving(engine.client) as url,
-            playwright.sync_playwright() as driver,
-            driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split()) as browser,
+            chromium() as browser,
         ):
             yield engine.client, url, browser
 
@@ -71,16 +64,6 @@ def visit(site):
     for context in contexts:
         context.close()
     assert errors == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
-
-
-def shoot(page, name, scheme="light"):
-    if folder := os.environ.get("WORKBENCH_SHOTS"):
-        page.emulate_media(color_scheme=scheme)
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
 def in_review(client, notes=sample.NOTES, **options):

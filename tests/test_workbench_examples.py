@@ -10,21 +10,16 @@ from examples.shop import Shop, open_shop
 from ledgerflow import approval, ask, guard, team, tool
 from ledgerflow.testing.script import refusal, tool_call
 from ledgerflow.web import signin
+from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.serving import serving
 from tests.test_agents import PAY, flow, helper, refund
-from tests.test_workbench import CHROMIUM, FLAGS, expect, playwright, press, shoot
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 
 @pytest.fixture
 def visit(kit):
-    expect.set_options(timeout=15_000)
-    with (
-        serving(kit.client) as url,
-        playwright.sync_playwright() as driver,
-        driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split()) as browser,
-    ):
+    with serving(kit.client) as url, chromium() as browser:
         page, errors = browser.new_page(reduced_motion="reduce"), []
         page.on("pageerror", lambda error: errors.append(str(error)))
 

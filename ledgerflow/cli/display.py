@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MAX_NODES = 60
 MAX_VALUE_LINES = 40
+_RUN_FACTS = ("key", "forked_from", "rollback", "shown")
 _LOOKS = {
     "pending": ("·", None),
     "running": ("▸", "cyan"),
@@ -90,7 +91,7 @@ def _facts(node: "Document") -> list[str]:
 def print_run(run: "Run", state: "Document", most: int = MAX_NODES) -> None:
     click.echo(headline(state))
     facts = [state["id"], f"started {local(state['created_at'])}", took(state["created_at"], state["ended_at"])]
-    facts += [f"{name.replace('_', ' ')} {state[name]}" for name in ("key", "forked_from", "rollback") if state[name]]
+    facts += [f"{name.replace('_', ' ')} {state[name]}" for name in _RUN_FACTS if state[name]]
     click.secho(line(" · ".join(facts), 600), dim=True)
     lines = node_lines(state, most)
     click.echo("\n".join(["", *lines]))
@@ -120,7 +121,7 @@ def print_value(title: str, value: Any, in_full: str | None = None) -> None:
 def print_node(node: "Document") -> None:
     click.echo(node_lines({"nodes": [node]})[0].lstrip())
     output.say("\n".join(filter(None, [f"  {node['kind']}", node["description"] and f"  {node['description']}"])))
-    for name in ("idempotency_key", "inputs", "output", "error"):
+    for name in ("shown", "idempotency_key", "inputs", "output", "error"):
         if node.get(name) not in (None, {}):
             print_value(name.replace("_", " ").capitalize(), node[name])
     output.say()

@@ -39,25 +39,31 @@ def _command(verb: str, *arguments: str) -> str:
     return shlex.join(["ledgerflow", verb, *arguments])
 
 
+def _control(verb: str, run_id: str, seen: Document, *arguments: str) -> str:
+    """A command that is refused once `seen`, a node or the run's state, has changed."""
+    return _command(verb, run_id, *([seen["path"]] if "path" in seen else []), "--shown", seen["shown"], *arguments)
+
+
 def _failure(state: Document) -> Advice:
     id, error = state["id"], state["error"] or {}
     path, code = error.get("path"), state["reason"] or ""
     why = f"It stopped at {repr(path) if path else 'its start'} ({code}): {error.get('message', '')[:2000]}"
     if state["rollback"] == "done":
         return Advice(f"{why}\nIt was rolled back, so start a new run.")
-    kind = next((node["kind"] for node in state["nodes"] if node["path"] == path), None)
+    node: Document = next((node for node in state["nodes"] if node["path"] == path), {})
+    kind = node.get("kind")
     if code.endswith("budget_exhausted"):
         named = re.search(r"\b(requests|tokens|cost)=", error.get("message", ""))
         amount = _MORE.get(named[1] if named else str(error.get("budget")), _MORE["tokens"])
-        commands = [(_command("retry", id, "--add-budget", amount), "allow more, and go on")]
+        commands = [(_control("retry", id, state, "--add-budget", amount), "allow more, and go on")]
     else:
         purpose = "ask again" if kind in ("approval", "ask") else "run it again; all other results are kept"
-        commands = [(_command("retry", id), purpose)]
+        commands = [(_control("retry", id, state), purpose)]
     if path:
         commands.append((_command("show", id, "--node", path), "its inputs and attempts"))
         if kind in _BY_HAND:
-            commands.append((_command("supply", id, path, "--output", "FILE"), "give its output by hand"))
-            commands.append((_command("skip", id, path), "go on without it"))
+            commands.append((_control("supply", id, node, "--output", "FILE"), "give its output by hand"))
+            commands.append((_control("skip", id, node), "go on without it"))
     return Advice(why, commands)
 
 
@@ -73,21 +79,21 @@ def _waits(state: Document, approvals: list[Document]) -> Iterator[Advice]:
             yield Advice(
                 f"Nobody knows whether {path!r} took effect{cause}. Look in the outside system, then:",
                 [
-                    (_command("resolve", id, path, "--output", "FILE"), "it did, with this result"),
-                    (_command("resolve", id, path, "--not-happened"), "it did not: run it again"),
+                    (_control("resolve", id, node, "--output", "FILE"), "it did, with this result"),
+                    (_control("resolve", id, node, "--not-happened"), "it did not: run it again"),
                 ],
             )
         elif node["status"] == "waiting" and kind == "wait_for":
-            send = (_command("signal", id, path, "--payload", "FILE"), "send it")
+            send = (_control("signal", id, node, "--payload", "FILE"), "send it")
             yield Advice(f"It waits for the signal {node['name']!r}.", [send])
         elif node["status"] == "waiting" and kind == "job":
             commands = [
-                (_command("request-cancel", id, path), "ask the remote side to cancel it"),
-                (_command("stop-waiting", id, path), "give up on it; it may go on there"),
+                (_control("request-cancel", id, node), "ask the remote side to cancel it"),
+                (_control("stop-waiting", id, node), "give up on it; it may go on there"),
             ]
             yield Advice(f"It waits for the remote job {path!r}.", commands)
         elif node["status"] == "waiting" and kind == "sleep":
-            yield Advice(f"It sleeps until {node['due_at']}.", [(_command("skip", id, path), "go on now")])
+            yield Advice(f"It sleeps until {node['due_at']}.", [(_control("skip", id, node), "go on now")])
         elif node["status"] == "pending" and node["error"]:
             yield Advice(f"{path!r} will be tried again after: {node['error']['message'][:500]}")
 

@@ -1,18 +1,24 @@
 """What operators can do to a run. Each goes on record with who did it."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ledgerflow.cli import output
 from ledgerflow.cli.progress import How, change_options, conclude
-from ledgerflow.models.errors import BuildError
+from ledgerflow.models.errors import BuildError, InvalidState
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.options import Budget
     from ledgerflow.client import Run
 
 _JSON = "a JSON file, - for standard input, or the JSON itself."
+_MAX_NAMED = 20
+
+_shown_option = click.option(
+    "--shown", metavar="ID", help="Refuse if the node or run has changed since `show` printed this id."
+)
 
 
 def _run(id: str, how: How) -> "Run":
@@ -40,23 +46,25 @@ def _budget(amounts: tuple[str, ...]) -> "Budget | None":
 @click.argument("id")
 @click.argument("node", required=False)
 @click.option("--add-budget", metavar="NAME=N", multiple=True, help="Allow more requests, tokens or cost.")
+@_shown_option
 @change_options
-def retry(id: str, node: str | None, add_budget: tuple[str, ...], how: How) -> None:
+def retry(id: str, node: str | None, add_budget: tuple[str, ...], shown: str | None, how: How) -> None:
     """Run what failed again, keeping all other results."""
     budget = _budget(add_budget)
     run = _run(id, how)
-    run.retry(node, add_budget=budget)
+    run.retry(node, add_budget=budget, shown=shown)
     conclude(run, how, "Retrying.")
 
 
 @click.command()
 @click.argument("id")
 @click.argument("node")
+@_shown_option
 @change_options
-def skip(id: str, node: str, how: How) -> None:
+def skip(id: str, node: str, shown: str | None, how: How) -> None:
     """Go on without a node that failed or has not started."""
     run = _run(id, how)
-    run.skip(node)
+    run.skip(node, shown=shown)
     conclude(run, how, f"Skipped {node!r}.")
 
 
@@ -64,11 +72,12 @@ def skip(id: str, node: str, how: How) -> None:
 @click.argument("id")
 @click.argument("node")
 @click.option("--output", "value", metavar="FILE", required=True, help=f"The node's output: {_JSON}")
+@_shown_option
 @change_options
-def supply(id: str, node: str, value: str, how: How) -> None:
+def supply(id: str, node: str, value: str, shown: str | None, how: How) -> None:
     """Give a node's output by hand, and go on."""
     run = _run(id, how)
-    run.supply(node, _json(value))
+    run.supply(node, _json(value), shown=shown)
     conclude(run, how, f"Supplied the output of {node!r}.")
 
 
@@ -77,13 +86,14 @@ def supply(id: str, node: str, value: str, how: How) -> None:
 @click.argument("node")
 @click.option("--output", "value", metavar="FILE", help=f"It took effect, with this output: {_JSON}")
 @click.option("--happened/--not-happened", default=None, help="It took effect with no output, or it may run again.")
+@_shown_option
 @change_options
-def resolve(id: str, node: str, value: str | None, happened: bool | None, how: How) -> None:
+def resolve(id: str, node: str, value: str | None, happened: bool | None, shown: str | None, how: How) -> None:
     """Say whether an action with an unknown outcome took effect."""
     if (value is None and happened is None) or (value is not None and happened is False):
         raise click.UsageError("If the action took effect, give --output or --happened. If not, give --not-happened.")
     run = _run(id, how)
-    run.resolve(node, happened=happened, **({} if value is None else {"output": _json(value)}))
+    run.resolve(node, happened=happened, shown=shown, **({} if value is None else {"output": _json(value)}))
     conclude(run, how, f"Resolved {node!r}.")
 
 
@@ -92,32 +102,35 @@ def resolve(id: str, node: str, value: str | None, happened: bool | None, how: H
 @click.argument("name")
 @click.option("--payload", metavar="FILE", default="null", help=f"What it carries: {_JSON}")
 @click.option("--key", help="A signal with the same key is delivered once.")
+@_shown_option
 @change_options
-def signal(id: str, name: str, payload: str, key: str | None, how: How) -> None:
+def signal(id: str, name: str, payload: str, key: str | None, shown: str | None, how: How) -> None:
     """Send the event that a run waits for, or will."""
     run = _run(id, how)
-    run.signal(name, _json(payload), key=key)
+    run.signal(name, _json(payload), key=key, shown=shown)
     conclude(run, how, f"Sent {name!r}.")
 
 
 @click.command()
 @click.argument("id")
 @click.option("--abandon-jobs", is_flag=True, help="Do not wait for remote jobs to stop. They may go on.")
+@_shown_option
 @change_options
-def cancel(id: str, abandon_jobs: bool, how: How) -> None:
+def cancel(id: str, abandon_jobs: bool, shown: str | None, how: How) -> None:
     """Stop a run. Only its clean-up still starts."""
     run = _run(id, how)
-    run.cancel(wait_for_jobs=not abandon_jobs)
+    run.cancel(wait_for_jobs=not abandon_jobs, shown=shown)
     conclude(run, how, "Cancel requested.")
 
 
 @click.command()
 @click.argument("id")
+@_shown_option
 @change_options
-def rollback(id: str, how: How) -> None:
+def rollback(id: str, shown: str | None, how: How) -> None:
     """Undo an ended run's actions, latest first."""
     run = _run(id, how)
-    run.rollback()
+    run.rollback(shown=shown)
     conclude(run, how, "Rolling back.")
 
 
@@ -125,29 +138,55 @@ def rollback(id: str, how: How) -> None:
 @click.argument("id")
 @click.argument("node")
 @click.option("--key", help="The same key gives the same fork.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before running finished actions again.")
+@_shown_option
 @change_options
-def fork(id: str, node: str, key: str | None, how: How) -> None:
-    """Start a new run from a node, reusing the results before it."""
-    conclude(_run(id, how).fork(node, key=key), how, f"Forked at {node!r}.")
+def fork(id: str, node: str, key: str | None, yes: bool, shown: str | None, how: How) -> None:
+    """Start a new run from a node, reusing the results before it.
+
+    If that would run finished actions again, it names them and asks first.
+    """
+    from ledgerflow.client.repeats import check_repeats
+
+    run = _run(id, how)
+    shown = run.node(node)["shown"] if shown is None and not yes else shown
+    if repeated := [action["path"] for action in run.repeated_by_fork(node)]:
+        _agree_to_repeat(repeated, yes)
+    if not yes:
+        check_repeats(run, node, repeated)
+    conclude(run.fork(node, key=key, shown=shown), how, f"Forked at {node!r}.")
+
+
+def _agree_to_repeat(paths: list[str], yes: bool) -> None:
+    lines = ["These actions have finished, and the fork may run them again:"]
+    lines += [f"  {output.line(path)}" for path in paths[:_MAX_NAMED]]
+    lines += [f"  and {len(paths) - _MAX_NAMED} more"] if len(paths) > _MAX_NAMED else []
+    if not yes and not sys.stdin.isatty():
+        raise InvalidState("\n".join([*lines, "Nothing was started. To fork all the same, add --yes."]))
+    output.note("\n".join(lines))
+    if not yes and not click.confirm("Fork all the same?", err=True):
+        raise InvalidState("Nothing was started.")
 
 
 @click.command()
 @click.argument("id")
 @click.argument("node")
+@_shown_option
 @change_options
-def stop_waiting(id: str, node: str, how: How) -> None:
+def stop_waiting(id: str, node: str, shown: str | None, how: How) -> None:
     """Stop polling a remote job. It fails here, and may go on there."""
     run = _run(id, how)
-    run.stop_waiting(node)
+    run.stop_waiting(node, shown=shown)
     conclude(run, how, f"No longer waiting for {node!r}.")
 
 
 @click.command()
 @click.argument("id")
 @click.argument("node")
+@_shown_option
 @change_options
-def request_cancel(id: str, node: str, how: How) -> None:
+def request_cancel(id: str, node: str, shown: str | None, how: How) -> None:
     """Ask the remote side to cancel a job. Polling goes on."""
     run = _run(id, how)
-    run.request_cancel(node)
+    run.request_cancel(node, shown=shown)
     conclude(run, how, f"Asked to cancel {node!r}.")

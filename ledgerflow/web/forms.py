@@ -72,13 +72,21 @@ class Batch(Form):
     tenant: Label | None = None
 
 
-class Signal(Form):
+class Control(Form):
+    shown: Label | None = Field(
+        default=None,
+        description="From the document that was looked at: the node's if one is named, else the run's. "
+        "If that has changed since, nothing is done and the answer is 409 `already_decided`.",
+    )
+
+
+class Signal(Control):
     name: NodePath
     payload: Any = None
     key: Label | None = None
 
 
-class Cancel(Form):
+class Cancel(Control):
     wait_for_jobs: bool = True
 
 
@@ -94,12 +102,12 @@ class Budget(Form):
         return self
 
 
-class Retry(Form):
+class Retry(Control):
     path: NodePath | None = None
     add_budget: Budget | None = None
 
 
-class AtNode(Form):
+class AtNode(Control):
     path: NodePath
 
 
@@ -114,6 +122,11 @@ class Resolve(AtNode):
 
 class Fork(AtNode):
     key: Label | None = None
+    may_repeat: list[str] | None = Field(
+        default=None,
+        fail_fast=True,
+        description="The paths from `repeated-by-fork` that were agreed to. If there are others by now, 409.",
+    )
 
 
 class Reject(Form):

@@ -68,6 +68,7 @@ class Node(BaseModel):
     ended_at: datetime | None
     due_at: datetime | None
     details: Object = Field(description="What its kind adds: the case taken, the round, a fan-out's progress.")
+    shown: str = Field(description="Stands for the node's present situation. Pass it to a control of this node.")
 
 
 class State(Summary):
@@ -77,6 +78,7 @@ class State(Summary):
     node_count: int
     next_offset: int | None = Field(description="Pass it as `offset` for more nodes.")
     last_event: int = Field(description="Pass it as `after` to follow the run from this state on.")
+    shown: str = Field(description="Stands for the run's present situation. Pass it to a control that has no path.")
 
 
 class Event(BaseModel):
@@ -107,7 +109,9 @@ class NodeDetail(NodeRecord):
     output_schema: Object
     subject: Any = Field(default=None, description="What an approval or a question showed.")
     idempotency_key: str | None = None
-    repairs: list[Literal["retry", "skip", "supply"]] = Field(description="The controls that apply to it now.")
+    repairs: list[Literal["retry", "skip", "supply", "resolve"]] = Field(
+        description="The controls that apply to it now."
+    )
     events: list[Event]
 
 
@@ -126,6 +130,7 @@ class Record(Summary):
     node_count: int
     events: list[Event]
     last_event: int
+    shown: str
     artifacts: list[Artifact]
 
 

@@ -1,8 +1,13 @@
 """Steering a run. Each route answers with the run's state after the change."""
 
+from typing import Annotated
+
+from fastapi import Query
+
 from ledgerflow.authoring.options import Budget
+from ledgerflow.client.repeats import check_repeats
 from ledgerflow.web import access, forms, headers, shapes
-from ledgerflow.web.access import Operator, Signaller, TheRun
+from ledgerflow.web.access import Operator, Signaller, TheRun, Viewer
 from ledgerflow.web.replies import Json
 
 router = access.router("controls", "/api/runs/{run_id}")
@@ -11,14 +16,15 @@ router = access.router("controls", "/api/runs/{run_id}")
 @router.post("/signal", response_model=shapes.State)
 def signal(who: Signaller, run: TheRun, form: forms.Signal, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Deliver an event to a `wait_for`, or wake a `job`. A repeated `key` is delivered once."""
-    run.signal(form.name, form.payload, key=headers.key(idempotency_key, form.key), by=who.name)
+    run.signal(form.name, form.payload, key=headers.key(idempotency_key, form.key), shown=form.shown, by=who.name)
     return Json(run.state())
 
 
 @router.post("/cancel", response_model=shapes.State)
 def cancel(who: Operator, run: TheRun, form: forms.Cancel | None = None) -> Json:
     """Start nothing more but clean-up."""
-    run.cancel(wait_for_jobs=(form or forms.Cancel()).wait_for_jobs, by=who.name)
+    form = form or forms.Cancel()
+    run.cancel(wait_for_jobs=form.wait_for_jobs, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
@@ -26,21 +32,22 @@ def cancel(who: Operator, run: TheRun, form: forms.Cancel | None = None) -> Json
 def retry(who: Operator, run: TheRun, form: forms.Retry | None = None) -> Json:
     """Run what failed again, or only the node at `path`. All other results are kept."""
     form = form or forms.Retry()
-    run.retry(form.path, add_budget=Budget(**dict(form.add_budget)) if form.add_budget else None, by=who.name)
+    budget = Budget(**dict(form.add_budget)) if form.add_budget else None
+    run.retry(form.path, add_budget=budget, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
 @router.post("/skip", response_model=shapes.State)
 def skip(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     """Go on without a node that failed or has not started."""
-    run.skip(form.path, by=who.name)
+    run.skip(form.path, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
 @router.post("/supply", response_model=shapes.State)
 def supply(who: Operator, run: TheRun, form: forms.Supply) -> Json:
     """Give by hand the output of a node that failed or has not started."""
-    run.supply(form.path, form.output, by=who.name)
+    run.supply(form.path, form.output, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
@@ -48,32 +55,41 @@ def supply(who: Operator, run: TheRun, form: forms.Supply) -> Json:
 def resolve(who: Operator, run: TheRun, form: forms.Resolve) -> Json:
     """Settle an unknown outcome: it happened, with this `output`; or it did not, and may run again."""
     given = form.output is not None or ("output" in form.model_fields_set and form.happened is None)
-    run.resolve(form.path, happened=form.happened, by=who.name, **({"output": form.output} if given else {}))
+    output = {"output": form.output} if given else {}
+    run.resolve(form.path, happened=form.happened, shown=form.shown, by=who.name, **output)
     return Json(run.state())
 
 
 @router.post("/stop-waiting", response_model=shapes.State)
 def stop_waiting(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     """Stop polling a job. It fails here, and may go on there."""
-    run.stop_waiting(form.path, by=who.name)
+    run.stop_waiting(form.path, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
 @router.post("/request-cancel", response_model=shapes.State)
 def request_cancel(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     """Ask the remote side to cancel a job."""
-    run.request_cancel(form.path, by=who.name)
+    run.request_cancel(form.path, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
 @router.post("/rollback", response_model=shapes.State)
-def rollback(who: Operator, run: TheRun) -> Json:
+def rollback(who: Operator, run: TheRun, form: forms.Control | None = None) -> Json:
     """Run the compensations of an ended run's actions, latest first."""
-    run.rollback(by=who.name)
+    run.rollback(shown=form.shown if form else None, by=who.name)
     return Json(run.state())
+
+
+@router.get("/repeated-by-fork", response_model=shapes.Nodes)
+def list_repeated_by_fork(_: Viewer, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
+    """The finished actions and jobs that a fork from `path` would or may run again."""
+    return Json({"nodes": run.repeated_by_fork(path)})
 
 
 @router.post("/fork", response_model=shapes.State)
 def fork(who: Operator, run: TheRun, form: forms.Fork, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Start a new run that reuses this one's results up to `path`. Answers with the new run's state."""
-    return Json(run.fork(form.path, key=headers.key(idempotency_key, form.key), by=who.name).state())
+    if form.may_repeat is not None:
+        check_repeats(run, form.path, form.may_repeat)
+    return Json(run.fork(form.path, key=headers.key(idempotency_key, form.key), shown=form.shown, by=who.name).state())

@@ -4,6 +4,7 @@ import { get, may, remove, session } from "./api.js";
 import { fill, h } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
 import { keepFresh } from "./lib/refresh.js";
+import { guardPresses } from "./lib/steady.js";
 import { iconButton } from "./lib/widgets.js";
 import { inboxPage, inboxSize, loadInbox } from "./pages/inbox.js";
 import { runPage } from "./pages/run.js";
@@ -80,6 +81,7 @@ function leave(reason) {
 
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 document.body.prepend(frame);
+guardPresses();
 addEventListener("signedout", () => leave("You were signed out. Sign in again to go on."));
 
 const expired = new URLSearchParams(location.search).get("signin") === "expired";

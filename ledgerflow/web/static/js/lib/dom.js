@@ -70,21 +70,5 @@ function release() {
   setTimeout(() => [...postponed].forEach(([element, args]) => update(element, ...args)));
 }
 
-/** Keep one child per item, by id. Children that stay are not touched, and those that `keep` holds are not removed. */
-export function sync(element, items, make, keep = () => false) {
-  const old = new Map([...element.children].map((child) => [child.dataset.id, child]));
-  let previous = null;
-  for (const item of items) {
-    let child = old.get(item.id);
-    if (!old.delete(item.id)) {
-      child = make(item);
-      child.dataset.id = item.id;
-      previous ? previous.after(child) : element.prepend(child);
-    }
-    previous = child;
-  }
-  for (const child of old.values()) if (!keep(child)) child.remove();
-}
-
 let lastId = 0;
 export const newId = () => `field-${++lastId}`;

@@ -28,9 +28,10 @@ export async function attempt(control, work, problem) {
   }
 }
 
-export function button(text, onclick, { look, symbol, problem, key = text, ...attributes } = {}) {
+/** `decides` names what a press would decide. steady.js guards such a button, and focus never passes to one that differs. */
+export function button(text, onclick, { look, symbol, problem, decides, key = decides ?? text, ...attributes } = {}) {
   const press = () => attempt(element, onclick, problem);
-  const element = h("button.button", { type: "button", class: look, onclick: press, "data-key": key, ...attributes }, symbol && icon(symbol), text);
+  const element = h("button.button", { type: "button", class: look, onclick: press, "data-key": key, "data-decides": decides, ...attributes }, symbol && icon(symbol), text);
   return element;
 }
 
@@ -44,16 +45,26 @@ export function labelled(text, control, hint) {
 
 export const select = (choices, attributes) => h("select", attributes, choices.map(([value, text]) => h("option", { value }, text)));
 
-/** A modal form. It stays open, with the reason, for as long as `submit` throws. */
-export function dialog({ title, text, body, confirm, danger, submit }) {
+/** A modal form. It stays open, with the reason, for as long as `submit` throws; a stale one can only be left. */
+export function dialog({ title, text, details, body, confirm, danger, submit }) {
   const problem = problemLine();
-  const go = h("button.button.primary", { class: danger && "danger" }, confirm);
+  const go = h("button.button.primary", { class: danger && "danger", "data-decides": newId() }, confirm);
   const back = button("Go back", () => box.close(), { autofocus: danger && !body });
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(go, async () => (await submit(), box.close()), problem);
+    attempt(go, send, problem);
   };
-  const form = h("form.stack", { onsubmit }, h("h2", title), text && h("p.muted", text), body, problem, h(".row.actions", back, go));
+  async function send() {
+    try {
+      await submit();
+      box.close();
+    } catch (error) {
+      go.disabled = error.code === "already_decided";
+      if (go.disabled) back.focus();
+      throw error;
+    }
+  }
+  const form = h("form.stack", { onsubmit }, h("h2", title), text && h("p.muted", text), details, body, problem, h(".row.actions", back, go));
   const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
   document.body.appendChild(box).showModal();
 }

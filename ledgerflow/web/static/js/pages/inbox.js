@@ -1,13 +1,14 @@
 // Everything that waits for the person who is signed in.
 
 import { get, may, runPath, withQuery } from "../api.js";
+import { cardList } from "../lib/cards.js";
 import { h, update } from "../lib/dom.js";
 import { shortId, when } from "../lib/format.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
 import { empty, linkButton, notice, pageHead, problemLine } from "../lib/widgets.js";
-import { unknownNotice } from "../run/attention.js";
+import { noticeCard, unknownItem } from "../run/attention.js";
 import { controls } from "../run/controls.js";
-import { reviewList } from "../run/review.js";
+import { reviewCard } from "../run/review.js";
 import { runTable } from "./runs.js";
 
 const LIMIT = 50;
@@ -21,20 +22,21 @@ export function inboxSize({ approvals, unknowns = [] }) {
 
 export async function inboxPage({ signal }) {
   const changed = () => (refresh(), dispatchEvent(new Event("inboxchanged")));
-  const reviews = reviewList(changed, { linked: true });
+  // One list for both kinds, or a new approval would push the unknown outcomes down.
+  const cards = cardList((item, close) => (item.draw ? noticeCard(item) : reviewCard(item, close, changed, { linked: true })), LIMIT);
   const [note, rest, problem] = [h(".slot"), h(".stack"), problemLine()];
 
   async function load() {
     const recentFailures = may("operate") ? get("/runs", { status: "failed", limit: FAILURES_SHOWN }) : { runs: [] };
     const [{ approvals, unknowns = [], refused_starts: refused = [] }, { runs: failed }] = await Promise.all([loadInbox(), recentFailures]);
-    reviews.show(approvals);
     const [none, full] = [!approvals.length && !unknowns.length, approvals.length >= LIMIT];
+    const crowdedOut = (item) => full && !item.draw && dueAt(item) > dueAt(approvals.at(-1));
+    cards.show([...approvals, ...unknowns.map((row) => unknown(row, changed))], crowdedOut);
     update(note, [none, full], () => [
       none && h(".card", empty("check", "Nothing waits for you", "Approvals and questions that you may decide appear here.")),
       full && h("p.muted", `These are the ${LIMIT} most urgent. More appear as you decide them.`),
     ]);
-    update(rest, [unknowns, refused, failed], () => [
-      unknowns.length > 0 && [h("h3", "Unknown outcomes"), unknowns.map((row) => unknown(row, changed))],
+    update(rest, [refused, failed], () => [
       failed.length > 0 && [
         h(".row.spread", h("h3", "Latest failed runs"), h("a.small", { href: "/runs?status=failed" }, "All failed runs")),
         h(".card.flush.compact", runTable(failed)),
@@ -45,12 +47,14 @@ export async function inboxPage({ signal }) {
 
   const refresh = keepFresh(load, 5, signal, reportTo(problem));
   await load();
-  return h(".page.narrow", pageHead("Inbox", "What waits for you, with the nearest deadline first."), problem, reviews.element, note, rest);
+  return h(".page.narrow", pageHead("Inbox", "Nearest deadline first.", cards.clearButton), problem, cards.element, note, rest);
 }
 
+const dueAt = ({ deadline }) => (deadline ? Date.parse(deadline) : Infinity);
+
 function unknown(row, changed) {
-  const link = linkButton(`${row.workflow} ${shortId(row.run_id)}`, withQuery(runPath(row.run_id), { node: row.path }), "flow", "quiet");
-  return unknownNotice(row, controls(row.run_id, changed), link);
+  const link = () => linkButton(`${row.workflow} ${shortId(row.run_id)}`, withQuery(runPath(row.run_id), { node: row.path }), "flow", "quiet");
+  return unknownItem(row, controls(row.run_id, changed), link);
 }
 
 function refusal({ at, workflow, key, message }) {

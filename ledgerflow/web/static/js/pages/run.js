@@ -2,6 +2,7 @@
 
 import { get, runPath, workflowPath } from "../api.js";
 import { showValue } from "../forms/value.js";
+import { cardList } from "../lib/cards.js";
 import { h, update } from "../lib/dom.js";
 import { duration, secondsBetween, shortId, spending, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
@@ -9,15 +10,17 @@ import { keepFresh, reportTo } from "../lib/refresh.js";
 import { badge, statusText } from "../lib/vocabulary.js";
 import { problemLine, tabs } from "../lib/widgets.js";
 import { artifactList } from "../run/artifacts.js";
-import { runNotices } from "../run/attention.js";
+import { attentionItems, noticeCard, runNotices } from "../run/attention.js";
 import { centre, fit, flowChart } from "../run/chart.js";
 import { controls } from "../run/controls.js";
 import { historyPage } from "../run/history.js";
 import { inspector } from "../run/inspector.js";
-import { reviewList } from "../run/review.js";
+import { reviewCard } from "../run/review.js";
 import { runStream } from "../run/stream.js";
 import { timeline } from "../run/timeline.js";
 import { RunView } from "../run/view.js";
+
+const MAX_RECEIPTS = 3;
 
 export async function runPage({ params: [id], query, signal }) {
   let tab = "Flow", historyAfter = null, input, lastOpen = "", bringIntoView = false;
@@ -35,7 +38,9 @@ export async function runPage({ params: [id], query, signal }) {
   const stream = runStream(view, signal, { onchange: refresh, ontoken: (path) => path === view.detail?.path && panel.showTokens() });
   const can = controls(id, refresh);
   const panel = inspector(view, specs, can, stream);
-  const reviews = reviewList(refresh);
+  const reviews = cardList((approval, close) => reviewCard(approval, close, refresh), MAX_RECEIPTS);
+  const attention = cardList(noticeCard, MAX_RECEIPTS);
+  const side = h(".stack.side", h(".stack.cards-and-clear.first", reviews.element, reviews.clearButton), panel.element, result);
 
   // Each tab gives the facts that it depends on, and how to draw it.
   const TABS = {
@@ -63,12 +68,14 @@ export async function runPage({ params: [id], query, signal }) {
     stream.follow();
     const undoable = view.ended && !run.rollback && Object.values(specs).some((spec) => spec.attached.compensate);
     const { nodes, output, last_event, updated_at, node_count, next_offset, ...facts } = run;
-    update(head, facts, () => heading(run, [undoable && can.rollback(), !view.ended && !run.rollback && run.status !== "cancelling" && can.cancel()]));
+    update(head, facts, () => heading(run, [undoable && can.rollback(run), !view.ended && !run.rollback && run.status !== "cancelling" && can.cancel(run)]));
     update(announcement, run.status, () => `Run status: ${statusText(run.status)}`);
     const known = [...new Map([...nodes, ...view.rows].map((row) => [row.path, row])).values()];
     const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status));
-    update(notices, [facts, stopped], () => runNotices(run, stopped, can, (path) => view.select(path)));
+    attention.show(attentionItems(run, stopped, can, (path) => view.select(path)), (item) => stopped.some((row) => row.shown === item.id));
+    update(notices, [facts, stopped], () => runNotices(run, stopped));
     reviews.show(view.approvals);
+    side.classList.toggle("chosen", Boolean(view.selected));
     update(result, [run.status, run.ended_at], () => run.status === "completed" && h("section.card.stack.result", h("h2", "Result"), showValue(output, specs[""].output)));
     const open = view.approvals.map((approval) => approval.id).join();
     if (open !== lastOpen) dispatchEvent(new Event("inboxchanged"));
@@ -82,10 +89,9 @@ export async function runPage({ params: [id], query, signal }) {
   }
 
   await draw();
-  reviews.element.classList.add("first");
   const main = h(".card.flush", tabs(Object.keys(TABS), (name) => ((tab = name), drawTab().then(() => centre(body), reportTo(problem)))), centre(body));
   const broad = Object.values(specs).some((spec) => Object.keys(spec.lists).length > 1);
-  return h(".page", head, announcement, problem, notices, h(".workspace", { class: broad && "broad" }, main, h(".stack.side", panel.element, reviews.element, result)));
+  return h(".page", head, announcement, problem, h(".stack.cards-and-clear", attention.element, attention.clearButton), notices, h(".workspace", { class: broad && "broad" }, main, side));
 }
 
 function heading(run, actions) {

@@ -1,7 +1,7 @@
 // Why a run has stopped, and what can be done about it.
 
 import { may } from "../api.js";
-import { h } from "../lib/dom.js";
+import { h, update } from "../lib/dom.js";
 import { when } from "../lib/format.js";
 import { button, notice } from "../lib/widgets.js";
 
@@ -23,11 +23,12 @@ const outOfBudget = (error) => error?.code === "model_budget_exhausted";
 /** The controls that apply to one node as it stands. */
 export function nodeControls(row, run, specs, can) {
   const { status, kind, details, repairs } = row;
-  if (status === "unknown") return [can.happened(row), can.didNotHappen(row)];
+  const retry = repairs.includes("retry") && (outOfBudget(row.error) ? can.addBudget(row) : can.retry(row));
+  if (status === "unknown" || repairs.includes("resolve")) return [retry, can.happened(row), can.didNotHappen(row)];
   if (run.rollback === "done") return [];
   const polled = kind === "job" && status === "waiting";
   return [
-    repairs.includes("retry") && (outOfBudget(row.error) ? can.addBudget(row.path) : can.retry(row.path)),
+    retry,
     kind === "wait_for" && status === "waiting" && can.signal(row),
     repairs.includes("supply") && [can.supply(row), can.skip(row)],
     polled && [specs[row.spec]?.options.cancellable && !details.cancel && can.requestCancel(row), can.stopWaiting(row)],
@@ -35,53 +36,81 @@ export function nodeControls(row, run, specs, can) {
   ];
 }
 
-export function unknownNotice(row, can, more) {
+/** A card for `cardList`, from an item `{id, title, facts, draw}`. Each new situation has a new id, and so its own card. */
+export function noticeCard({ title }) {
+  const element = h(".stack");
+  return { element, title, refresh: ({ facts, draw }) => update(element, facts, draw) };
+}
+
+export function unknownItem(row, can, more) {
+  const title = `Did “${row.path}” take effect?`;
+  return { id: row.shown, title, facts: row, draw: () => unknownNotice(row, title, can, more?.()) };
+}
+
+function unknownNotice(row, title, can, more) {
   return notice(
     "unknown",
-    `Did “${row.path}” take effect?`,
+    [title, row.attempts > 1 && [" ", h("span.tag", `attempt ${row.attempts}`)]],
     h("p.text", [row.error?.message, row.details.finding].filter(Boolean).join("\n")),
     h("p.muted", row.details.reconciling ? "It is being checked automatically. You can also settle it now." : "It will not be repeated on a guess. Look in the other system, then say what you found."),
     h(".row", can.happened(row), can.didNotHappen(row), more),
   );
 }
 
-function failureNotice(run, row, can, select) {
+function failureItem(run, row, can, select) {
+  const title = run.error?.path ? `Stopped at “${run.error.path}”` : "Stopped";
+  return { id: run.shown, title, facts: [run.error, row], draw: () => failureNotice(run, row, title, can, select) };
+}
+
+function failureNotice(run, row, title, can, select) {
   const { error } = run;
   const byHand = row && BY_HAND.includes(row.kind) && row.status === "failed";
   const advice = ADVICE[run.reason] ?? "Everything that finished is kept. Retry runs only what failed.";
   const open = run.rollback !== "done";
   return notice(
     "failed",
-    [error?.path ? `Stopped at “${error.path}” ` : "Stopped ", h("span.tag", run.reason)],
+    [title, " ", h("span.tag", run.reason)],
     h("p.text", error?.message),
     open && h("p.muted", advice, !may("operate") && " That takes someone with the role “operate”."),
     h(
       ".row",
-      open && [outOfBudget(error) ? can.addBudget() : can.retry(), byHand && [can.supply(row), can.skip(row)]],
+      open && [outOfBudget(error) ? can.addBudget(run) : can.retry(run), byHand && [can.supply(row), can.skip(row)]],
       error?.path && button("See the details", () => select(error.path), { look: "quiet" }),
     ),
   );
 }
 
-function waitNotice(row, can) {
-  const until = row.due_at && when(row.due_at);
-  if (row.kind === "sleep") return notice("waiting", `Pausing at ${row.path}`, until && h("p.muted", "It goes on ", until, "."));
-  if (row.kind === "job") return notice("waiting", `Waiting for the remote job ${row.path}`, until && h("p.muted", "Next check: ", until, "."));
-  return notice("waiting", `Waiting for the signal ${row.path}`, until && h("p.muted", "It times out ", until, "."), h(".row", can.signal(row)));
+function signalItem(row, can) {
+  const title = `Waiting for the signal ${row.path}`;
+  const draw = () => notice("waiting", title, row.due_at && h("p.muted", "It times out ", when(row.due_at), "."), h(".row", can.signal(row)));
+  return { id: row.shown, title, facts: row, draw };
 }
 
-/** `rows` are those known to the page: all outside items, and some of the items that need attention. */
-export function runNotices(run, rows, can, select) {
-  const some = (test) => rows.filter(test).slice(0, MAX_NOTICES);
-  const waits = run.status === "waiting" ? some((row) => row.status === "waiting" && ["sleep", "job", "wait_for"].includes(row.kind)) : [];
+function waitNotice(row) {
+  const until = row.due_at && when(row.due_at);
+  if (row.kind === "sleep") return notice("waiting", `Pausing at ${row.path}`, until && h("p.muted", "It goes on ", until, "."));
+  return notice("waiting", `Waiting for the remote job ${row.path}`, until && h("p.muted", "Next check: ", until, "."));
+}
+
+const waitsOf = (run, rows, ...kinds) => (run.status === "waiting" ? rows.filter((row) => row.status === "waiting" && kinds.includes(row.kind)).slice(0, MAX_NOTICES) : []);
+
+/** The notices that have buttons. `rows` are those known to the page: all outside items, and some that need attention. */
+export function attentionItems(run, rows, can, select) {
   return [
-    run.status === "failed" && failureNotice(run, rows.find((row) => row.path === run.error?.path), can, select),
+    ...(run.status === "failed" ? [failureItem(run, rows.find((row) => row.path === run.error?.path), can, select)] : []),
+    ...rows.filter((row) => row.status === "unknown").slice(0, MAX_NOTICES).map((row) => unknownItem(row, can)),
+    ...waitsOf(run, rows, "wait_for").map((row) => signalItem(row, can)),
+  ];
+}
+
+/** The notices that only inform. */
+export function runNotices(run, rows) {
+  return [
     run.reason === "no_compatible_worker" && notice("waiting", "No worker can take this run", h("p.muted", "It goes on by itself once a worker with this version of the workflow is running.")),
     run.rollback === "running" && notice("running", "Rolling back", h("p.muted", "Finished actions are being undone, latest first.")),
     run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.")),
     run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, and for clean-up.")),
     run.finished_by && notice("completed", `Finished at “${run.finished_by}”`),
-    some((row) => row.status === "unknown").map((row) => unknownNotice(row, can)),
-    waits.map((row) => waitNotice(row, can)),
+    waitsOf(run, rows, "sleep", "job").map(waitNotice),
   ];
 }

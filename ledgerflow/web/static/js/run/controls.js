@@ -1,23 +1,31 @@
 // What an operator can do to a run. Each function gives a button; those that cannot be undone ask first.
+// Each takes the document of the node or run that the button is drawn from, and sends that document's `shown`, so
+// a refresh behind an open dialog cannot change what it decides.
 
 import { get, may, newKey, post, runPath } from "../api.js";
 import { schemaForm } from "../forms/form.js";
 import { h } from "../lib/dom.js";
-import { button, dialog, labelled, toast } from "../lib/widgets.js";
+import { plural } from "../lib/format.js";
+import { hasEnded } from "../lib/vocabulary.js";
+import { button, dialog, labelled, notice, toast } from "../lib/widgets.js";
 import { go } from "../router.js";
 
+const MAX_NAMED = 100;
+
 export function controls(runId, onchange) {
-  async function send(verb, body, done) {
+  async function send(verb, { shown }, body, done) {
     try {
-      const state = await post(`${runPath(runId)}/${verb}`, body);
+      const state = await post(`${runPath(runId)}/${verb}`, { ...body, shown });
       toast(done);
       return state;
     } finally {
       onchange();
     }
   }
-  const offer = (text, act, options) => may("operate") && button(text, act, options);
-  const confirmed = (text, options, question) => offer(text, () => dialog({ danger: true, ...question }), options);
+  const sendAt = (verb, row, body, done) => send(verb, row, { path: row.path, ...body }, done);
+  const bound = (text, { shown }, act, options) => button(text, act, { decides: `${text} ${shown}`, ...options });
+  const offer = (...args) => may("operate") && bound(...args);
+  const confirmed = (text, seen, options, question) => offer(text, seen, () => dialog({ danger: true, ...question }), options);
 
   /** A dialog with a form for the node's output. */
   async function askOutput(row, label, { submit, ...question }) {
@@ -25,41 +33,74 @@ export function controls(runId, onchange) {
     dialog({ ...question, body: form.element, submit: () => submit(form.read()) });
   }
 
+  async function askFork(row) {
+    const { nodes } = await get(`${runPath(runId)}/repeated-by-fork`, { path: row.path });
+    const [named, key] = [nodes.map((node) => node.path), newKey()];
+    dialog({
+      danger: true,
+      title: `Fork from ${row.path}?`,
+      text: "A new run keeps the results before this node, and does this node and all later ones again.",
+      details: repeatedActions(named),
+      confirm: "Start the fork",
+      submit: async () => go(runPath((await sendAt("fork", row, { key, may_repeat: named }, "This is the new run.")).id)),
+    });
+  }
+
+  function askCancel(run, refusal) {
+    const cancel = async () => {
+      try {
+        await send("cancel", run, {}, "Cancelling.");
+      } catch (error) {
+        // A busy run may change faster than anyone can confirm, and must still be stoppable.
+        if (error.code !== "already_decided" || hasEnded(await get(runPath(runId), { limit: 0 }))) throw error;
+        askCancel({}, error.message);
+      }
+    };
+    dialog({
+      danger: true,
+      title: "Cancel this run?",
+      text: "Nothing more starts, except clean-up. What has been done stays done, and the run cannot be resumed.",
+      details: refusal && h("p.problem", { role: "alert" }, refusal),
+      confirm: run.shown ? "Cancel the run" : "Cancel it whatever its state",
+      submit: cancel,
+    });
+  }
+
   return {
-    retry: (path, text = "Retry", look = "primary") => offer(text, () => send("retry", { path }, "Trying again."), { look, symbol: "repeat" }),
+    retry: (seen) => offer("Retry", seen, () => sendAt("retry", seen, {}, "Trying again."), { look: "primary", symbol: "repeat" }),
 
-    addBudget: (path) => offer("Add budget", () => budgetDialog((amounts) => send("retry", { path, add_budget: amounts }, "Budget added.")), { look: "primary", symbol: "plus" }),
+    addBudget: (seen) => offer("Add budget", seen, () => budgetDialog((amounts) => sendAt("retry", seen, { add_budget: amounts }, "Budget added.")), { look: "primary", symbol: "plus" }),
 
-    skip: ({ path }) =>
-      confirmed("Skip", { symbol: "skip" }, {
-        title: `Skip ${path}?`,
+    skip: (row) =>
+      confirmed("Skip", row, { symbol: "skip" }, {
+        title: `Skip ${row.path}?`,
         text: "The run goes on without this node's output. A later node that needs the output will fail.",
         confirm: "Skip it",
-        submit: () => send("skip", { path }, "Skipped."),
+        submit: () => sendAt("skip", row, {}, "Skipped."),
       }),
 
     supply: (row) =>
-      offer("Take over by hand", () => askOutput(row, "Output", {
+      offer("Take over by hand", row, () => askOutput(row, "Output", {
         title: `Take over ${row.path}`,
         text: "Do this step yourself and enter its result. The run goes on as if the node had produced it.",
         confirm: "Use this result",
-        submit: (output) => send("supply", { path: row.path, output }, "Your result was recorded."),
+        submit: (output) => sendAt("supply", row, { output }, "Your result was recorded."),
       }), { symbol: "pencil" }),
 
     happened: (row) =>
-      offer("It happened", () => askOutput(row, "Result", {
+      offer("It happened", row, () => askOutput(row, "Result", {
         title: `${row.path} took effect`,
         text: "Enter the result as the other system shows it. The action will not run again.",
         confirm: "Record it and go on",
-        submit: (output) => send("resolve", { path: row.path, happened: true, output }, "Recorded."),
+        submit: (output) => sendAt("resolve", row, { happened: true, output }, "Recorded."),
       }), { symbol: "check" }),
 
-    didNotHappen: ({ path }) =>
-      confirmed("It did not happen", { symbol: "repeat" }, {
-        title: `Run ${path} again?`,
+    didNotHappen: (row) =>
+      confirmed("It did not happen", row, { symbol: "repeat" }, {
+        title: `Run ${row.path} again?`,
         text: "Check the other system first. If the action did take effect, it will now be done twice.",
         confirm: "Run it again",
-        submit: () => send("resolve", { path, happened: false }, "It will run again."),
+        submit: () => sendAt("resolve", row, { happened: false }, "It will run again."),
       }),
 
     signal(row) {
@@ -68,53 +109,47 @@ export function controls(runId, onchange) {
         title: `Send the signal ${row.name}`,
         text: "The run goes on as if the other system had sent it.",
         confirm: "Send",
-        submit: (payload) => send("signal", { name: row.path, payload, key }, "The signal was sent."),
+        submit: (payload) => send("signal", row, { name: row.path, payload, key }, "The signal was sent."),
       });
-      return (may("operate") || may("start")) && button("Send the signal", ask, { symbol: "bell" });
+      return (may("operate") || may("start")) && bound("Send the signal", row, ask, { symbol: "bell" });
     },
 
-    requestCancel: ({ path }) =>
-      confirmed("Ask to cancel the job", { symbol: "ban" }, {
-        title: `Ask the other system to cancel ${path}?`,
+    requestCancel: (row) =>
+      confirmed("Ask to cancel the job", row, { symbol: "ban" }, {
+        title: `Ask the other system to cancel ${row.path}?`,
         text: "The run keeps checking until that system says how the job ended.",
         confirm: "Ask to cancel",
-        submit: () => send("request-cancel", { path }, "Asked to cancel."),
+        submit: () => sendAt("request-cancel", row, {}, "Asked to cancel."),
       }),
 
-    stopWaiting: ({ path }) =>
-      confirmed("Stop waiting", { symbol: "cross" }, {
-        title: `Stop waiting for ${path}?`,
+    stopWaiting: (row) =>
+      confirmed("Stop waiting", row, { symbol: "cross" }, {
+        title: `Stop waiting for ${row.path}?`,
         text: "The node fails here. The job itself may go on in the other system.",
         confirm: "Stop waiting",
-        submit: () => send("stop-waiting", { path }, "No longer waiting."),
+        submit: () => sendAt("stop-waiting", row, {}, "No longer waiting."),
       }),
 
-    fork({ path }) {
-      const key = newKey();
-      return confirmed("Fork from here", { symbol: "fork" }, {
-        title: `Fork from ${path}?`,
-        text: "A new run keeps the results before this node, and does this node and all later ones again, actions included.",
-        confirm: "Start the fork",
-        submit: async () => go(runPath((await send("fork", { path, key }, "This is the new run.")).id)),
-      });
-    },
+    fork: (row) => offer("Fork from here", row, () => askFork(row), { symbol: "fork" }),
 
-    cancel: () =>
-      confirmed("Cancel run", { look: "danger", symbol: "ban" }, {
-        title: "Cancel this run?",
-        text: "Nothing more starts, except clean-up. What has been done stays done, and the run cannot be resumed.",
-        confirm: "Cancel the run",
-        submit: () => send("cancel", {}, "Cancelling."),
-      }),
+    // Named without `shown`, or a busy run would hold the button for ever. It only opens the question.
+    cancel: (run) => offer("Cancel run", run, () => askCancel(run), { look: "danger", symbol: "ban", decides: `Cancel ${runId}` }),
 
-    rollback: () =>
-      confirmed("Roll back", { look: "danger", symbol: "undo" }, {
+    rollback: (run) =>
+      confirmed("Roll back", run, { look: "danger", symbol: "undo" }, {
         title: "Roll this run back?",
         text: "Every finished action that has a compensation is undone, latest first. The run cannot be retried afterwards.",
         confirm: "Roll it back",
-        submit: () => send("rollback", {}, "Rolling back."),
+        submit: () => send("rollback", run, {}, "Rolling back."),
       }),
   };
+}
+
+function repeatedActions(paths) {
+  if (!paths.length) return h("p", "No finished action would run again.");
+  const more = paths.length > MAX_NAMED && h("li", `and ${paths.length - MAX_NAMED} more`);
+  const list = h("ul.repeated", paths.slice(0, MAX_NAMED).map((path) => h("li", h("code", path))), more);
+  return notice("waiting_human", `${plural(paths.length, "finished action")} may take effect a second time`, list);
 }
 
 function budgetDialog(submit) {

@@ -3,33 +3,18 @@
 import { may, post, runPath, session } from "../api.js";
 import { schemaForm } from "../forms/form.js";
 import { showValue } from "../forms/value.js";
-import { fill, h, sync, update } from "../lib/dom.js";
+import { GONE } from "../lib/cards.js";
+import { fill, h, update } from "../lib/dom.js";
 import { secondsBetween, sentence, shortId, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { button, labelled, notice, problemLine, toast } from "../lib/widgets.js";
+import { button, labelled, problemLine, toast } from "../lib/widgets.js";
 
 const SOON_SECONDS = 4 * 3600;
 
-/** A list of cards that can be refreshed at any moment: a card in which someone has typed is never taken away. */
-export function reviewList(ondecided, { linked = false } = {}) {
-  const element = h(".stack");
-  const cards = new WeakMap();
-  const make = (approval) => {
-    const card = reviewCard(approval, ondecided, linked);
-    cards.set(card.element, card);
-    return card.element;
-  };
-  function show(approvals) {
-    sync(element, approvals, make, (child) => cards.get(child).outlive());
-    const open = new Map(approvals.map((approval) => [approval.id, approval]));
-    for (const child of element.children) if (open.has(child.dataset.id)) cards.get(child).refresh(open.get(child.dataset.id));
-  }
-  return { element, show };
-}
-
-function reviewCard(approval, ondecided, linked) {
+/** A card for `cardList`. One in which someone has typed is never taken away. */
+export function reviewCard(approval, close, ondecided, { linked = false } = {}) {
   const asks = approval.kind === "ask";
-  const [head, subject, footer, warning, problem] = [h(".stack.tight"), h(".subject"), h(".row.decide"), h(".slot"), problemLine()];
+  const [head, subject, footer, problem] = [h(".stack.tight"), h(".subject"), h(".row.decide"), problemLine()];
   const comment = h("textarea", { rows: 1, maxlength: 10_000 });
   const commentField = !asks && labelled("Comment", comment);
   const answer = asks && schemaForm(approval.schema, undefined, "Your answer");
@@ -37,15 +22,19 @@ function reviewCard(approval, ondecided, linked) {
   let edit = null, typed = false, sending = false;
 
   async function decide(verb, body, done) {
+    const needsOthers = verb === "approve" && approval.approved_by.length + 1 < approval.required;
     sending = true;
     try {
       await post(`/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
       typed = false;
       comment.value = "";
-      toast(done);
+      needsOthers ? toast(done) : close(done);
     } catch (error) {
-      typed = true; // So that the card stays, and the reason can be read.
-      throw error;
+      if (error.code !== "already_decided") {
+        typed = true; // So that the card stays, and the reason can be read.
+        throw error;
+      }
+      if (!typed) close("Too late: this was decided or changed first. Your decision was not recorded.", "cancelled");
     } finally {
       sending = false;
       ondecided();
@@ -77,33 +66,27 @@ function reviewCard(approval, ondecided, linked) {
     const allowed = may("approve") && approval.can_decide;
     const voted = approval.approved_by.includes(session.name);
     inputs.hidden = !allowed;
-    fill(warning);
     update(head, [approval.deadline, approval.approvers, approval.approved_by], () => heading(approval, linked));
     update(footer, [allowed, voted, Boolean(edit)], () => {
       if (!allowed) return h("p.muted", "You can read this, but someone else has to decide it.");
       const verb = asks ? "Send the answer" : edit ? "Approve with edits" : voted ? "You have approved" : "Approve";
       return [
-        button(verb, accept, { look: "primary", symbol: "check", problem, key: "accept", disabled: voted && !edit }),
+        button(verb, accept, { look: "primary", symbol: "check", problem, decides: `${verb} ${approval.id}`, disabled: voted && !edit }),
         !asks && approval.editable && button(edit ? "Discard edits" : "Edit", () => setEditing(!edit), { symbol: edit ? "undo" : "pencil", key: "edit" }),
-        !asks && button("Reject", reject, { look: "danger", symbol: "cross", problem }),
+        !asks && button("Reject", reject, { look: "danger", symbol: "cross", problem, decides: `Reject ${approval.id}` }),
       ];
     });
   }
 
   function outlive() {
-    if (sending) return true;
-    if (typed && !warning.firstChild) {
-      const text = "It was decided, changed or withdrawn in the meantime. What you typed was not sent, and is kept below.";
-      fill(warning, notice("cancelled", "This is no longer waiting for you", h("p", text)));
-      update(footer, "closed", () => button("Dismiss", () => element.remove()));
-    }
-    return typed;
+    if (typed && !sending) update(footer, "closed", () => h("p", { role: "status" }, h("strong", GONE), " Your text was not recorded."));
+    return typed || sending;
   }
 
   const events = { oninput: () => (typed = true), onsubmit: (event) => event.preventDefault() };
-  const element = h("form.card.stack.review.first", { "data-status": "waiting_human", "aria-label": approval.path, ...events }, head, warning, subject, inputs, problem, footer);
+  const element = h("form.card.stack.review", { "data-status": "waiting_human", "aria-label": approval.path, ...events }, head, subject, inputs, problem, footer);
   setEditing(false);
-  return { element, refresh, outlive };
+  return { element, title: `${title(approval.node)} · ${approval.workflow} ${shortId(approval.run_id)}`, refresh, outlive };
 }
 
 /** An agent's request to use a tool has a name such as "helper.refund-2.approval". */

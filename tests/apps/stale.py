@@ -1,0 +1,54 @@
+"""Workflows that come back to a situation which looks like the one before."""
+
+from pydantic import BaseModel
+
+from ledgerflow import Context, Fail, Workflow, action, approval, loop, step, wait_for
+
+charges: list[int] = []
+
+
+class Refund(BaseModel):
+    customer: str
+
+
+@action
+def charge(ctx: Context) -> str:
+    charges.append(ctx.attempt)
+    raise ConnectionError("The line dropped.")
+
+
+@step
+def enough(ctx: Context) -> bool:
+    return ctx.path.endswith("@3")
+
+
+def unbook() -> None:
+    pass
+
+
+@action(compensate=unbook)
+def book() -> str:
+    return "booked"
+
+
+@step
+def confirm(ctx: Context) -> str:
+    raise Fail("no_answer", f"Attempt {ctx.attempt} got no answer.")
+
+
+@step
+def draft(customer: str) -> str:
+    return f"Refund {customer} in full."
+
+
+@action
+def notify() -> str:
+    return "sent"
+
+
+payment = Workflow("payment", steps=[charge])
+rounds = Workflow("rounds", steps=[loop("offers", do=[wait_for("offer", payload=str), enough], until="enough")])
+booking = Workflow("booking", steps=[book, confirm])
+refund = Workflow("refund", input=Refund, steps=[draft, approval("check", of="draft", timeout=7200)])
+urgent = Workflow("urgent", input=Refund, steps=[draft, approval("check", of="draft", timeout=600)])
+delivery = Workflow("delivery", input=Refund, steps=[draft, book, wait_for("go", payload=str), notify])
