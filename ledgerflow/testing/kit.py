@@ -24,7 +24,6 @@ from ledgerflow.testing.script import ScriptedReply, ScriptedRequest
 from ledgerflow.worker import executors, observe
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
-from ledgerflow.worker.event_loop import Running
 from ledgerflow.worker.gateway import Gateway
 
 _KIT = Claimant("kit")
@@ -50,8 +49,7 @@ class Kit:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._model.replaced_by_real:
-            Running(self.host.models.gateway.aclose).result()
+        self.host.close()
         self.client.close()
 
     def register(self, *workflows: Workflow) -> None:
@@ -85,7 +83,6 @@ class Kit:
 
     def use_real_models(self) -> None:
         """Send model requests to their endpoints from here on. Until then, none leaves the process."""
-        self._model.replaced_by_real = True
         self.host.models.gateway = Gateway()
 
     def provide(self, factory: Callable[[], Any], value: Any) -> None:

@@ -10,7 +10,6 @@ from ledgerflow.testing.script import Script, Scripted, ScriptedReply, ScriptedR
 class KitModel(ScriptedTransport):
     def __init__(self) -> None:
         super().__init__(self._answer)
-        self.replaced_by_real = False
         self._scripts: defaultdict[str | None, Script] = defaultdict(Script)
         self._mistake: Exception | None = None
 

@@ -43,8 +43,8 @@ class KitRun(Run):
         self._open(node).answer(value, **how)
         self._drain()
 
-    def fork(self, path: str, *, key: str | None = None, by: str | None = None) -> "KitRun":
-        run = KitRun(self._session, super().fork(path, key=key, by=by).id, self._drain)
+    def fork(self, path: str, *, key: str | None = None, shown: str | None = None, by: str | None = None) -> "KitRun":
+        run = KitRun(self._session, super().fork(path, key=key, shown=shown, by=by).id, self._drain)
         self._drain()
         return run
 
