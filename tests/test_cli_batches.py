@@ -13,7 +13,9 @@ from pydantic import BaseModel
 from ledgerflow import Workflow, step
 from ledgerflow.batches import csv_files, reading
 from ledgerflow.batches.records import Options
+from ledgerflow.models.errors import InvalidInput
 from tests.command import Command
+from tests.spreadsheets import read
 
 
 class Address(BaseModel):
@@ -91,6 +93,7 @@ def test_files_as_people_save_them(start, kit, name, text):
         ("customer_name\nAna\n", "no column 'count'"),
         ("customer_name,count\nAna,1\nBen,2\nTotal,3\n", "row of totals"),
         ("Ana,1\n", "no header"),
+        ("customer_name,count,\nAna,1,x\n", "column C has a value but no name"),
         ("customer_name,count\n", "no rows"),
         ("customer_name,count\nAné,1\n".encode("cp1252"), "Save it as UTF-8"),
     ],
@@ -98,6 +101,14 @@ def test_files_as_people_save_them(start, kit, name, text):
 def test_a_bad_file_is_explained_and_starts_nothing(start, kit, text, said):
     assert said in start(text, code=2)["error"]["message"]
     assert kit.client.runs().runs == []
+
+
+def test_a_row_equal_to_the_header_never_goes_unmentioned():
+    schema = {"properties": {"name": {}, "city": {}}}
+    inputs, notes = read("a.csv", "name,city\nAna,Leeds\nname,city\n", schema)
+    assert (len(inputs), notes) == (1, ["Line 3 of a.csv is the header again, and was left out."])
+    with pytest.raises(InvalidInput, match=r"Line 3 of a\.csv: this is the header again"):
+        read("a.csv", "name\nAna\nname\n", schema)
 
 
 def test_nothing_starts_twice_and_identical_rows_stay_distinct(start, kit):
@@ -130,5 +141,5 @@ names = st.text(st.characters(exclude_characters="\r\0\ufeff", codec="utf-8"), m
 def test_what_a_csv_writer_wrote_is_read_back(rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows([("customer_name", "count"), *rows])
-    read = reading.read("a.csv", text.getvalue().encode(), orders.graph.input, Options()).records
-    assert [(row["customer_name"], row["count"]) for _, row, _ in read] == rows
+    records = reading.read("a.csv", text.getvalue().encode(), orders.graph.input, Options()).records
+    assert [(row["customer_name"], row["count"]) for _, row, _ in records] == rows
