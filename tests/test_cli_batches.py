@@ -11,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel
 
 from ledgerflow import Workflow, step
-from ledgerflow.batches import csv_files, reading
+from ledgerflow.batches import csv_files, reading, starting
 from ledgerflow.batches.records import Options
 from ledgerflow.models.errors import InvalidInput
 from tests.command import Command
@@ -120,6 +120,25 @@ def test_nothing_starts_twice_and_identical_rows_stay_distinct(start, kit):
     assert [row["id"] for row in again[1:]] == [row["id"] for row in first]
     assert len(kit.client.runs().runs) == 3
     assert all(row["new"] for row in start(ana * 2, "--key", "april", name="a.jsonl"))
+
+
+def test_a_key_with_two_inputs_starts_nothing_however_far_down(start, kit, monkeypatch):
+    monkeypatch.setattr(starting, "ROWS_AT_ONCE", 2)
+    text, options = "customer_name,count\nAna,1\nBen,1\nCy,1\nAna,%d\n", ("--key-column", "customer_name")
+    assert "Line 5 of" in start(text % 2, *options, code=6)["error"]["message"]
+    assert kit.client.runs().runs == []
+    rows = start(text % 1, *options)
+    assert [row["new"] for row in rows] == [True, True, True, False]
+    assert [kit.client.run(row["id"]).input()["customer_name"] for row in rows] == ["Ana", "Ben", "Cy", "Ana"]
+
+
+def test_an_input_that_allows_other_fields_still_catches_a_misspelt_column():
+    schema = {"properties": {"name": {}, "rush": {}}}
+    inputs, (note,) = read("a.csv", "name,Remarks\nAna,1\n", schema)
+    assert inputs == [{"name": "Ana", "Remarks": "1"}]
+    assert "'Remarks' of a.csv is no field" in note
+    with pytest.raises(InvalidInput, match="Did you mean 'rush'"):
+        read("a.csv", "name,rsh\nAna,yes\n", schema)
 
 
 def test_key_columns_and_waiting(start, kit):

@@ -1,6 +1,7 @@
 """Turns a cell into the type that its field asks for. Every cell of a CSV file or a workbook comes through here."""
 
 import json
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -105,14 +106,18 @@ def _decimal_or_text(cell: str, amounts: Numbers) -> str:
         return str(cell)
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _truth(cell: str) -> bool:
-    if (truth := _TRUTH.get(cell.casefold())) is None:
+    if (truth := _TRUTH.get(_folded(cell))) is None:
         raise ValueError("must be true or false")
     return truth
 
 
 def _choice(cell: str, choices: list[Any], amounts: Numbers) -> Any:
-    for same in (str, str.casefold):
+    for same in (str, _folded):
         if len(matches := [choice for choice in choices if same(str(choice)) == same(cell)]) == 1:
             return matches[0]
     for choice in choices:

@@ -17,8 +17,9 @@ MAX_PROBLEMS = 10
 @dataclass(frozen=True, slots=True)
 class Row:
     number: int
-    key: str
     input: Any
+    key: str
+    digest: str
     earlier: tuple[str, str] | None = None  # The key and input digest of its run, if 0.1.0 started it.
 
 
@@ -44,8 +45,8 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
             if isinstance(record, InvalidInput):
                 raise record
             schemas.checked(data := input_of(record), schema, what)
-            key, _ = identify(record, what)
-            rows.append(Row(number, key, data, None if verbatim == record else identify(verbatim, what)))
+            key, digest = identify(record, what)
+            rows.append(Row(number, data, key, digest, None if verbatim == record else identify(verbatim, what)))
         except InvalidInput as error:
             problems.append(str(error))
         if len(problems) == MAX_PROBLEMS:

@@ -1,10 +1,15 @@
 """Starts a run for each row of a batch that has none yet."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
+from ledgerflow.batches.records import Contents
 from ledgerflow.batches.rows import Row
 from ledgerflow.client import Client, Run
+from ledgerflow.models.errors import KeyConflict
+
+ROWS_AT_ONCE = 2000  # A run that is being planned takes several times the memory of its row.
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,19 +20,31 @@ class Started:
     new: bool
 
 
-def start(client: Client, workflow: str, rows: list[Row], **options: Any) -> list[Started]:
+def start(client: Client, workflow: str, contents: Contents, rows: list[Row], **options: Any) -> list[Started]:
     """What became of each row, in order. `options` are those of `Client.start_many`."""
-    keys = {row.key for row in rows} | {row.earlier[0] for row in rows if row.earlier}
-    stored = client.session.ledger.runs_by_key(workflow, list(keys))
-    started: dict[int, Started] = {}
-    for index, row in enumerate(rows):
-        if row.earlier and (found := stored.get(row.earlier[0])) and found[1] == row.earlier[1]:
-            started[index] = Started(row.number, row.earlier[0], Run(client.session, found[0]), new=False)
-    rest = {index: row for index, row in enumerate(rows) if index not in started}
-    inputs, rest_keys = [row.input for row in rest.values()], [row.key for row in rest.values()]
-    known = set(stored)
-    runs = client.start_many(workflow, inputs, keys=rest_keys, **options)
-    for (index, row), run in zip(rest.items(), runs, strict=True):
-        started[index] = Started(row.number, row.key, run, new=row.key not in known)
-        known.add(row.key)
-    return [started[index] for index in range(len(rows))]
+    asked = {row.key for row in rows} | {row.earlier[0] for row in rows if row.earlier}
+    stored = client.session.ledger.runs_by_key(workflow, list(asked))
+    digests = {key: digest for key, (_, digest) in stored.items()}
+    keys = [_key(row, digests, contents) for row in rows]
+    runs = {key: Run(client.session, run_id) for key, (run_id, _) in stored.items()}
+    new: dict[str, Row] = {}
+    for key, row in zip(keys, rows, strict=True):
+        if key not in runs:
+            new.setdefault(key, row)
+    pending = iter(new)
+    while part := list(islice(pending, ROWS_AT_ONCE)):
+        started = client.start_many(workflow, [new[key].input for key in part], keys=part, **options)
+        runs.update(zip(part, started, strict=True))
+    return [Started(row.number, key, runs[key], new.get(key) is row) for key, row in zip(keys, rows, strict=True)]
+
+
+def _key(row: Row, digests: dict[str, str | None], contents: Contents) -> str:
+    """The key of the row's run. `digests` has the input of each key in use, and gains this one."""
+    if row.earlier and digests.get(row.earlier[0]) == row.earlier[1]:
+        return row.earlier[0]
+    if digests.setdefault(row.key, row.digest) != row.digest:
+        raise KeyConflict(
+            f"{contents.place(row.number)} has the key {row.key!r}, which a run or a row above has with other input. "
+            "No run was started. Restore the row, or give it a new key."
+        )
+    return row.key

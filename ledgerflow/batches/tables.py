@@ -1,5 +1,6 @@
 """Turns the rows of a CSV file or a sheet into inputs. The input's field names tell which row is the header."""
 
+import difflib
 import math
 import re
 import unicodedata
@@ -70,7 +71,7 @@ class Table:
         amounts = Numbers(self._options.decimal_mark, point_expected=point_expected)
         columns = [
             field and Column(field, self._schema, amounts, self._options.date_order)
-            for field in self._header_fields(contents.name, header)
+            for field in self._header_fields(contents, header)
         ]
         read = {place: column for place, column in enumerate(columns) if column and self.reads(header[place])}
         titles = list(filter(None, header))
@@ -98,8 +99,11 @@ class Table:
     def _is_ignored(self, field: Field) -> bool:
         return field.name in self._options.ignored and field.name != self._options.key_column
 
-    def _header_fields(self, name: str, header: list[str]) -> list[Field | None]:
-        found = [self._field(title) or (self._other_field(name, title) if title else None) for title in header]
+    def _header_fields(self, contents: Contents, header: list[str]) -> list[Field | None]:
+        name = contents.name
+        found = [
+            self._field(title) or (self._other_field(contents, title, header) if title else None) for title in header
+        ]
         paths: set[tuple[str, ...]] = set()
         for field in sorted(filter(None, found), key=lambda field: len(field.path)):
             if any(field.path[:length] in paths for length in range(1, len(field.path) + 1)):
@@ -110,14 +114,17 @@ class Table:
             raise InvalidInput(f"{name} has no column {missing[0]!r}, which the input requires. Add it.")
         return found
 
-    def _other_field(self, name: str, title: str) -> Field:
+    def _other_field(self, contents: Contents, title: str, header: list[str]) -> Field:
+        """For a column that names no field, which only some inputs allow."""
         models = fields.forms_of(self._schema, self._schema)
         forms = fields.forms_of(self._schema, *(model.get("additionalProperties", True) for model in models))
-        if not forms:
-            raise InvalidInput(
-                f"The column {title[:80]!r} of {name} is no field of the input. "
-                f"{suggest(title[:80], self._fields, 'fields')} To leave it out, use --ignore-column."
-            )
+        unfilled = self._fields.keys() - {field.name for field in map(self._field, header) if field}
+        problem = f"The column {title[:80]!r} of {contents.name} is no field of the input."
+        if not forms or difflib.get_close_matches(plain(title[:80]), map(plain, unfilled), cutoff=0.8):
+            hint = suggest(title[:80], self._fields, "fields")
+            raise InvalidInput(f"{problem} {hint} To leave it out, use --ignore-column.")
+        if not any("additionalProperties" in model for model in models):
+            contents.notes.append(f"{problem} It is passed on as text, and the workflow may ignore it.")
         return Field((title,), forms)
 
 

@@ -38,4 +38,5 @@ def decode(name: str, data: bytes, encoding: str | None = None, *, other_remedy:
 
 
 def with_newlines(text: str) -> str:
-    return re.sub(r"\r+\n?", lambda found: "\n" if found[0][-1] == "\n" else "\n" * len(found[0]), text)
+    # Python's csv module ends lines with \r\r\n on Windows, if the file was opened as text.
+    return re.sub(r"\r{1,2}\n|\r", "\n", text) if "\r" in text else text

@@ -55,7 +55,7 @@ def start(
     checked = rows.checked(contents, schema, options, prefix=key)
     for note in contents.notes:
         output.note(note)
-    _report_batch(starting.start(client, name, checked, priority=priority, tenant=tenant), how)
+    _report_batch(starting.start(client, name, contents, checked, priority=priority, tenant=tenant), how)
 
 
 def _report_one(run: "Run", how: progress.How) -> None:
