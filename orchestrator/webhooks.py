@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from standardwebhooks import Webhook
 
-from ledgerflow.models import documents, webhooks
+from ledgerflow.models import documents, traces, webhooks
 from ledgerflow.models.database import Database
 from ledgerflow.models.errors import LedgerUnavailable
 from ledgerflow.models.webhooks import Delivery
@@ -49,7 +49,7 @@ class Courier:
     def _drain(self, name: str, http: "httpx2.Client") -> None:
         try:
             while delivery := webhooks.claim(self._db, name):
-                if (error := _send(http, delivery)) is None:
+                if (error := _send(http, delivery, self._db.now())) is None:
                     webhooks.delivered(self._db, delivery)
                     continue
                 log.warning("Webhook %s was not told of run %s: %s", name, delivery.run_id, error)
@@ -59,11 +59,12 @@ class Courier:
             log.warning("Webhook %s will be tried again: %s", name, error)
 
 
-def _send(http: "httpx2.Client", delivery: Delivery) -> str | None:
+def _send(http: "httpx2.Client", delivery: Delivery, sent_at: float) -> str | None:
     """What went wrong, if anything, in words that do not quote the address."""
     data = {name: getattr(delivery, name) for name in ("run_id", "workflow", "trace_id", "event", "path", "reason")}
+    data["trace_id"] = traces.trace_id(delivery.trace_id)  # A run may store a whole traceparent.
     body = json.dumps({"type": delivery.topic, "timestamp": documents.time(delivery.at), "data": data})
-    id, now = f"msg_{delivery.run_id}_{delivery.seq}", datetime.now(UTC)
+    id, now = f"msg_{delivery.run_id}_{delivery.seq}", datetime.fromtimestamp(sent_at, UTC)
     headers = {
         "content-type": "application/json",
         "webhook-id": id,

@@ -17,13 +17,16 @@ _WITHOUT = {
 
 
 def examine(session: Session) -> list[Finding]:
-    findings = list(_broker())
+    findings = list(_broker(session))
     try:
         alive = [process for process in processes.alive(session.db) if process.healthy]
         for role in (role for role in _WITHOUT if all(process.role != role for process in alive)):
             findings.append(
                 _error(f"no_{role}", f"No {role} is alive, so {_WITHOUT[role]}. Start `ledgerflow {role}`.")
             )
+        for name in sorted({name for process in alive for name in process.blocking}):
+            remedy = "Make it a plain `def`, or move the blocking call into `asyncio.to_thread`."
+            findings.append(_warning("blocking_async", f"{name} blocked a worker's event loop. {remedy}"))
         if routes := {route for process in alive for route in process.routes}:
             findings += [*_queues(session, routes), *_stranded(session), *_dormant(session)]
         findings += [*_database(session), *_set_aside(session), *_loose_ends(session)]
@@ -34,19 +37,12 @@ def examine(session: Session) -> list[Finding]:
     return findings
 
 
-def _broker() -> Iterator[Finding]:
+def _broker(session: Session) -> Iterator[Finding]:
     if not (url := settings.get("BROKER_URL")):
         return  # A client needs none. The beat's heartbeat goes through the broker, so it speaks for it.
-    import redis
+    from ledgerflow.orchestrator.broker import health  # It loads redis.
 
-    try:
-        with redis.Redis.from_url(
-            url.replace("=CERT_REQUIRED", "=required"), socket_timeout=3, socket_connect_timeout=3
-        ) as broker:
-            broker.ping()
-    except (redis.RedisError, ValueError) as error:
-        cause = error if isinstance(error, redis.RedisError) else "the address is malformed"
-        yield _error("no_broker", f"Cannot reach Redis: {str(cause).rstrip('.')}. Check LEDGERFLOW_BROKER_URL.")
+    yield from (_error(code, message) for code, message in health.problems(url, session.db))
 
 
 def _queues(session: Session, routes: set[str]) -> Iterator[Finding]:
