@@ -125,6 +125,7 @@ def _settings(concurrency: int) -> dict[str, Any]:
             "socket_connect_timeout": SOCKET_SECONDS,
             "socket_keepalive": True,
             "max_connections": most_connections,
+            "unacked_restore_throttle": 1,  # Look for a dead worker's messages every 10 s, not every 100.
         },
         "broker_connection_retry_on_startup": True,
         "broker_channel_error_retry": True,

@@ -11,7 +11,7 @@ MOST_WAITING = 4  # One poll does the work of all, so ticks need not pile up beh
 _beat: Any = beat
 
 
-def start(app: App, task: str, queue: str, seconds: float) -> None:
+def start(app: App, task: str, queue: str, seconds: float) -> Any:
     """Celery's own schedules and `expires` read the wall clock, so a step of that clock would stall or drop ticks."""
 
     class Scheduler(_beat.Scheduler):  # type: ignore[misc]
@@ -23,4 +23,6 @@ def start(app: App, task: str, queue: str, seconds: float) -> None:
                 connections.outage.report(error)
             return seconds
 
-    _beat.EmbeddedService(app, thread=True, scheduler_cls=Scheduler).start()
+    service = _beat.EmbeddedService(app, thread=True, scheduler_cls=Scheduler)
+    service.start()
+    return service

@@ -1,6 +1,5 @@
 """kombu's Redis transport, with keys of our own and fewer round trips. The messages are unchanged."""
 
-import json
 import logging
 import time
 from typing import Any
@@ -14,6 +13,7 @@ from ledgerflow.orchestrator.broker.names import LEDGER_HEADER, PREFIX, START_QU
 log = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.1
 BURST = 16
+RESTORE_SECONDS = 30  # For a message that the ledger knows nothing of, after which its worker is taken for dead.
 BACKLOG_SECONDS = 0.005  # A message that comes this soon after the last suggests that more are waiting.
 
 _redis: Any = kombu_redis
@@ -30,15 +30,19 @@ class QoS(_redis.QoS):  # type: ignore[misc]
         self._timer: Any = None
 
     def append(self, message: Any, delivery_tag: str) -> None:
-        if LEDGER_HEADER not in message.headers:
-            try:
-                super().append(message, delivery_tag)  # Redis has the only copy.
-                return
-            except connections.BROKER_ERRORS as error:  # A full Redis gives messages out. Now we have the only copy.
-                connections.outage.report(error)
+        is_only_copy = LEDGER_HEADER not in message.headers
         _virtual.QoS.append(self, message, delivery_tag)
-        self._unwritten[delivery_tag] = message
-        self._flush_soon()
+        if not is_only_copy:
+            self._unwritten[delivery_tag] = message
+            self._flush_soon()
+            return
+        try:
+            with self.pipe_or_acquire() as pipe:
+                # Backdated: a start takes milliseconds, and must not wait out the hour that a node is allowed.
+                self._record(pipe, {delivery_tag: message}, time.time() - self.visibility_timeout + RESTORE_SECONDS)
+                pipe.execute()
+        except connections.BROKER_ERRORS as error:  # A full Redis still gives messages out, so go on with this one.
+            connections.outage.report(error)
 
     def ack(self, delivery_tag: str) -> None:
         _virtual.QoS.ack(self, delivery_tag)
@@ -59,12 +63,14 @@ class QoS(_redis.QoS):  # type: ignore[misc]
         self._unwritten, self._acknowledged, self._timer = {}, [], None
         with self.pipe_or_acquire() as pipe:
             if unwritten:
-                entries = {tag: _entry(message) for tag, message in unwritten.items()}
-                pipe.zadd(self.unacked_index_key, dict.fromkeys(entries, time.time()))
-                pipe.hset(self.unacked_key, mapping=entries)
+                self._record(pipe, unwritten, time.time())
             if acknowledged:
                 pipe.zrem(self.unacked_index_key, *acknowledged).hdel(self.unacked_key, *acknowledged)
             pipe.execute()
+
+    def _record(self, pipe: Any, messages: dict[str, Any], taken_at: float) -> None:
+        pipe.zadd(self.unacked_index_key, dict.fromkeys(messages, taken_at))
+        pipe.hset(self.unacked_key, mapping={tag: _entry(message) for tag, message in messages.items()})
 
     def _flush_soon(self) -> None:
         if self._timer is None:
@@ -104,10 +110,8 @@ class Channel(_redis.Channel):  # type: ignore[misc]
         busy = time.monotonic() - self._last_message < BACKLOG_SECONDS
         try:
             delivered = super()._brpop_read(**options)
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            log.warning(
-                "Something that is not a Celery message was dropped from the queue %s", self._queue_cycle.items[-1]
-            )
+        except (ValueError, TypeError, KeyError) as error:  # Otherwise it would end the worker, or its connection.
+            log.warning("Something that is no Celery message was dropped from a queue (%s)", type(error).__name__)
             return False
         if busy and (room := min(self.qos.can_consume_max_estimate() or 0, BURST)) > 1 and self._last_queue:
             for item in self._create_client().rpop(self._last_queue, room) or ():
