@@ -211,7 +211,7 @@ OVERRIDES = {
     app.Backend: "_get_pool store_result on_chord_part_return",
     app.Control: "Mailbox",
     app.Loader: "read_configuration import_default_modules",
-    app.Mailbox: "oid",
+    app.Mailbox: "get_queue oid",
     consumer.Consumer: "ensure_connected on_connection_error_after_connected on_unknown_message on_unknown_task "
     "on_invalid_task on_decode_error",
     ThreadPool: "on_start on_apply on_stop body_can_be_buffer signal_safe task_join_will_block",

@@ -47,6 +47,9 @@ def publish(producer: Any, queue: str, message: Any) -> None:
 
 
 class Mailbox(_Mailbox):  # type: ignore[misc]
+    def get_queue(self, hostname: str) -> Any:
+        return super().get_queue(f"{names.PREFIX}{hostname}")
+
     @property
     def oid(self) -> str:
         """The start of the name of the queue for replies to Flower."""

@@ -63,6 +63,7 @@ class Consumer(_Consumer):  # type: ignore[misc]
                 time.sleep(connections.RETRY_SECONDS)
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
+        connections.outage.report(exc)  # Celery names only its type.
         with warnings.catch_warnings(action="ignore", category=CPendingDeprecationWarning):  # About a default we set.
             super().on_connection_error_after_connected(exc)
 
