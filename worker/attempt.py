@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ledgerflow.authoring.context import Artifacts, Context
 from ledgerflow.authoring.functions import Function
 from ledgerflow.authoring.workflow import Workflow
-from ledgerflow.models import artifacts
+from ledgerflow.models import artifacts, traces
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
@@ -101,7 +101,7 @@ class Attempt:
         stop = self._stop = threading.Event()
         if self._interrupted:
             stop.set()
-        ids = {"run_id": node.run_id, "trace_id": self.claim.trace_id, "path": node.path}
+        ids = {"run_id": node.run_id, "trace_id": traces.trace_id(self.claim.trace_id), "path": node.path}
         return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop, key_of=node.state.get("key_of"))
 
     def interrupt(self, *, timed_out: bool = False) -> None:

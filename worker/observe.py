@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ledgerflow.authoring.hooks import NodeCall
-from ledgerflow.models import logs, payloads, provenance, redaction
+from ledgerflow.models import logs, payloads, provenance, redaction, traces
 from ledgerflow.orchestrator.outcomes import Crashed, Failed, Outcome, Stopped, Succeeded, Unresolved
 from ledgerflow.worker import executors, tracing
 from ledgerflow.worker.attempt import Attempt
@@ -28,7 +28,7 @@ class _Subject:
 
     def fields(self) -> dict[str, Any]:
         claim, node = self._attempt.claim, self._attempt.node
-        ids = {"trace_id": claim.trace_id, "run_id": node.run_id, "workflow": claim.workflow}
+        ids = {"trace_id": traces.trace_id(claim.trace_id), "run_id": node.run_id, "workflow": claim.workflow}
         return {**ids, "path": node.path, "attempt": node.attempt}
 
     def secrets(self) -> list[str]:
