@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 CHECK_SECONDS = 0.1
 STALLED_CHECKS = 10  # The loop has not come round for this long,
 BLOCKING_CHECKS = 3  # and one callback has run for this long. Otherwise it is only busy.
+LATE_SECONDS = 0.05  # A check that is this late shows that the whole process is slow, and does not count.
 
 
 class Stalls:
@@ -31,14 +32,18 @@ class Stalls:
         self._answered.set()
         self._unanswered_checks = self._callback_checks = 0
         self._callback: FrameType | None = None
+        self._checked = time.monotonic()
 
     def check(self) -> None:
+        previous, self._checked = self._checked, time.monotonic()
         if not (loop := event_loop.started("async")):
             return
         if self._answered.is_set():
             self.since, self._callback, self._unanswered_checks = None, None, 0
             self._answered.clear()
             loop.call_soon_threadsafe(self._answered.set)
+            return
+        if self._checked - previous > CHECK_SECONDS + LATE_SECONDS:
             return
         self._unanswered_checks += 1
         task = asyncio.current_task(loop)
@@ -50,7 +55,7 @@ class Stalls:
             self.since = self.since or time.monotonic()
             # A slow import happens once, and would happen every time in a new process.
             importing = any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in stack)
-            if not importing and task is asyncio.current_task(loop):
+            if self._callback_checks >= STALLED_CHECKS and not importing and task is asyncio.current_task(loop):
                 self._note(loop.sources.get(task) if task else None, stack)
 
     def threatens(self, attempt: Attempt) -> bool:
