@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from ledgerflow.models import payloads, shown
+from ledgerflow.models import payloads, shown, traces
 from ledgerflow.models.graph import Graph
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import OPEN, Event, Node, Run
@@ -27,7 +27,7 @@ def summary(run: Run) -> Document:
         "status": run.status,
         "reason": run.reason,
         "error": run.error,
-        "trace_id": run.trace_id,
+        "trace_id": traces.trace_id(run.trace_id),
         "priority": run.priority,
         "created_at": time(run.created_at),
         "updated_at": time(run.updated_at),
@@ -71,6 +71,8 @@ def node(row: Node, run_status: str = "running") -> Document:
         details["done"] = facts["next"] - facts["open"]
     if "doubt" in facts:
         details.update(reconciling=row.status != "unknown", finding=facts["doubt"].get("finding"))
+        if row.stopping:
+            details["stopping"] = True
     if "unsettled" in facts:
         details["unsettled"] = True
     if "late" in facts:

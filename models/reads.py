@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from ledgerflow.models import statements
+from ledgerflow.models import set_aside, statements
 from ledgerflow.models.database import Connection, Database
 from ledgerflow.models.errors import NotFound
 from ledgerflow.models.processes import ALIVE
@@ -15,14 +15,17 @@ _SERVED = f"ARRAY(SELECT split_part(jsonb_object_keys(routes), ':', 1) FROM ledg
 _UNSERVED = f"(r.status IN ('pending', 'running') AND r.version <> ALL ({_SERVED}))"
 # With no worker at all, a run is only early. With other workers alive, it waits for one that has its graph.
 _STRANDED = f"({_UNSERVED} AND cardinality({_SERVED}) > 0)"
-_SHOWN = f"{RUN}, CASE WHEN {_UNSERVED} THEN cardinality({_SERVED}) END"
+_SHOWN = f"""{RUN}, CASE WHEN {_UNSERVED} THEN cardinality({_SERVED}) END,
+    CASE WHEN r.ended_at IS NULL THEN {set_aside.RUN_ERROR} END"""
 _EVENT = "run_id::text, seq, date_part('epoch', at), type, path, attempt, data"
 
 
-def _shown(fields: list[Any], other_workers: int | None) -> Run:
+def _shown(fields: list[Any], other_workers: int | None, aside: dict[str, Any] | None) -> Run:
     run = Run(*fields)
     if other_workers is not None:
         run.status, run.reason = "waiting" if other_workers else run.status, "no_compatible_worker"
+    if aside is not None:
+        run.reason, run.error = set_aside.CODE, aside
     return run
 
 
@@ -47,8 +50,8 @@ def overview(db: Database, run_id: str) -> tuple[Run, str | None, dict[str, floa
     sql = f"""SELECT {_SHOWN}, (SELECT payload FROM ledgerflow.events WHERE run_id = r.id AND seq = r.output),
             (SELECT state->'spent' FROM ledgerflow.nodes WHERE run_id = r.id AND base = '' AND round = 1)
         FROM ledgerflow.runs r WHERE r.id = %s"""
-    for fields, other_workers, output, spent in db.query(sql, (run_id,)):
-        return _shown(fields, other_workers), output, spent
+    for fields, other_workers, aside, output, spent in db.query(sql, (run_id,)):
+        return _shown(fields, other_workers, aside), output, spent
     raise no_such_run(run_id)
 
 

@@ -56,11 +56,8 @@ def queue_for(view: RunView, node: Node) -> list[str] | None:
 
 def end_queue(view: RunView, workflow: Node) -> list[str] | None:
     state = view.run.state
-    paths: list[str] | None
-    if workflow.base == ROOT:
-        paths = state.pop("readmit", None)
-    else:
-        paths = state.get("readmit_in", {}).pop(workflow.inner_scope, None)
+    queues, name = (state, "readmit") if workflow.base == ROOT else (state.get("readmit_in", {}), workflow.inner_scope)
+    paths: list[str] | None = queues.pop(name, None)
     return paths
 
 

@@ -15,7 +15,7 @@ from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import budgets
 from ledgerflow.orchestrator.budgets import Amounts, Granted
 from ledgerflow.orchestrator.outcomes import Failed, Outcome
-from ledgerflow.worker import tracing
+from ledgerflow.worker import model_spans
 from ledgerflow.worker.asking.pacing import Pace, parked
 from ledgerflow.worker.attempt import Attempt
 from ledgerflow.worker.ending import Ended, refusal
@@ -145,16 +145,8 @@ class Request:
         # A secret that is split over two pieces could not be scrubbed.
         watched = not attempt.workflow.graph.has_secrets and self._models.live.watched()
         on_delta = self._publisher() if watched else None
-        about = {"gen_ai.operation.name": "chat", "gen_ai.request.model": self._model.name}
-        with tracing.span(f"chat {self._model.name}", about) as noted:
-            try:
-                reply = attempt.run_async(lambda: self._models.gateway.complete(request, on_delta))
-            except ModelError as error:
-                noted["error.type"] = error.code
-                raise
-            noted["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
-            noted["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
-        return reply
+        complete = self._models.gateway.complete
+        return model_spans.chat(self._model, request, lambda: attempt.run_request(lambda: complete(request, on_delta)))
 
     def _publisher(self) -> Callable[[str], None]:
         node, live = self._attempt.node, self._models.live
