@@ -115,6 +115,14 @@ class RunView:
             prefix=prefix,
         )
 
+    def later_forks(self) -> list[Run]:
+        """The workflow's forks that were made after this run, oldest first."""
+        self.reads += 1
+        sql = f"""SELECT {statements.RUN} FROM ledgerflow.runs r
+            WHERE r.workflow = %s AND r.id > %s::uuid AND r.state::text LIKE '%%"fork"%%' ORDER BY r.id"""
+        runs = (Run(*fields) for (fields,) in self.conn.execute(sql, (self.run.workflow, self.run.id)))
+        return [run for run in runs if "fork" in run.state]
+
     def is_alive(self, worker: str | None) -> bool:
         """Whether it holds its lease."""
         self.reads += 1

@@ -53,16 +53,28 @@ def repeated(source: RunView, start: Node, current: Graph) -> list[Node]:
             return "reuse" in node.state and node.spec in current.specs and _can_act(current, current.specs[node.spec])
         return (node.status == "succeeded" or "late" in node.state) and "owner" not in node.state
 
-    def is_reused(node: Node) -> bool:
-        owner = [row for row in (node, *source.ancestors(node)) if row.kind in REUSABLE or "rollback" in row.state][-1]
-        if owner.spec not in current.specs or owner.parent == fork["race"] or not _precedes(source, fork, owner):
-            return False
-        return owner.status in ("succeeded", "skipped") or (
-            owner.status == "failed" and _was_handled(source, fork, owner)
-        )
-
     done = source.select("n.kind IN ('action', 'job', 'agent', 'team')", took_effect)
-    return [node for node in done if not is_reused(node)]
+    return [node for node in done if not _is_reused(source, fork, node, current)]
+
+
+def relying_on(source: RunView, actions: list[Node]) -> str | None:
+    """The id of a fork that reuses one of these actions, and was neither cancelled nor rolled back."""
+    relying: set[str] = set()
+    for run in source.later_forks():
+        fork = run.state["fork"]
+        own = fork["run"] == source.run.id and any(_is_reused(source, fork, node, source.graph) for node in actions)
+        if own or fork["run"] in relying:
+            if run.status != "cancelled" and "rollback" not in run.state:
+                return run.id
+            relying.add(run.id)
+    return None
+
+
+def _is_reused(source: RunView, fork: Origin, node: Node, graph: Graph) -> bool:
+    owner = [row for row in (node, *source.ancestors(node)) if row.kind in REUSABLE or "rollback" in row.state][-1]
+    if owner.spec not in graph.specs or owner.parent == fork["race"] or not _precedes(source, fork, owner):
+        return False
+    return _was_handled(source, fork, owner) if owner.status == "failed" else owner.status in ("succeeded", "skipped")
 
 
 def _can_act(graph: Graph, spec: Spec) -> bool:

@@ -9,7 +9,7 @@ from ledgerflow.models.errors import InvalidState
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import ENDED_RUN, LIVE, OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import blocks, budgets, jobs, limits, nodes, rollback, stopping, unknowns, unsettled
+from ledgerflow.orchestrator import blocks, budgets, forks, jobs, limits, nodes, rollback, stopping, unknowns, unsettled
 
 _BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
 
@@ -126,8 +126,12 @@ def roll_back(view: RunView, by: str) -> None:
         raise InvalidState(f"The rollback of run {run.id} {state}.")
     if run.status not in ENDED_RUN:
         raise InvalidState(f"Run {run.id} is {run.status}. Cancel it or let it end, then roll it back.")
-    if not rollback.is_needed(view):
+    if not rollback.is_needed(view) and "fork" not in run.state:  # A fork's rollback also frees what it reused.
         raise InvalidState(f"Run {run.id} has no finished action with a `compensate`, so there is nothing to undo.")
+    if fork := forks.relying_on(view, [action for _, action in rollback.undoable(view, "")]):
+        raise InvalidState(
+            f"Run {fork} is a fork that relies on actions which this would undo. Cancel it or roll it back first."
+        )
     rollback.start(view, run.status, by)
     nodes.revive_run(view)
 

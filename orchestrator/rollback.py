@@ -13,7 +13,7 @@ PATH = ".rollback"
 
 
 def is_needed(view: RunView, scope: str = "") -> bool:
-    return bool(_undoable(view, scope)) or any(_can_undo(view, node) for node in unsettled.failed_in(view, scope))
+    return bool(undoable(view, scope)) or any(_can_undo(view, node) for node in unsettled.failed_in(view, scope))
 
 
 def start(view: RunView, status: str, by: str | None) -> None:
@@ -47,7 +47,7 @@ def advance(view: RunView, block: Node) -> None:
         unknowns.settle_for(view, block, failed)
         return
     node = None
-    for output, action in _undoable(view, block.scope):
+    for output, action in undoable(view, block.scope):
         then, spec = node and node.path, view.spec(action).attached["compensate"]
         again = "late" in action.state or "compensated" in action.state
         node = nodes.create(view, spec, f"{action.path}.compensate", block, repeats=again)
@@ -85,7 +85,7 @@ def conclude(view: RunView, block: Node) -> tuple[str, str | None, Error | None]
     return ("cancelled", "rolled_back", None) if status == "completed" else (status, reason, error)
 
 
-def _undoable(view: RunView, scope: str) -> list[tuple[int, Node]]:
+def undoable(view: RunView, scope: str) -> list[tuple[int, Node]]:
     """The results that are still to be undone, oldest first, each with its action."""
     actions = view.actions(scope, lambda node: True)
     undone = {node.state.get("owner") for node in actions if node.status == "succeeded" or "by" in node.state}

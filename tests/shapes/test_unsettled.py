@@ -250,3 +250,17 @@ def test_an_effect_that_a_person_denied_is_still_undone(kit, wakes, idempotent, 
         run.rollback()
     assert (run.wait(), run.node("charge")["details"]["late_results"]) == ("cancelled", 1)
     assert (run.state()["rollback"], sorted(bank.refunds)) == ("done", refunds)
+
+
+def test_a_run_is_not_rolled_back_from_under_a_fork_that_reuses_its_actions(kit):
+    bank = Bank()
+    run = kit.run(flow(bank.charge, node("ship")))
+    run.fork("charge")
+    child = run.fork("ship")
+    grandchild = child.fork("ship")
+    for fork in (child, grandchild):
+        with pytest.raises(InvalidState, match=f"{fork.id} is a fork that relies"):
+            run.rollback()
+        fork.rollback()
+    run.rollback()
+    assert bank.refunds == ["charge 1"]
