@@ -208,7 +208,10 @@ def test_no_run_goes_on_or_is_rolled_back_with_an_unsettled_effect(kit, seed):
         run.rollback()
     except InvalidState as error:
         assert "nothing to undo" in str(error)
-    while driver.finish() and run.state(limit=0)["rollback"] == "failed":
+    for _ in range(200):
+        assert driver.finish()
+        if run.state(limit=0)["rollback"] != "failed":
+            break
         run.retry()
     assert run.status() not in RUNNING
     assert not world.held
