@@ -14,9 +14,9 @@ class Proxy:
     """`.url` is `url` by way of the proxy."""
 
     def __init__(self, url):
-        self._port = urlsplit(url).port
+        self.port = urlsplit(url).port  # Where new connections go.
         self._listener = socket.create_server((HOST, 0))
-        self.url = url.replace(f":{self._port}/", f":{self._listener.getsockname()[1]}/")
+        self.url = url.replace(f":{self.port}/", f":{self._listener.getsockname()[1]}/")
         self.replies_lost = 0
         self._to_lose = []
         self._lock = threading.Lock()
@@ -53,7 +53,7 @@ class Proxy:
                 threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _serve(self, client):
-        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self._port)) as server:
+        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self.port)) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets.update((client, server))

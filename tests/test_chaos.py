@@ -27,11 +27,12 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
 def test_the_checker_fails_when_guards_are_taken_out():
     with world("worker", "orchestrator", "beat", lease=10, without=GUARDS) as (servers, model):
         load = Load(servers, seed=1)
-        for _ in range(100):
+        for _ in range(140):
             load.start_one()
         load.settle()
         problems = checker.check(servers.client, load.journal, load.started, model.requests)
-    assert {"repeated action", "overspent budget"} <= kinds(problems)
+    effects = {"repeated action", "fallback after an effect", "unapproved tool call", "lost compensation"}
+    assert {*effects, "overspent budget"} <= kinds(problems)
 
 
 def test_the_checker_notices_each_other_kind_of_problem(kit, tmp_path, monkeypatch):

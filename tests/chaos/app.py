@@ -1,6 +1,7 @@
 """The workflows under chaos. Run `n` always means the same work, so the checker knows what must come of it."""
 
 import asyncio
+import ctypes
 import os
 import time
 
@@ -11,6 +12,7 @@ from ledgerflow import (
     Budget,
     Context,
     Done,
+    Fail,
     History,
     NotDone,
     Retry,
@@ -20,27 +22,32 @@ from ledgerflow import (
     agent,
     approval,
     each,
+    guard,
     job,
     llm,
     loop,
     parallel,
     step,
+    tool,
+    wait_for,
 )
-from tests.chaos import model, sabotage
+from tests.chaos import model, remote, sabotage
 from tests.journal import Journal
 
 journal = Journal()
 PATIENT = Retry(attempts=10, backoff=0.1)
+TWICE = Retry(attempts=2, backoff=0.1)
 JOB_SECONDS = 1.0
 
 BUDGET = Budget(requests=model.BUDGET)
 
-for guard in os.environ.get(sabotage.VARIABLE, "").split():
-    sabotage.GUARDS[guard]()
+for name in os.environ.get(sabotage.VARIABLE, "").split():
+    sabotage.GUARDS[name]()
 
 
 class Case(BaseModel):
     n: int
+    seconds: float = 0  # For how long a fault's own run does its harm.
 
 
 class Value(BaseModel):
@@ -61,15 +68,27 @@ def take_effect(name, n, ctx):
     time.sleep(0.4)
     if n % 11 == 0 and ctx.attempt == 1:
         raise ConnectionError("The request was lost.")
-    journal.add(f"{name}-{n}", time.time())
+    remote.record(journal, name, n, ctx)
     time.sleep(0.4)
     if n % 3 == 0 and ctx.attempt == 1:
         raise ConnectionError("The reply was lost.")
     return n
 
 
+def take_effect_by_key(name, n, ctx):
+    """The remote side counts each key once. For some runs, no attempt learns what happened."""
+    time.sleep(0.2)
+    if remote.never_gets_through(n):
+        raise ConnectionError("The request was lost.")
+    remote.record(journal, name, n, ctx)
+    time.sleep(0.2)
+    if remote.never_hears_back(n):
+        raise ConnectionError("The reply was lost.")
+    return n
+
+
 def look_up(name, n):
-    return Done(n) if journal.read(f"{name}-{n}") else NotDone
+    return Done(n) if remote.effects(journal, n, name) else NotDone
 
 
 @step
@@ -152,7 +171,7 @@ def submit(n: int, ctx: Context) -> int:
 
 
 def poll(job_id: int, seed: Value) -> Value | None:
-    age = time.time() - journal.read(f"build-{job_id}")[0][0]
+    age = time.time() - remote.effects(journal, job_id, "build")[0].at
     if age < JOB_SECONDS / 2 and job_id % 2:
         raise ConnectionError("The build service is busy.")
     return Value(number=job_id * 7, sources=seed.sources) if age > JOB_SECONDS else None
@@ -184,6 +203,64 @@ def conclude(helper: str, ctx: Context) -> Value:
     return computed(ctx, int(helper))
 
 
+@action(idempotent=True, retry=TWICE)
+def card(n: int, ctx: Context) -> int:
+    return take_effect_by_key("card", n, ctx)
+
+
+@action
+def invoice(n: int, ctx: Context) -> int:
+    return take_effect("invoice", n, ctx)
+
+
+@action(idempotent=True, retry=PATIENT)
+def release(n: int, ctx: Context) -> int:
+    return take_effect("release", n, ctx)
+
+
+@action(idempotent=True, retry=TWICE, compensate=release)
+def hold(n: int, ctx: Context) -> int:
+    return take_effect_by_key("hold", n, ctx)
+
+
+@action
+def unbook(n: int, ctx: Context) -> int:
+    return take_effect("unbook", n, ctx)
+
+
+@action(compensate=unbook)
+def book(n: int, ctx: Context) -> int:
+    return take_effect("book", n, ctx)
+
+
+@step
+def ship() -> None:
+    raise Fail("out_of_stock")
+
+
+@action
+def refund(number: int, ctx: Context) -> int:
+    """Pay the customer back."""
+    return take_effect("refund", number, ctx)
+
+
+@agent(tools=[tool(refund, approval=True), count_on], max_turns=9, retry=PATIENT)
+def support(n: int) -> str:
+    return str(n)
+
+
+@step
+def hog(seconds: float, ctx: Context) -> None:
+    if ctx.attempt == 1:
+        ctypes.PyDLL(None).usleep(int(seconds * 1e6))  # Keeps the GIL, as a bad regex does.
+
+
+@step
+async def block(seconds: float, ctx: Context) -> None:
+    if ctx.attempt == 1:
+        time.sleep(seconds)
+
+
 def is_final(draft: str) -> bool:
     return draft == "final"
 
@@ -209,4 +286,10 @@ WORKFLOWS = [
     ),
     Workflow("helped", input=Case, steps=[helper, conclude], budget=BUDGET),
     Workflow("wired", input=Case, steps=[seed, wire, receipt]),
+    Workflow("guarded", input=Case, steps=[guard("payment", do=[card], fallback=[invoice]), seed]),
+    Workflow("undone", input=Case, steps=[hold, book, ship], rollback="auto"),
+    Workflow("withdrawn", input=Case, steps=[hold, book, wait_for("never")]),
+    Workflow("refunded", input=Case, steps=[support, seed]),
+    Workflow("hogging", input=Case, steps=[hog, seed]),
+    Workflow("blocking", input=Case, steps=[block, seed]),
 ]

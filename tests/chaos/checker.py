@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from ledgerflow import NotFound
 from ledgerflow.models.rows import ENDED_RUN
-from tests.chaos import model
+from tests.chaos import model, remote
 
 NUMBERS = {
     "branches": lambda n: 5 * (n + 1),
@@ -17,9 +17,16 @@ NUMBERS = {
     "drafted": model.turns_needed,
     "helped": lambda n: n + model.turns_needed(n) - 1,
     "wired": lambda n: n + 1,
+    "guarded": lambda n: n + 1,
+    "undone": None,
+    "withdrawn": None,
+    "refunded": lambda n: n + 1,
 }
+HARMFUL = ("hogging", "blocking")  # Only faults start these.
 BUDGETED = ("drafted", "helped")
 EFFECTS = {"built": "build", "charged": "charge", "wired": "wire"}
+IDEMPOTENT = ("card", "hold", "release")
+COMPENSATIONS = {"hold": "release", "book": "unbook"}
 
 
 def is_approved(n):
@@ -41,9 +48,8 @@ def check(client, journal, started, requests):
             found = [("lost run", "")]
         else:
             found = [*_ending(client, n, workflow, state), *_recomputations(state, executions[run_id])]
-            if workflow in EFFECTS:
-                found += _effects(journal, f"{EFFECTS[workflow]}-{n}", state)
-            if spent[n] > model.BUDGET:
+            found += _effects(journal, n, workflow, state)
+            if workflow in BUDGETED and spent[n] > model.BUDGET:
                 found.append(("overspent budget", f"{spent[n]} requests"))
             if len(keys[n]) > 1:
                 found.append(("changed idempotency key", sorted(keys[n])))
@@ -57,7 +63,15 @@ def _ending(client, n, workflow, state):
         nodes = client.run(state["id"]).state()["nodes"]
         yield "stuck run", [(node["path"], node["status"]) for node in nodes if not node["ended_at"]]
         return
-    if workflow == "ignored":
+    if workflow in ("undone", "withdrawn"):
+        # An unsettled `hold` fails its run, unless the cancel comes first.
+        unclear = remote.never_gets_through(n) or remote.never_hears_back(n)
+        if reason != ("out_of_stock" if workflow == "undone" else "cancelled") and not (unclear and reason == "error"):
+            yield "wrong output", f"{status}, with the reason {reason!r}. {state.get('error') or ''}"
+        return
+    if workflow in HARMFUL:
+        expected = n + 1
+    elif workflow == "ignored":
         expected = "approval_timeout"
     elif workflow == "reviewed" and not is_approved(n):
         expected = "rejected"
@@ -87,9 +101,26 @@ def _recomputations(state, executions):
             yield "wrong output", f"attempt {attempt} of {path} never ran"
 
 
-def _effects(journal, book, state):
-    count = len(journal.read(book))
-    if count > 1:
-        yield "repeated action", f"{book} took effect {count} times"
-    elif not count and state["status"] == "completed":
-        yield "lost action", f"{book} never took effect"
+def _effects(journal, n, workflow, state):
+    effects = remote.effects(journal, n)
+    # The remote side of an idempotent action counts each key once. An agent's tool may be called anew.
+    distinct = {one._replace(at=0) if one.name in IDEMPOTENT else one for one in effects}
+    counts = Counter(one.name for one in distinct)
+    for name, count in Counter(one.path if one.name == "refund" else one.name for one in distinct).items():
+        if count > 1:
+            yield "repeated action", f"{name} took effect {count} times"
+    if state["status"] not in ENDED_RUN:
+        return
+    if workflow in EFFECTS and state["status"] == "completed" and not counts[EFFECTS[workflow]]:
+        yield "lost action", f"{EFFECTS[workflow]} never took effect"
+    if workflow == "guarded" and bool(counts["card"]) == bool(counts["invoice"]):
+        yield "fallback after an effect" if counts["card"] else "lost action", dict(counts)
+    if workflow == "refunded":
+        calls, approved = len({one.path for one in effects}), len(set(journal.read(f"approved-{n}")))
+        if calls != approved or not calls:
+            yield "unapproved tool call" if calls > approved else "lost action", f"{calls} refunds, {approved} approved"
+    for action, undo in COMPENSATIONS.items():
+        if counts[action] and not counts[undo]:
+            yield "lost compensation", f"{action} took effect, and {undo} did not"
+        elif counts[undo] and not counts[action]:
+            yield "needless compensation", f"{undo} took effect, and {action} did not"

@@ -7,8 +7,10 @@ import time
 from dataclasses import dataclass, field
 
 import psutil
+import psycopg
 
 from ledgerflow.stack import Child
+from tests.chaos import foreign, servers
 from tests.cluster import until
 from tests.proxy import Proxy
 
@@ -20,7 +22,18 @@ DECK = [
     ("flush", "redis"),
     ("lose_replies", "worker"),
     ("cut_off", "worker"),
+    ("read_only", "postgres"),
+    ("promote", "postgres"),
+    ("replica", "redis"),
+    ("foreign_app", "redis"),
+    ("hold_gil", "run"),
+    ("block_loop", "run"),
+    ("lock", "run"),
 ]
+_LOCKS = (
+    "SELECT FROM ledgerflow.runs WHERE ended_at IS NULL ORDER BY id DESC LIMIT 3 FOR UPDATE SKIP LOCKED",
+    "SELECT FROM ledgerflow.nodes WHERE status = 'running' AND due_at IS NOT NULL LIMIT 3 FOR UPDATE SKIP LOCKED",
+)
 
 
 @dataclass
@@ -32,8 +45,8 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, cluster, cleanup):
-        self._cluster, self._stack = cluster, cluster.stack
+    def __init__(self, cluster, failover, load, cleanup):
+        self._cluster, self._stack, self._failover, self._load = cluster, cluster.stack, failover, load
         self.members = [Member(role) for role, count in ROLES.items() for _ in range(count)]
         for member in self.members:
             if member.role == "worker":
@@ -41,9 +54,9 @@ class Fleet:
                 member.proxies = [cleanup.enter_context(Proxy(url)) for url in urls]
             self._spawn(member)
         until(lambda: all(len(cluster.running(role)) == count for role, count in ROLES.items()), 120, every=0.2)
-        self._servers = {"postgres": self._stack.postgres, "redis": self._stack.redis}
-        self._targets = [*self.members, *map(Member, self._servers)]
-        self.deaths = []  # Of processes that no fault killed.
+        self._targets = [*self.members, *map(Member, ("postgres", "redis", "run", "run", "run"))]
+        self.problems = []
+        self.rows_locked = 0
 
     @property
     def replies_lost(self):
@@ -58,25 +71,29 @@ class Fleet:
 
     def note_death(self, member):
         if member.child and not member.child.alive():
-            self.deaths.append(f"{member.role} exited with {member.child.wait()}: {member.child.log_tail(120)}")
+            how = f"{member.role} exited with {member.child.wait()}: {member.child.log_tail(120)}"
+            self.problems.append(("process died", how))
             self._spawn(member)
 
     def _spawn(self, member):
         names = "LEDGERFLOW_DATABASE_URL", "LEDGERFLOW_BROKER_URL"
         env = {name: proxy.url for name, proxy in zip(names, member.proxies, strict=False)}
-        member.child = self._cluster.spawn(member.role, env=env)
+        member.child = self._cluster.spawn(member.role, env=env or {names[0]: self._failover.url})
+
+    def _server(self, member):
+        return getattr(self._stack, member.role)
 
     def _kill(self, member, seconds):
         if member.child:
             member.child.kill()
             self._spawn(member)
         else:
-            self._servers[member.role].crash()
+            self._server(member).crash()
             time.sleep(seconds / 2)
-            self._servers[member.role].start()
+            self._server(member).start()
 
     def _pause(self, member, seconds):
-        top = psutil.Process((member.child or self._servers[member.role]).pid)
+        top = psutil.Process((member.child or self._server(member)).pid)
         top.send_signal(signal.SIGSTOP)
         family = [top, *top.children(recursive=True)]
         try:
@@ -100,6 +117,37 @@ class Fleet:
         time.sleep(seconds)
         for proxy in member.proxies:
             proxy.heal()
+
+    def _read_only(self, member, seconds):
+        with servers.read_only(self._stack.database_url):
+            time.sleep(seconds)
+
+    def _promote(self, member, seconds):
+        def redirect(port):
+            for worker in (one for one in self.members if one.proxies):
+                worker.proxies[0].port = port
+
+        self._failover.promote(seconds, redirect)
+
+    def _replica(self, member, seconds):
+        with self._cluster.redis() as redis, servers.replica(redis, self._stack.folder / "primary"):
+            time.sleep(seconds)
+
+    def _foreign_app(self, member, seconds):
+        """No other fault hits Redis meanwhile, since that could lose the app's tasks by itself."""
+        self.problems += list(foreign.visit(self._stack, seconds))
+
+    def _hold_gil(self, member, seconds):
+        self._load.start("hogging", seconds=seconds)
+
+    def _block_loop(self, member, seconds):
+        self._load.start("blocking", seconds=seconds)
+
+    def _lock(self, member, seconds):
+        # Another fault may take Postgres away.
+        with contextlib.suppress(psycopg.Error), psycopg.connect(self._stack.database_url) as conn:
+            self.rows_locked += sum(conn.execute(sql).rowcount for sql in _LOCKS)
+            time.sleep(seconds)
 
 
 def _signal(processes, number):

@@ -1,7 +1,8 @@
 """Takes guards out of the chaos workers, to show that the checker notices."""
 
 from ledgerflow.models.graph import Spec
-from ledgerflow.orchestrator import budgets
+from ledgerflow.orchestrator import budgets, rollback, unsettled
+from ledgerflow.worker.asking import grants
 
 VARIABLE = "CHAOS_WITHOUT"
 
@@ -14,4 +15,22 @@ def _debit_without_looking():
     budgets._limits = lambda view, row: {}
 
 
-GUARDS = {"unknown-outcomes": _retry_actions_on_a_guess, "budgets": _debit_without_looking}
+def _forget_unclear_attempts():
+    unsettled.of = lambda node: None
+
+
+def _reuse_approvals():
+    grants.took_no_effect = lambda tool, call: True
+
+
+def _undo_nothing():
+    rollback._can_undo = lambda view, node: False
+
+
+GUARDS = {
+    "unknown-outcomes": _retry_actions_on_a_guess,
+    "budgets": _debit_without_looking,
+    "unsettled-attempts": _forget_unclear_attempts,
+    "tool-approvals": _reuse_approvals,
+    "compensations": _undo_nothing,
+}

@@ -8,10 +8,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from ledgerflow import Client
 from ledgerflow.orchestrator.service import every
 from tests.chaos import checker
 from tests.chaos.faults import DECK, Fleet
 from tests.chaos.load import Load, world
+from tests.chaos.servers import Failover
 
 LEASE = 3
 
@@ -30,7 +32,10 @@ def trial(seed, runs, faults, *, pace=1.8, without=(), progress=lambda text: Non
     """A fault begins every `pace` seconds and lasts up to two leases, so they overlap."""
     began = time.monotonic()
     with world(lease=LEASE, without=without) as (servers, model), contextlib.ExitStack() as cleanup:
-        fleet, load = Fleet(servers, cleanup), Load(servers, seed)
+        failover = cleanup.enter_context(contextlib.closing(Failover(servers.stack)))
+        client = cleanup.enter_context(Client(failover.url))
+        load = Load(servers, seed, client)
+        fleet = Fleet(servers, failover, load, cleanup)
         plan = _plan(seed, faults)
         stormy = threading.Event()
         cleanup.callback(stormy.set)
@@ -40,13 +45,15 @@ def trial(seed, runs, faults, *, pace=1.8, without=(), progress=lambda text: Non
         load.settle(progress)
         for member in fleet.members:
             fleet.note_death(member)
-        problems = checker.check(servers.client, load.journal, load.started, model.requests)
-        problems += [("process died", death) for death in fleet.deaths]
+        problems = checker.check(client, load.journal, load.started, model.requests)
+        problems += fleet.problems
+        problems += [("row set aside", line) for line in servers.logs().splitlines() if "is set aside" in line]
         return Report(
             Counter(workflow for _, workflow, _ in load.started),
             Counter(f"{kind} {role}" for kind, role, _, _ in plan),
             {
-                **_traces(servers.db),
+                **_traces(client.session.db),
+                "rows locked": fleet.rows_locked,
                 "commit replies lost": fleet.replies_lost,
                 "resolved by a person": load.resolved,
                 "model requests": len(model.requests),
@@ -61,8 +68,8 @@ def _plan(seed, count):
     """Whole decks, so that even a short trial has every kind of fault."""
     dice = random.Random(seed)
     dealt = [fault for _ in range(0, count, len(DECK)) for fault in dice.sample(DECK, len(DECK))][:count]
-    longest = {"postgres": 1.3 * LEASE, "redis": 1.3 * LEASE}
-    return [(kind, role, dice.randrange(6), dice.uniform(0.5, longest.get(role, 2 * LEASE))) for kind, role in dealt]
+    spans = {"postgres": (0.5, 1.3 * LEASE), "redis": (0.5, 1.3 * LEASE), "run": (LEASE, 2 * LEASE)}
+    return [(kind, role, dice.randrange(6), dice.uniform(*spans.get(role, (0.5, 2 * LEASE)))) for kind, role in dealt]
 
 
 def _storm(fleet, load, plan, runs, pace, progress):
