@@ -147,6 +147,11 @@ def abandoned(db: Database, most: int, but: Sequence[str] = ()) -> list[Due]:
     return _due(db, where, but, most=most)
 
 
+def check_writable(db: Database) -> None:
+    """Raises while Postgres is read-only, which the queries above do not notice."""
+    db.query("UPDATE ledgerflow.identity SET id = id WHERE false")
+
+
 def next_deadline(db: Database) -> float | None:
     """When the next wait runs out."""
     sql = f"""SELECT date_part('epoch', min(due_at)) FROM ledgerflow.nodes n

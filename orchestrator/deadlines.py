@@ -25,6 +25,8 @@ def fire_timers(ledger: Ledger) -> int:
     due = backlog.overdue(db, "waiting_human", now, BATCH, locked) + backlog.overdue(db, "waiting", now, BATCH, locked)
     if db.seconds_since_outage > OUTAGE_GRACE:
         due += backlog.overdue(db, "running", now - TIMEOUT_GRACE, BATCH, locked)
+    else:
+        backlog.check_writable(db)  # So that the grace begins when the outage ends, not when it was last met.
     return _apply(ledger, due, _fall_due, "act on its deadline")
 
 

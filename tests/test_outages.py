@@ -49,8 +49,11 @@ def test_any_other_error_belongs_to_its_row(kit, sqlstate):
 def test_a_result_that_waited_out_an_outage_is_not_timed_out_first(kit):
     run, claim = kit.start(reviewed), claim_next(kit)
     kit.ledger.db.skew += 3600
-    with pytest.raises(LedgerUnavailable):
-        provoke(kit.ledger.db, "25006")
+    with read_only(kit.ledger.db.url):
+        kit.ledger.db.close()  # New connections are read-only at once.
+        for _ in range(2):
+            with pytest.raises(LedgerUnavailable, match="25006"):
+                deadlines.fire_timers(kit.ledger)
     assert deadlines.fire_timers(kit.ledger) == 0
     kit.report(claim, kit.execute(claim))
     assert run.state()["nodes"][0]["status"] == "succeeded"

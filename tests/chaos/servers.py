@@ -27,6 +27,7 @@ def read_only(url):
     with psycopg.connect(url, autocommit=True) as conn:
         _configure(conn, "default_transaction_read_only", "on")
         try:
+            until(lambda: conn.execute("SHOW transaction_read_only").fetchone() == ("on",))
             yield
         finally:
             _configure(conn, "default_transaction_read_only", "off")
