@@ -170,8 +170,9 @@ def test_a_payment_that_cannot_be_recorded_is_shown_and_recorded_later(fleet):
     (run,), journal = under_way(fleet, "refused", "payment"), Journal(fleet.folder)
     with refusing(fleet.db, run, "status = 'succeeded'"):
         journal.open("refused")
-        until(lambda: run.state()["reason"] == "set_aside")
-        assert "Its result is kept" in run.state()["error"]["message"]
+        (entry,) = until(fleet.client.ops.set_aside)
+        assert (entry["run_id"], entry["path"]) == (run.id, "pay")
+        assert "Its result is kept" in entry["message"]
         assert fleet.client.start("quick").result(30) == "pong"
     assert fleet.client.ops.retry_set_aside() == 1
     assert run.result(30) == "paid"
