@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from ledgerflow import BuildError, Model, Schedule, Workflow, step
+from ledgerflow import BuildError, Model, Schedule, Workflow, llm, step
 from ledgerflow.models import traces
 from ledgerflow.models.cron import Cron
 from ledgerflow.stack import programs
@@ -26,6 +26,11 @@ TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 @step
 def tally() -> int:
     return 1
+
+
+@llm(model=Model("small", "http://127.0.0.1:8080/v1"), max_tokens=50)
+def greeting() -> str:
+    return "Say hello."
 
 
 report = Workflow("report", steps=[tally])
@@ -110,8 +115,28 @@ def spans(kit, monkeypatch):
 def test_a_traceparent_keeps_its_parent_and_its_sampling_flag(kit, spans):
     kit.run(report, trace_id=f"00-{TRACE}-{PARENT}-00")
     assert not spans()
-    kit.run(report, trace_id=f"01-{TRACE}-{PARENT}-01-more")
+    assert kit.run(report, trace_id=f"01-{TRACE}-{PARENT}-01-more").state()["trace_id"] == TRACE
     assert [(span.context.trace_id, span.parent.span_id) for span in spans()] == [(int(TRACE, 16), int(PARENT, 16))]
+
+
+def test_a_model_span_follows_the_conventions_and_holds_no_text(kit, spans):
+    kit.model(script.reply("Hello.", tokens=(7, 2)))
+    kit.run(Workflow("greet", steps=[greeting]))
+    chat, node = spans()
+    assert (chat.name, chat.kind, chat.parent) == ("chat small", trace.SpanKind.CLIENT, node.context)
+    expected = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "small",
+        "gen_ai.request.max_tokens": 50,
+        "gen_ai.response.finish_reasons": ("stop",),
+        "gen_ai.usage.input_tokens": 7,
+        "gen_ai.usage.output_tokens": 2,
+        "server.address": "127.0.0.1",
+        "server.port": 8080,
+    }
+    assert expected.items() <= dict(chat.attributes).items()
+    assert "ello" not in chat.to_json()
 
 
 @pytest.mark.parametrize("text", [f"ff-{TRACE}-{PARENT}-01", f"00-{'0' * 32}-{PARENT}-01", f"00-{TRACE}-{'0' * 16}-01"])
