@@ -90,6 +90,7 @@ class Attempt:
         self._interrupted = False
         self._stop: threading.Event | None = None
         self._running: Running[Any] | None = None
+        self._cancelling = threading.Lock()  # So that a cancellation is queued once, before `interrupt` returns.
 
     @cached_property
     def context(self) -> Context:
@@ -106,13 +107,14 @@ class Attempt:
 
     def interrupt(self, *, timed_out: bool = False) -> None:
         """Tell the code to stop. Async code is cancelled, except an action that still has time to finish."""
-        if self.timed_out or (self._interrupted and not timed_out):
-            return
-        self._interrupted, self.timed_out = True, timed_out
-        if self._stop:
-            self._stop.set()
-        if self._running and self._cancellable:
-            self._running.cancel()
+        with self._cancelling:
+            if self.timed_out or (self._interrupted and not timed_out):
+                return
+            self._interrupted, self.timed_out = True, timed_out
+            if self._stop:
+                self._stop.set()
+            if (running := self._running) and self._cancellable:
+                running.cancel()
         if self.on_interrupt:
             self.on_interrupt()
 
@@ -149,12 +151,12 @@ class Attempt:
 
         overdue = self._overdue if self.acts and self.host.enforces_timeouts else None
         spawned = self.spawned = Spawned(source, acts=self.acts, overdue=overdue)
-        return self._interruptibly(Running(begin, owner=spawned), wait_for_spawned)
+        return self._interruptibly(lambda: Running(begin, owner=spawned), wait_for_spawned)
 
     def run_request(self, work: Callable[[], Awaitable[T]]) -> T:
         """Run a model request, on the loop that users' code cannot block."""
         self.called = True
-        return self._interruptibly(Running(work, "models"))
+        return self._interruptibly(lambda: Running(work, "models"))
 
     @property
     def is_waiting_for_loop(self) -> bool:
@@ -184,10 +186,11 @@ class Attempt:
     def _cancellable(self) -> bool:
         return self.timed_out or (self.spec.kind != "action" and self.node.phase in ("run", "resume"))
 
-    def _interruptibly(self, running: Running[T], after_failure: Callable[[], object] | None = None) -> T:
-        self._running = running
-        if self._interrupted and self._cancellable:
-            running.cancel()
+    def _interruptibly(self, start: Callable[[], Running[T]], after_failure: Callable[[], object] | None = None) -> T:
+        with self._cancelling:
+            running = self._running = start()
+            if self._interrupted and self._cancellable:
+                running.cancel()
         try:
             return self._result(running, after_failure)
         finally:
@@ -217,7 +220,7 @@ class Attempt:
 
     def _overdue(self) -> bool:
         """Does not wait for the watchdog to notice, since that may have been held up too."""
-        if not self.timed_out and self._seconds_left() <= 0:
+        if self.timed_out or self._seconds_left() <= 0:
             self.interrupt(timed_out=True)
         return self.timed_out
 
