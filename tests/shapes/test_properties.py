@@ -187,7 +187,7 @@ class Operator(Driver):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_run_goes_on_or_is_rolled_back_with_an_unsettled_effect(kit, seed):
-    rng = random.Random(seed + 2 * 10**6)
+    rng = random.Random(seed + 2_000_020)
     world = Effects(rng)
     flow, _ = world.workflow(padded=seed % 2)
     driver = Operator(kit, flow, rng, world)
