@@ -12,6 +12,7 @@ import pytest
 from tests.apps import stale
 from tests.command import Command
 from tests.serving import serving
+from tests.test_set_aside import refusing
 
 # For each control: the command's arguments, and the request's body.
 CONTROLS = {
@@ -106,3 +107,37 @@ def test_a_person_at_a_terminal_is_asked_about_a_fork(kit, ledgerflow_database_u
         keys.write(f"{answer}\n")
         assert process.wait(30) == code
     assert len(kit.client.runs().runs) == (2 if code == 0 else 1)
+
+
+def test_an_idempotent_action_with_an_unclear_outcome_gets_the_commands_that_apply(kit, lf):
+    failed, guarded = kit.run(stale.unguarded), kit.run(stale.guarded)
+    assert (failed.wait(), guarded.wait()) == ("failed", "waiting_human")
+    for run in (failed, guarded):
+        text = lf("show", run.id).stdout
+        print(text)
+        assert "may have taken effect" in text and "it did not: its failure stands" in text
+        assert "ledgerflow skip" not in text and "ledgerflow supply" not in text
+    lf(*printed(lf, guarded, "retry"))
+    assert guarded.wait() == "waiting_human"
+    for run in (failed, guarded):
+        lf(*printed(lf, run, "--not-happened"))
+    assert guarded.wait() == "completed"
+    lf(*printed(lf, failed, "skip"))
+
+
+def test_a_cancel_that_waits_for_an_unknown_outcome_offers_no_new_attempt(kit, lf):
+    run = kit.run(stale.guarded)
+    assert run.wait() == "waiting_human"
+    run.cancel()
+    kit.drain()
+    text = lf("show", run.id).stdout
+    print(text)
+    assert "it did not: it is cancelled" in text and "ledgerflow retry" not in text
+
+
+def test_a_node_that_is_set_aside_is_shown(kit, lf):
+    run = kit.run(stale.nap)
+    with refusing(kit.ledger.db, run):
+        kit.advance(61)
+    assert "'pause' is set aside" in lf("show", run.id).stdout
+    assert f"ledgerflow show {run.id}" in lf("inbox").stderr

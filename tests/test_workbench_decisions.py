@@ -9,6 +9,7 @@ from ledgerflow.web import signin
 from tests.apps import stale
 from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.serving import serving
+from tests.test_set_aside import refusing
 
 pytestmark = needs_chromium
 PHONE, DESKTOP = 390, 1280
@@ -254,3 +255,30 @@ def test_a_fork_names_the_actions_that_it_repeats(kit, visit):
     button(page, "Start the fork").dblclick()
     expect(page.get_by_role("link", name="Forked from")).to_be_visible()
     assert len(kit.client.runs().runs) == 2
+
+
+def test_an_idempotent_action_with_an_unclear_outcome_gets_the_controls_that_apply(kit, visit):
+    failed, guarded = kit.run(stale.unguarded), kit.run(stale.guarded)
+    assert (failed.wait(), guarded.wait()) == ("failed", "waiting_human")
+    page = visit(f"/runs/{failed.id}")
+    expect(page.locator(".notice .button:not(.quiet)")).to_have_text(["Retry", "It happened", "It did not happen"])
+    shoot(page, "unsettled")
+    page = visit("/inbox", PHONE)
+    expect(page.locator(".notice button")).to_have_text(["Retry", "It happened", "It did not happen"])
+    shoot(page, "unsettled-phone")
+    press(page, "It did not happen")
+    expect(page.get_by_role("dialog")).to_contain_text("a fallback may run")
+    with page.expect_response("**/resolve"):
+        press(page, "Record it")
+    assert guarded.wait() == "completed"
+
+
+def test_a_node_that_is_set_aside_is_shown(kit, visit):
+    run = kit.run(stale.nap)
+    with refusing(kit.ledger.db, run):
+        kit.advance(61)
+    page = visit("/inbox")
+    page.locator(".notice", has_text="'pause' is set aside").get_by_role("link").click()
+    expect(page.locator("h1")).to_have_text("nap")
+    expect(page.locator(".notice").first).to_contain_text("'pause' is set aside")
+    shoot(page, "set-aside")

@@ -80,9 +80,11 @@ def node_lines(state: "Document", most: int = MAX_NODES) -> list[str]:
 
 def _facts(node: "Document") -> list[str]:
     details, error = node["details"], node["error"]
-    facts = [f"{name} {details[name]}" for name in ("case", "round", "polls", "by") if details.get(name)]
+    facts = [f"{name} {details[name]}" for name in ("case", "round", "polls", "by", "rollback") if details.get(name)]
     facts += [details["decision"]] if "decision" in details else []
     facts += [f"{details['done']} of {details['count']} done"] if "count" in details else []
+    facts += ["may have taken effect"] if details.get("unsettled") else []
+    facts += [f"late results: {details['late_results']}"] if "late_results" in details else []
     facts += ["reused"] if details.get("reused") else []
     facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and node["kind"] != "job" else []
     return facts + ([error["code"]] if error else [])

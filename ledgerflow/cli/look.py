@@ -140,6 +140,8 @@ def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool
         for one in approvals
     ]
     rows += [[one["run_id"], one["workflow"], one["path"], "resolve", None, "outcome unknown"] for one in unknowns]
+    for row in client.ops.set_aside(limit=1):
+        output.note(f"An error keeps a node from going on. See: ledgerflow show {row['run_id']}")
     if not rows:
         output.note("Nothing waits for a person.")
         return

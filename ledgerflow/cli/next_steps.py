@@ -21,7 +21,8 @@ class Advice:
 
 def of(state: Document, approvals: list[Document]) -> list[Advice]:
     if state["status"] == "failed":
-        return [_failure(state)]
+        unsettled = [] if state["rollback"] else _failed_unsettled(state)[:MAX_ADVICE]
+        return [_failure(state), *(_unknown(state["id"], node) for node in unsettled)]
     if state["status"] == "cancelled":
         return [Advice("The run was cancelled. What it had finished was not undone, unless it was rolled back.")]
     if state["reason"] == "no_compatible_worker":
@@ -29,6 +30,12 @@ def of(state: Document, approvals: list[Document]) -> list[Advice]:
         return [
             Advice(why, [("ledgerflow worker", "with that code in LEDGERFLOW_APP"), ("ledgerflow doctor", "check")])
         ]
+    if state["reason"] == "set_aside":
+        return [Advice(state["error"]["message"], [("ledgerflow doctor", "check")]), *_first_waits(state, approvals)]
+    return _first_waits(state, approvals)
+
+
+def _first_waits(state: Document, approvals: list[Document]) -> list[Advice]:
     advice = list(islice(_waits(state, approvals), MAX_ADVICE + 1))
     if len(advice) > MAX_ADVICE:
         advice[-1] = Advice("More nodes are waiting.", [("ledgerflow inbox", "all that needs a person")])
@@ -61,9 +68,28 @@ def _failure(state: Document) -> Advice:
         commands = [(_control("retry", id, state), purpose)]
     if path:
         commands.append((_command("show", id, "--node", path), "its inputs and attempts"))
-        if kind in _BY_HAND:
+        # A node that may have taken effect cannot be taken over, nor can the job that it submits.
+        if kind in _BY_HAND and not any(path in (row["path"], row["parent"]) for row in _failed_unsettled(state)):
             commands.append((_control("supply", id, node, "--output", "FILE"), "give its output by hand"))
             commands.append((_control("skip", id, node), "go on without it"))
+    return Advice(why, commands)
+
+
+def _failed_unsettled(state: Document) -> list[Document]:
+    return [node for node in state["nodes"] if node["status"] == "failed" and node["details"].get("unsettled")]
+
+
+def _unknown(id: str, node: Document) -> Advice:
+    idempotent, stopping = node["details"].get("unsettled"), node["details"].get("stopping")
+    cause = f" ({node['error']['message'][:500]})" if node["error"] and node["status"] == "unknown" else ""
+    then = "it is cancelled" if stopping else "its failure stands" if idempotent else "run it again"
+    commands = [
+        (_control("resolve", id, node, "--output", "FILE"), "it did, with this result"),
+        (_control("resolve", id, node, "--not-happened"), f"it did not: {then}"),
+    ]
+    if idempotent and not stopping and node["status"] == "unknown":
+        commands.append((_control("retry", id, node), "or try again, with the same idempotency key"))
+    why = f"Nobody knows whether {node['path']!r} took effect{cause}. Look in the outside system, then:"
     return Advice(why, commands)
 
 
@@ -75,14 +101,7 @@ def _waits(state: Document, approvals: list[Document]) -> Iterator[Advice]:
         if node["status"] == "unknown" and node["details"].get("reconciling"):
             yield Advice(f"The outcome of {path!r} is unknown, and its reconcile function is finding out.")
         elif node["status"] == "unknown":
-            cause = f" ({node['error']['message'][:500]})" if node["error"] else ""
-            yield Advice(
-                f"Nobody knows whether {path!r} took effect{cause}. Look in the outside system, then:",
-                [
-                    (_control("resolve", id, node, "--output", "FILE"), "it did, with this result"),
-                    (_control("resolve", id, node, "--not-happened"), "it did not: run it again"),
-                ],
-            )
+            yield _unknown(id, node)
         elif node["status"] == "waiting" and kind == "wait_for":
             send = (_control("signal", id, node, "--payload", "FILE"), "send it")
             yield Advice(f"It waits for the signal {node['name']!r}.", [send])

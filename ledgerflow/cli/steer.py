@@ -85,7 +85,7 @@ def supply(id: str, node: str, value: str, shown: str | None, how: How) -> None:
 @click.argument("id")
 @click.argument("node")
 @click.option("--output", "value", metavar="FILE", help=f"It took effect, with this output: {_JSON}")
-@click.option("--happened/--not-happened", default=None, help="It took effect with no output, or it may run again.")
+@click.option("--happened/--not-happened", default=None, help="It took effect with no output, or it did not.")
 @_shown_option
 @change_options
 def resolve(id: str, node: str, value: str | None, happened: bool | None, shown: str | None, how: How) -> None:

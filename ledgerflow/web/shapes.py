@@ -212,8 +212,17 @@ class RefusedStart(Cause):
     key: str | None
 
 
+class SetAside(BaseModel):
+    run_id: str
+    path: str
+    message: str
+
+
 class Inbox(Approvals):
     unknowns: list[UnknownOutcome]
+    set_aside: list[SetAside] = Field(
+        description="Nodes that an error keeps from going on. Each is tried every minute."
+    )
     refused_starts: list[RefusedStart]
 
 

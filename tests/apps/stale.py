@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from ledgerflow import Context, Fail, Workflow, action, approval, loop, step, wait_for
+from ledgerflow import Context, Fail, Workflow, action, approval, guard, loop, sleep, step, wait_for
 
 charges: list[int] = []
 
@@ -46,6 +46,14 @@ def notify() -> str:
     return "sent"
 
 
+@action(idempotent=True, compensate=unbook)
+def transfer() -> str:
+    raise ConnectionError("The line dropped.")
+
+
+unguarded = Workflow("unguarded", steps=[transfer])
+guarded = Workflow("guarded", steps=[guard("safely", do=[transfer], fallback=[notify])])
+nap = Workflow("nap", steps=[sleep("pause", 60)])
 payment = Workflow("payment", steps=[charge])
 rounds = Workflow("rounds", steps=[loop("offers", do=[wait_for("offer", payload=str), enough], until="enough")])
 booking = Workflow("booking", steps=[book, confirm])

@@ -29,13 +29,14 @@ def _shown(approval: Approval, who: Identity) -> Document:
 
 @router.get("/inbox", response_model=shapes.Inbox)
 def get_inbox(who: Viewer, client: TheClient, limit: Annotated[int, Query(ge=1, le=MAX_LIST)] = 100) -> Json:
-    """What the caller may decide, soonest due first. Operators also get unknown outcomes and refused starts."""
+    """What the caller may decide, soonest due first. Operators also get what else needs their attention."""
     mine = client.inbox(by=who.name, groups=who.groups, limit=limit) if "approve" in who.roles else []
     operates = "operate" in who.roles
     return Json(
         {
             "approvals": [_shown(approval, who) for approval in mine],
             "unknowns": client.unknowns(limit=limit) if operates else [],
+            "set_aside": client.ops.set_aside(limit=limit) if operates else [],
             "refused_starts": client.refused_starts(limit=limit) if operates else [],
         }
     )

@@ -53,7 +53,7 @@ def supply(who: Operator, run: TheRun, form: forms.Supply) -> Json:
 
 @router.post("/resolve", response_model=shapes.State)
 def resolve(who: Operator, run: TheRun, form: forms.Resolve) -> Json:
-    """Settle an unknown outcome: it happened, with this `output`; or it did not, and may run again."""
+    """Settle an unknown outcome: it happened, with this `output`; or it did not."""
     given = form.output is not None or ("output" in form.model_fields_set and form.happened is None)
     output = {"output": form.output} if given else {}
     run.resolve(form.path, happened=form.happened, shown=form.shown, by=who.name, **output)

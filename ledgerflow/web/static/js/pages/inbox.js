@@ -6,7 +6,7 @@ import { h, update } from "../lib/dom.js";
 import { shortId, when } from "../lib/format.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
 import { empty, linkButton, notice, pageHead, problemLine } from "../lib/widgets.js";
-import { noticeCard, unknownItem } from "../run/attention.js";
+import { noticeCard, setAsideNotice, unknownItem } from "../run/attention.js";
 import { controls } from "../run/controls.js";
 import { reviewCard } from "../run/review.js";
 import { runTable } from "./runs.js";
@@ -28,7 +28,7 @@ export async function inboxPage({ signal }) {
 
   async function load() {
     const recentFailures = may("operate") ? get("/runs", { status: "failed", limit: FAILURES_SHOWN }) : { runs: [] };
-    const [{ approvals, unknowns = [], refused_starts: refused = [] }, { runs: failed }] = await Promise.all([loadInbox(), recentFailures]);
+    const [{ approvals, unknowns = [], set_aside: aside = [], refused_starts: refused = [] }, { runs: failed }] = await Promise.all([loadInbox(), recentFailures]);
     const [none, full] = [!approvals.length && !unknowns.length, approvals.length >= LIMIT];
     const crowdedOut = (item) => full && !item.draw && dueAt(item) > dueAt(approvals.at(-1));
     cards.show([...approvals, ...unknowns.map((row) => unknown(row, changed))], crowdedOut);
@@ -36,7 +36,8 @@ export async function inboxPage({ signal }) {
       none && h(".card", empty("check", "Nothing waits for you", "Approvals and questions that you may decide appear here.")),
       full && h("p.muted", `These are the ${LIMIT} most urgent. More appear as you decide them.`),
     ]);
-    update(rest, [refused, failed], () => [
+    update(rest, [aside, refused, failed], () => [
+      aside.length > 0 && [h("h3", "Set aside"), aside.slice(0, FAILURES_SHOWN).map((row) => setAsideNotice(row, h("a", { href: runPath(row.run_id) }, `Run ${shortId(row.run_id)}`)))],
       failed.length > 0 && [
         h(".row.spread", h("h3", "Latest failed runs"), h("a.small", { href: "/runs?status=failed" }, "All failed runs")),
         h(".card.flush.compact", runTable(failed)),

@@ -72,7 +72,7 @@ export async function runPage({ params: [id], query, signal }) {
     update(announcement, run.status, () => `Run status: ${statusText(run.status)}`);
     const known = [...new Map([...nodes, ...view.rows].map((row) => [row.path, row])).values()];
     const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status));
-    attention.show(attentionItems(run, stopped, can, (path) => view.select(path)), (item) => stopped.some((row) => row.shown === item.id));
+    attention.show(attentionItems(run, stopped, can, (path) => view.select(path)), (item) => stopped.some((row) => row.shown === item.id && row.status === "waiting"));
     update(notices, [facts, stopped], () => runNotices(run, stopped));
     reviews.show(view.approvals);
     side.classList.toggle("chosen", Boolean(view.selected));

@@ -48,16 +48,28 @@ export function unknownItem(row, can, more) {
 }
 
 function unknownNotice(row, title, can, more) {
+  const { unsettled, stopping, reconciling, finding } = row.details;
+  const retryable = unsettled && !stopping;
+  const advice = reconciling
+    ? "It is being checked automatically. You can also settle it now."
+    : retryable
+      ? "An attempt may have taken effect. Retry is safe, as it uses the same idempotency key. Or look in the other system, then say what you found."
+      : "Nothing goes on from a guess. Look in the other system, then say what you found.";
   return notice(
     "unknown",
     [title, row.attempts > 1 && [" ", h("span.tag", `attempt ${row.attempts}`)]],
-    h("p.text", [row.error?.message, row.details.finding].filter(Boolean).join("\n")),
-    h("p.muted", row.details.reconciling ? "It is being checked automatically. You can also settle it now." : "It will not be repeated on a guess. Look in the other system, then say what you found."),
-    h(".row", can.happened(row), can.didNotHappen(row), more),
+    row.status === "unknown" && h("p.text", [row.error?.message, finding].filter(Boolean).join("\n")), // A failure has its own notice.
+    h("p.muted", advice),
+    h(".row", retryable && row.status === "unknown" && can.retry(row), can.happened(row), can.didNotHappen(row), more),
   );
 }
 
-function failureItem(run, row, can, select) {
+const failedUnsettled = (row) => row.status === "failed" && row.details.unsettled;
+
+function failureItem(run, rows, can, select) {
+  // A node that may have taken effect cannot be taken over, nor can the job that it submits.
+  const blocked = rows.some((row) => failedUnsettled(row) && [row.path, row.parent].includes(run.error?.path));
+  const row = !blocked && rows.find((row) => row.path === run.error?.path);
   const title = run.error?.path ? `Stopped at “${run.error.path}”` : "Stopped";
   return { id: run.shown, title, facts: [run.error, row], draw: () => failureNotice(run, row, title, can, select) };
 }
@@ -97,19 +109,22 @@ const waitsOf = (run, rows, ...kinds) => (run.status === "waiting" ? rows.filter
 /** The notices that have buttons. `rows` are those known to the page: all outside items, and some that need attention. */
 export function attentionItems(run, rows, can, select) {
   return [
-    ...(run.status === "failed" ? [failureItem(run, rows.find((row) => row.path === run.error?.path), can, select)] : []),
-    ...rows.filter((row) => row.status === "unknown").slice(0, MAX_NOTICES).map((row) => unknownItem(row, can)),
+    ...(run.status === "failed" ? [failureItem(run, rows, can, select)] : []),
+    ...rows.filter((row) => row.status === "unknown" || (failedUnsettled(row) && !run.rollback)).slice(0, MAX_NOTICES).map((row) => unknownItem(row, can)),
     ...waitsOf(run, rows, "wait_for").map((row) => signalItem(row, can)),
   ];
 }
+
+export const setAsideNotice = ({ message }, more) => notice("failed", "Set aside after an error", h("p.text", message), more);
 
 /** The notices that only inform. */
 export function runNotices(run, rows) {
   return [
     run.reason === "no_compatible_worker" && notice("waiting", "No worker can take this run", h("p.muted", "It goes on by itself once a worker with this version of the workflow is running.")),
+    run.reason === "set_aside" && setAsideNotice(run.error),
     run.rollback === "running" && notice("running", "Rolling back", h("p.muted", "Finished actions are being undone, latest first.")),
     run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.")),
-    run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, and for clean-up.")),
+    run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, for any unknown outcome to be settled, and for clean-up.")),
     run.finished_by && notice("completed", `Finished at “${run.finished_by}”`),
     waitsOf(run, rows, "sleep", "job").map(waitNotice),
   ];

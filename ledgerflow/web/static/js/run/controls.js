@@ -95,13 +95,14 @@ export function controls(runId, onchange) {
         submit: (output) => sendAt("resolve", row, { happened: true, output }, "Recorded."),
       }), { symbol: "check" }),
 
-    didNotHappen: (row) =>
-      confirmed("It did not happen", row, { symbol: "repeat" }, {
-        title: `Run ${row.path} again?`,
-        text: "Check the other system first. If the action did take effect, it will now be done twice.",
-        confirm: "Run it again",
-        submit: () => sendAt("resolve", row, { happened: false }, "It will run again."),
-      }),
+    didNotHappen(row) {
+      const runsAgain = !row.details.unsettled && !row.details.stopping;
+      const question = runsAgain
+        ? { title: `Run ${row.path} again?`, text: "Check the other system first. If the action did take effect, it will now be done twice.", confirm: "Run it again" }
+        : { title: `Record that ${row.path} did not happen?`, text: "Check the other system first. The action then counts as failed or cancelled: a fallback may run, and a rollback will not undo it.", confirm: "Record it" };
+      const submit = () => sendAt("resolve", row, { happened: false }, runsAgain ? "It will run again." : "Recorded.");
+      return confirmed("It did not happen", row, { symbol: runsAgain ? "repeat" : "cross" }, { ...question, submit });
+    },
 
     signal(row) {
       const key = newKey();

@@ -67,6 +67,8 @@ function summary(node, view) {
     node.attempts > 1 && h("span", plural(node.attempts, "attempt")),
     node.due_at && ["waiting", "waiting_human"].includes(node.status) && h("span", "Due ", when(node.due_at)),
     details.by && h("span", "By ", h("b", details.by)),
+    details.late_results && h("span", h("b", plural(details.late_results, "late result")), " from an attempt that was given up"),
+    details.rollback && h("span", "Rollback ", h("b", details.rollback)),
     details.spent && h("span", spending(details.spent)),
   ];
   return [
