@@ -114,7 +114,6 @@ def test_an_idempotent_action_with_an_unclear_outcome_gets_the_commands_that_app
     assert (failed.wait(), guarded.wait()) == ("failed", "waiting_human")
     for run in (failed, guarded):
         text = lf("show", run.id).stdout
-        print(text)
         assert "may have taken effect" in text and "it did not: its failure stands" in text
         assert "ledgerflow skip" not in text and "ledgerflow supply" not in text
     lf(*printed(lf, guarded, "retry"))
@@ -131,7 +130,6 @@ def test_a_cancel_that_waits_for_an_unknown_outcome_offers_no_new_attempt(kit, l
     run.cancel()
     kit.drain()
     text = lf("show", run.id).stdout
-    print(text)
     assert "it did not: it is cancelled" in text and "ledgerflow retry" not in text
 
 

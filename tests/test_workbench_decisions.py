@@ -98,6 +98,20 @@ def test_pressing_approve_again_decides_nothing(kit, visit, device):
     assert [run.wait() for run in runs] == ["completed", "waiting_human", "waiting_human"]
 
 
+@pytest.mark.parametrize("width", [DESKTOP, PHONE])
+def test_a_double_click_on_the_run_page_decides_one_item(kit, visit, width):
+    run = kit.run(stale.refunds, {"customers": ["Ben", "Cleo", "Dev", "Eve"]})
+    page = visit(f"/runs/{run.id}", width)
+    cleos = button(page.locator(".review", has_text="Cleo"), "Approve")
+    spot, before = centre(button(page, "Approve").first), centre(cleos)
+    page.mouse.dblclick(*spot)
+    expect(page.locator(".review").last).to_contain_text("Eve")
+    assert centre(cleos) == before
+    page.mouse.click(*spot)
+    shoot(page, f"items-{width}")
+    assert (len(page.posts), len(run.approvals())) == (1, 3)
+
+
 def test_a_refresh_moves_no_card_of_the_inbox(kit, visit):
     ben, cleo = refunds(kit, "Ben", "Cleo")
     kit.run(stale.payment)

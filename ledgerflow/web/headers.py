@@ -1,16 +1,14 @@
 """The standard headers that a calling service may send."""
 
-import re
 from typing import Annotated
 
 from fastapi import Header
 
-from ledgerflow.models import payloads
+from ledgerflow.models import payloads, traces
 from ledgerflow.models.errors import InvalidInput
 
 IdempotencyKey = Annotated[str | None, Header(description="With the same key, a repeated request does nothing more.")]
 Traceparent = Annotated[str | None, Header(description="The run joins this W3C trace.")]
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 def key(header: str | None, in_body: str | None = None) -> str | None:
@@ -23,5 +21,5 @@ def key(header: str | None, in_body: str | None = None) -> str | None:
 
 
 def trace_id(traceparent: str | None) -> str | None:
-    found = _TRACEPARENT.match(traceparent or "")
-    return found[1] if found else None
+    found = traces.parse(traceparent or "")
+    return str(found) if found else None

@@ -2,13 +2,17 @@
 
 from pydantic import BaseModel
 
-from ledgerflow import Context, Fail, Workflow, action, approval, guard, loop, sleep, step, wait_for
+from ledgerflow import Context, Fail, Workflow, action, approval, each, guard, loop, sleep, step, wait_for
 
 charges: list[int] = []
 
 
 class Refund(BaseModel):
     customer: str
+
+
+class Refunds(BaseModel):
+    customers: list[str]
 
 
 @action
@@ -58,5 +62,10 @@ payment = Workflow("payment", steps=[charge])
 rounds = Workflow("rounds", steps=[loop("offers", do=[wait_for("offer", payload=str), enough], until="enough")])
 booking = Workflow("booking", steps=[book, confirm])
 refund = Workflow("refund", input=Refund, steps=[draft, approval("check", of="draft", timeout=7200)])
+refunds = Workflow(
+    "refunds",
+    input=Refunds,
+    steps=[each("all", over="customers", item="customer", do=[draft, approval("check", of="draft")])],
+)
 urgent = Workflow("urgent", input=Refund, steps=[draft, approval("check", of="draft", timeout=600)])
 delivery = Workflow("delivery", input=Refund, steps=[draft, book, wait_for("go", payload=str), notify])

@@ -47,19 +47,21 @@ export function unknownItem(row, can, more) {
   return { id: row.shown, title, facts: row, draw: () => unknownNotice(row, title, can, more?.()) };
 }
 
+function unknownAdvice({ reconciling, stopping, unsettled }) {
+  if (reconciling) return "It is being checked automatically. You can also settle it now.";
+  if (stopping) return "It was told to stop, and that waits for your answer. Look in the other system, then say what you found.";
+  if (unsettled) return "An attempt may have taken effect. Retry uses the same idempotency key. Or look in the other system, then say what you found.";
+  return "It will not be repeated on a guess. Look in the other system, then say what you found.";
+}
+
 function unknownNotice(row, title, can, more) {
-  const { unsettled, stopping, reconciling, finding } = row.details;
+  const { unsettled, stopping, finding } = row.details;
   const retryable = unsettled && !stopping;
-  const advice = reconciling
-    ? "It is being checked automatically. You can also settle it now."
-    : retryable
-      ? "An attempt may have taken effect. Retry is safe, as it uses the same idempotency key. Or look in the other system, then say what you found."
-      : "Nothing goes on from a guess. Look in the other system, then say what you found.";
   return notice(
     "unknown",
     [title, row.attempts > 1 && [" ", h("span.tag", `attempt ${row.attempts}`)]],
     row.status === "unknown" && h("p.text", [row.error?.message, finding].filter(Boolean).join("\n")), // A failure has its own notice.
-    h("p.muted", advice),
+    h("p.muted", unknownAdvice(row.details)),
     h(".row", retryable && row.status === "unknown" && can.retry(row), can.happened(row), can.didNotHappen(row), more),
   );
 }
