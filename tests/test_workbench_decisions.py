@@ -4,11 +4,12 @@ import contextlib
 
 import pytest
 
-from ledgerflow import Client
+from ledgerflow import Client, tool
 from ledgerflow.web import signin
 from tests.apps import stale
 from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.serving import serving
+from tests.test_agents import PAY, flow, helper, refund
 from tests.test_set_aside import refusing
 
 pytestmark = needs_chromium
@@ -98,7 +99,7 @@ def test_pressing_approve_again_decides_nothing(kit, visit, device):
     assert [run.wait() for run in runs] == ["completed", "waiting_human", "waiting_human"]
 
 
-@pytest.mark.parametrize("width", [DESKTOP, PHONE])
+@pytest.mark.parametrize("width", [DESKTOP, pytest.param(PHONE, marks=pytest.mark.slow)])
 def test_a_double_click_on_the_run_page_decides_one_item(kit, visit, width):
     run = kit.run(stale.refunds, {"customers": ["Ben", "Cleo", "Dev", "Eve"]})
     page = visit(f"/runs/{run.id}", width)
@@ -188,6 +189,23 @@ def test_pressing_retry_again_does_not_retry_the_next_failure(kit, visit):
     assert len(page.posts) == 1
 
 
+def test_an_approval_of_an_agents_refund_pays_once(kit, visit):
+    paid = []
+    kit.replace(refund, lambda ctx: paid.append(ctx.path) or "paid")
+    kit.model(PAY, PAY, "done")
+    run = kit.run(flow(helper("a", tool(refund, approval=True))), {})
+    page = visit(f"/runs/{run.id}", roles=["approve"])
+    expect(button(page, "Cancel run")).to_have_count(0)
+    spot = centre(button(page, "Approve"))
+    page.mouse.click(*spot)
+    expect(page.locator(".receipt")).to_contain_text("refund-1")
+    assert run.wait() == "waiting_human"
+    expect(page.locator(".review")).to_contain_text("May “a” use “refund”?")
+    page.mouse.click(*spot)
+    press(page, "Clear finished")
+    assert (run.wait(), len(paid), len(page.posts)) == ("waiting_human", 1, 1)
+
+
 def test_an_unknown_charge_in_two_tabs_is_repeated_once(kit, visit):
     stale.charges.clear()
     run = kit.run(stale.payment)
@@ -271,6 +289,7 @@ def test_a_fork_names_the_actions_that_it_repeats(kit, visit):
     assert len(kit.client.runs().runs) == 2
 
 
+@pytest.mark.slow
 def test_an_idempotent_action_with_an_unclear_outcome_gets_the_controls_that_apply(kit, visit):
     failed, guarded = kit.run(stale.unguarded), kit.run(stale.guarded)
     assert (failed.wait(), guarded.wait()) == ("failed", "waiting_human")
@@ -287,6 +306,7 @@ def test_an_idempotent_action_with_an_unclear_outcome_gets_the_controls_that_app
     assert guarded.wait() == "completed"
 
 
+@pytest.mark.slow
 def test_a_node_that_is_set_aside_is_shown(kit, visit):
     run = kit.run(stale.nap)
     with refusing(kit.ledger.db, run):

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from ledgerflow import Context, Fail, Workflow, action, approval, each, guard, loop, sleep, step, wait_for
+from tests.apps.service import book, unbook
 
 charges: list[int] = []
 
@@ -24,15 +25,6 @@ def charge(ctx: Context) -> str:
 @step
 def enough(ctx: Context) -> bool:
     return ctx.path.endswith("@3")
-
-
-def unbook() -> None:
-    pass
-
-
-@action(compensate=unbook)
-def book() -> str:
-    return "booked"
 
 
 @step

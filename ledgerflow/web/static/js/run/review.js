@@ -86,7 +86,7 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
   const events = { oninput: () => (typed = true), onsubmit: (event) => event.preventDefault() };
   const element = h("form.card.stack.review", { "data-status": "waiting_human", "aria-label": approval.path, ...events }, head, subject, inputs, problem, footer);
   setEditing(false);
-  return { element, title: `${title(approval.node)} · ${approval.workflow} ${shortId(approval.run_id)}`, refresh, outlive };
+  return { element, title: `${approval.path} · ${approval.workflow} ${shortId(approval.run_id)}`, refresh, outlive };
 }
 
 /** An agent's request to use a tool has a name such as "helper.refund-2.approval". */
