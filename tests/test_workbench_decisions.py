@@ -5,11 +5,12 @@ import contextlib
 import pytest
 
 from ledgerflow import Client, tool
+from ledgerflow.testing.script import tool_call
 from ledgerflow.web import signin
 from tests.apps import stale
 from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.serving import serving
-from tests.test_agents import PAY, flow, helper, refund
+from tests.test_agents import PAY, flow, helper, look, refund
 from tests.test_set_aside import refusing
 
 pytestmark = needs_chromium
@@ -131,6 +132,7 @@ def test_a_refresh_moves_no_card_of_the_inbox(kit, visit):
     assert (cleo.wait(), urgent.wait()) == ("completed", "waiting_human")
 
 
+@pytest.mark.slow
 def test_a_decision_that_comes_too_late_says_so_in_place(kit, visit):
     ben, _ = refunds(kit, "Ben", "Cleo")
     page = visit("/inbox", PHONE)
@@ -173,6 +175,7 @@ def test_a_button_that_a_dialog_brings_or_uncovers_takes_no_press(kit, visit):
     assert page.posts == []
 
 
+@pytest.mark.slow
 def test_pressing_retry_again_does_not_retry_the_next_failure(kit, visit):
     run = kit.run(stale.booking)
     page = visit(f"/runs/{run.id}", PHONE)
@@ -192,8 +195,8 @@ def test_pressing_retry_again_does_not_retry_the_next_failure(kit, visit):
 def test_an_approval_of_an_agents_refund_pays_once(kit, visit):
     paid = []
     kit.replace(refund, lambda ctx: paid.append(ctx.path) or "paid")
-    kit.model(PAY, PAY, "done")
-    run = kit.run(flow(helper("a", tool(refund, approval=True))), {})
+    kit.model(PAY, tool_call("look", key=1), PAY, "done")
+    run = kit.run(flow(helper("a", tool(refund, approval=True), look)), {})
     page = visit(f"/runs/{run.id}", roles=["approve"])
     expect(button(page, "Cancel run")).to_have_count(0)
     spot = centre(button(page, "Approve"))
@@ -314,5 +317,5 @@ def test_a_node_that_is_set_aside_is_shown(kit, visit):
     page = visit("/inbox")
     page.locator(".notice", has_text="'pause' is set aside").get_by_role("link").click()
     expect(page.locator("h1")).to_have_text("nap")
-    expect(page.locator(".notice").first).to_contain_text("'pause' is set aside")
+    expect(page.locator(".notice")).to_contain_text("'pause' is set aside")
     shoot(page, "set-aside")

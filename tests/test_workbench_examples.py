@@ -7,9 +7,10 @@ import pytest
 
 from examples import after_sales, config_repair, scripted
 from examples.shop import Shop, open_shop
-from ledgerflow import approval, ask, guard, team, tool
+from ledgerflow import Workflow, approval, ask, guard, team, tool
 from ledgerflow.testing.script import refusal, tool_call
 from ledgerflow.web import signin
+from tests.apps.service import book, broken
 from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.serving import serving
 from tests.test_agents import PAY, flow, helper, refund
@@ -45,6 +46,14 @@ def test_a_handled_failure_offers_no_repair(kit, visit):
     waiting = kit.run(flow(guard("safe", do=[helper("a")], fallback=[ask("person", output=str)])), {})
     page = visit(f"/runs/{waiting.id}?node=a")
     expect(page.locator(".inspector .row > .button:not(.quiet)")).to_have_text(["Fork from here"])
+
+
+def test_a_sub_workflows_rollback_is_drawn_inside_it(kit, visit):
+    run = kit.run(Workflow("outer", steps=[Workflow("inner", steps=[book, broken], rollback="auto")]))
+    page = visit(f"/runs/{run.id}?node=inner")
+    expect(page.locator(".node[data-path$='.rollback']")).to_have_count(1)
+    expect(page.locator(".frame .node[data-path='inner/.rollback']")).to_contain_text("Done")
+    shoot(page, "inner-rollback")
 
 
 def test_a_link_opens_its_round_and_snapshots_download(kit, visit, tmp_path):

@@ -84,7 +84,7 @@ def _facts(node: "Document") -> list[str]:
     facts += [details["decision"]] if "decision" in details else []
     facts += [f"{details['done']} of {details['count']} done"] if "count" in details else []
     facts += ["may have taken effect"] if details.get("unsettled") else []
-    facts += [f"late results: {details['late_results']}"] if "late_results" in details else []
+    facts += ["an earlier attempt did take effect"] if "late_results" in details else []
     facts += ["reused"] if details.get("reused") else []
     facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and node["kind"] != "job" else []
     return facts + ([error["code"]] if error else [])

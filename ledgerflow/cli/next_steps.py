@@ -31,7 +31,8 @@ def of(state: Document, approvals: list[Document]) -> list[Advice]:
             Advice(why, [("ledgerflow worker", "with that code in LEDGERFLOW_APP"), ("ledgerflow doctor", "check")])
         ]
     if state["reason"] == "set_aside":
-        return [Advice(state["error"]["message"], [("ledgerflow doctor", "check")]), *_first_waits(state, approvals)]
+        others = {**state, "nodes": [node for node in state["nodes"] if node["path"] != state["error"]["path"]]}
+        return [Advice(state["error"]["message"], [("ledgerflow doctor", "check")]), *_first_waits(others, approvals)]
     return _first_waits(state, approvals)
 
 

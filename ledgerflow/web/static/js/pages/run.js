@@ -71,7 +71,7 @@ export async function runPage({ params: [id], query, signal }) {
     update(head, facts, () => heading(run, [undoable && can.rollback(run), !view.ended && !run.rollback && run.status !== "cancelling" && can.cancel(run)]));
     update(announcement, run.status, () => `Run status: ${statusText(run.status)}`);
     const known = [...new Map([...nodes, ...view.rows].map((row) => [row.path, row])).values()];
-    const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status));
+    const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status) || row.details.late_results);
     attention.show(attentionItems(run, stopped, can, (path) => view.select(path)), (item) => stopped.some((row) => row.shown === item.id && row.status === "waiting"));
     update(notices, [facts, stopped], () => runNotices(run, stopped));
     reviews.show(view.approvals);

@@ -119,6 +119,10 @@ export function attentionItems(run, rows, can, select) {
 
 export const setAsideNotice = ({ message }, more) => notice("failed", "Set aside after an error", h("p.text", message), more);
 
+function lateNotice({ path }) {
+  return notice("failed", `An earlier attempt at “${path}” did take effect`, h("p.muted", "Its result came after it had been given up. Check the other system for a duplicate."));
+}
+
 /** The notices that only inform. */
 export function runNotices(run, rows) {
   return [
@@ -128,6 +132,7 @@ export function runNotices(run, rows) {
     run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.")),
     run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, for any unknown outcome to be settled, and for clean-up.")),
     run.finished_by && notice("completed", `Finished at “${run.finished_by}”`),
-    waitsOf(run, rows, "sleep", "job").map(waitNotice),
+    rows.filter((row) => row.details.late_results).slice(0, MAX_NOTICES).map(lateNotice),
+    waitsOf(run, rows, "sleep", "job").filter((row) => row.path !== run.error?.path).map(waitNotice),
   ];
 }

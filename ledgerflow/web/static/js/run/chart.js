@@ -14,12 +14,11 @@ const HANDLERS = { on_reject: "if rejected", on_timeout: "if nobody decides" };
 export function flowChart(specs, view) {
   const scope = view?.rowsIn("") ?? [];
   const place = { specs, view, scope, siblings: scope.filter((row) => !row.parent), key: "", absent: view?.ended ? "unreached" : "idle" };
-  const undoing = scope.find((row) => row.kind === "rollback");
   return h(
     ".sequence",
     h("span.terminal", "Start"),
     sequence(specs[""].lists.do, place),
-    undoing && [edge(), nodeBox({ name: "rollback", kind: "rollback", options: {} }, undoing, place), helperRows(undoing, place)],
+    rollback(place),
     edge(),
     h("span.terminal", "End"),
   );
@@ -47,6 +46,12 @@ export function centre(canvas) {
 }
 
 const edge = () => h(".edge");
+
+/** The rollback of the run, or of the sub-workflow that `place` is in. */
+function rollback(place) {
+  const row = place.siblings.find((row) => row.kind === "rollback");
+  return row && [edge(), nodeBox({ name: "rollback", kind: "rollback", options: {} }, row, place), helperRows(row, place)];
+}
 
 /** `place.siblings` are the rows of the enclosing block; `place.absent` is the status of a node that has no row. */
 function sequence(ids, place) {
@@ -114,7 +119,7 @@ function cases(spec, row, place) {
 const BODIES = {
   route: cases,
   first: cases,
-  workflow: (spec, row, place) => Object.values(spec.lists).map((ids) => sequence(ids, place)),
+  workflow: (spec, row, place) => [Object.values(spec.lists).map((ids) => sequence(ids, place)), rollback(place)],
   parallel: (spec, row, place) => lanes(Object.values(spec.lists).map((ids) => lane(null, false, sequence(ids, place)))),
 
   loop(spec, row, place) {

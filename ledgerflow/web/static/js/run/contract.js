@@ -21,7 +21,7 @@ export function contract({ kind, reads, options, output, attempts, timeout, atta
     ["Takes", takes.length ? takes.map(([name, ref]) => h("div", h("code", name), h("span.muted", origin(ref)))) : "Nothing"],
     ["Gives", [h("div", typeText(output)), kind !== "approval" && gives]],
     ["Limits", runsCode && `${plural(attempts, "attempt")}, ${duration(timeout)} each`],
-    ["Repeating", kind === "action" && (options.idempotent ? "Safe: it uses the same key each time" : "Never on a guess")],
+    ["Repeating", kind === "action" && (options.harmless ? "Harmless: it may be repeated or lost" : options.idempotent ? "Safe: it uses the same key each time" : "Never on a guess")],
     ["Undoing", kind === "action" && (attached.compensate ? "A rollback undoes it" : "It cannot be rolled back")],
     ["Model", typeof options.model === "string" && options.model],
     ["Tools", kind === "agent" && Object.keys(attached).join(", ")],
