@@ -133,6 +133,12 @@ def test_a_cancel_that_waits_for_an_unknown_outcome_offers_no_new_attempt(kit, l
     assert "it did not: it is cancelled" in text and "ledgerflow retry" not in text
 
 
+def test_a_sub_workflow_that_was_rolled_back_can_only_be_forked(kit, lf):
+    run = kit.run(stale.undone)
+    assert "ledgerflow retry" not in lf("show", run.id).stdout
+    assert "  inner/book" in lf(*printed(lf, run, "fork"), "--yes").stderr
+
+
 def test_a_node_that_is_set_aside_is_shown(kit, lf):
     run = kit.run(stale.nap)
     with refusing(kit.ledger.db, run):

@@ -7,10 +7,10 @@ import pytest
 
 from examples import after_sales, config_repair, scripted
 from examples.shop import Shop, open_shop
-from ledgerflow import Workflow, approval, ask, guard, team, tool
+from ledgerflow import approval, ask, guard, team, tool
 from ledgerflow.testing.script import refusal, tool_call
 from ledgerflow.web import signin
-from tests.apps.service import book, broken
+from tests.apps import stale
 from tests.browser import chromium, expect, needs_chromium, press, shoot
 from tests.serving import serving
 from tests.test_agents import PAY, flow, helper, refund
@@ -49,10 +49,11 @@ def test_a_handled_failure_offers_no_repair(kit, visit):
 
 
 def test_a_sub_workflows_rollback_is_drawn_inside_it(kit, visit):
-    run = kit.run(Workflow("outer", steps=[Workflow("inner", steps=[book, broken], rollback="auto")]))
+    run = kit.run(stale.undone)
     page = visit(f"/runs/{run.id}?node=inner")
     expect(page.locator(".node[data-path$='.rollback']")).to_have_count(1)
     expect(page.locator(".frame .node[data-path='inner/.rollback']")).to_contain_text("Done")
+    expect(page.locator(".notice .button:not(.quiet)")).to_have_text(["Fork from here"])
     shoot(page, "inner-rollback")
 
 

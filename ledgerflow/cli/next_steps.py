@@ -58,6 +58,10 @@ def _failure(state: Document) -> Advice:
     why = f"It stopped at {repr(path) if path else 'its start'} ({code}): {error.get('message', '')[:2000]}"
     if state["rollback"] == "done":
         return Advice(f"{why}\nIt was rolled back, so start a new run.")
+    for block in state["nodes"]:
+        if block["details"].get("rollback") == "done" and f"{path}/".startswith(f"{block['path']}/"):
+            fork = (_control("fork", id, block), "run it again, in a new run")
+            return Advice(f"{why}\n{block['path']!r} was rolled back, so it cannot be retried.", [fork])
     node: Document = next((node for node in state["nodes"] if node["path"] == path), {})
     kind = node.get("kind")
     if code.endswith("budget_exhausted"):

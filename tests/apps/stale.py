@@ -49,6 +49,7 @@ def transfer() -> str:
 
 unguarded = Workflow("unguarded", steps=[transfer])
 guarded = Workflow("guarded", steps=[guard("safely", do=[transfer], fallback=[notify])])
+undone = Workflow("undone", steps=[Workflow("inner", steps=[book, confirm], rollback="auto")])
 nap = Workflow("nap", steps=[sleep("pause", 60)])
 payment = Workflow("payment", steps=[charge])
 rounds = Workflow("rounds", steps=[loop("offers", do=[wait_for("offer", payload=str), enough], until="enough")])

@@ -73,21 +73,25 @@ function failureItem(run, rows, can, select) {
   const blocked = rows.some((row) => failedUnsettled(row) && [row.path, row.parent].includes(run.error?.path));
   const row = !blocked && rows.find((row) => row.path === run.error?.path);
   const title = run.error?.path ? `Stopped at “${run.error.path}”` : "Stopped";
-  return { id: run.shown, title, facts: [run.error, row], draw: () => failureNotice(run, row, title, can, select) };
+  const undone = rows.find((row) => row.details.rollback === "done" && `${run.error?.path}/`.startsWith(`${row.path}/`));
+  return { id: run.shown, title, facts: [run.error, row, undone], draw: () => failureNotice(run, { row, undone, title }, can, select) };
 }
 
-function failureNotice(run, row, title, can, select) {
+/** `undone` is a sub-workflow around the failure that has rolled itself back. */
+function failureNotice(run, { row, undone, title }, can, select) {
   const { error } = run;
   const byHand = row && BY_HAND.includes(row.kind) && row.status === "failed";
   const advice = ADVICE[run.reason] ?? "Everything that finished is kept. Retry runs only what failed.";
-  const open = run.rollback !== "done";
+  const open = run.rollback !== "done" && !undone;
   return notice(
     "failed",
     [title, " ", h("span.tag", run.reason)],
     h("p.text", error?.message),
     open && h("p.muted", advice, !may("operate") && " That takes someone with the role “operate”."),
+    undone && h("p.muted", `“${undone.path}” was rolled back, so it cannot be retried. A fork runs it again.`),
     h(
       ".row",
+      undone && !run.rollback && can.fork(undone),
       open && [outOfBudget(error) ? can.addBudget(run) : can.retry(run), byHand && [can.supply(row), can.skip(row)]],
       error?.path && button("See the details", () => select(error.path), { look: "quiet" }),
     ),
