@@ -100,13 +100,15 @@ def test_a_batch_of_deadlines_that_fail_is_shown_and_blocks_no_other(kit):
     assert (bad.status(), aside(kit)) == ("completed", set())
 
 
-def test_cancelling_a_run_ends_its_time_aside(kit):
+def test_a_run_shows_that_it_is_set_aside_until_it_is_cancelled(kit):
     run = kit.run(nap)
     with refusing(kit.ledger.db, run):
         kit.advance(61)
     assert aside(kit) == {(run.id, "all[0]/pause")}
+    for shown in (run.state(), *kit.client.runs().runs):
+        assert (shown["reason"], shown["error"]["path"]) == ("set_aside", "all[0]/pause")
     run.cancel()
-    assert (run.status(), aside(kit)) == ("cancelled", set())
+    assert (run.state()["reason"], aside(kit)) == ("cancelled", set())
     set_aside.remove_outdated(kit.ledger.db)
     assert kit.ledger.db.query("SELECT FROM ledgerflow.set_aside") == []
 
