@@ -3,7 +3,7 @@
 from typing import Any
 
 from ledgerflow.models.redaction import has_secrets
-from ledgerflow.models.schemas import Schema
+from ledgerflow.models.schemas import ALIASES, CONSTRAINTS, Schema
 
 _NOTES = {
     "title",
@@ -15,6 +15,9 @@ _NOTES = {
     "readOnly",
     "writeOnly",
     "$defs",
+    # These two concern only data that has yet to enter.
+    ALIASES,
+    CONSTRAINTS,
 }
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "prefixItems", "enum", "const"}
 _FLOORS = {"minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"}
@@ -78,6 +81,11 @@ def _options(schema: Any, definitions: Schema) -> list[Schema]:
     """The plain schemas of which a value must meet one. What stands beside a union or a reference holds for each."""
     if schema is True:
         return [{}]
+    if [one.get("type") for one in schema.get("anyOf", ())][:2] == ["number", "string"]:
+        number, text, *others = schema["anyOf"]  # Release 0.1 gave a decimal's text no format.
+        schema = schema | {
+            "anyOf": [number, {k: v for k, v in text.items() if (k, v) != ("format", "decimal")}, *others]
+        }
     beside = {name: value for name, value in schema.items() if name not in ("$ref", "anyOf", "oneOf", "$defs")}
     if "$ref" in schema:
         inner = [definitions[schema["$ref"].rpartition("/")[2]]]

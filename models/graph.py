@@ -12,6 +12,7 @@ from ledgerflow.models.schemas import Schema
 
 ROOT = ""
 DEFAULT_QUEUE = "default"
+BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")  # They can be skipped or supplied.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Spec:
     repeats: bool = False  # One scope can hold several rows of this name.
     doc: str = ""
     output: Schema = field(default_factory=dict)
+
+    @property
+    def takes_output_by_hand(self) -> bool:
+        return self.kind in BY_HAND
 
     @property
     def unrepeatable(self) -> bool:

@@ -12,11 +12,12 @@ from ledgerflow.models.database import Database
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.registry import Registry
 from ledgerflow.models.rows import split_path
+from ledgerflow.models.values import notes
 
 REQUESTED, REPLIED, FAILED = "model.requested", "model.replied", "model.failed"
 NOTED = "model.noted"  # Messages that joined a history without being sent.
 Message = dict[str, Any]
-_LINKING = ("after", "messages")
+_INTERNAL = ("after", "messages", "checked")
 
 _CHAIN = """
     WITH RECURSIVE chain AS (
@@ -34,6 +35,9 @@ _CALLED = """
 _VALUES = """SELECT n.spec, e.seq = n.output, e.payload FROM ledgerflow.nodes n
     JOIN ledgerflow.events e ON e.run_id = n.run_id AND e.seq IN (n.data, n.output)
     WHERE n.run_id = %s AND n.spec = ANY (%s)"""
+
+_NOTED_SECRETS = """SELECT payload FROM ledgerflow.events
+    WHERE run_id = %s AND strpos(payload, %s) > 0 AND strpos(payload, '"secret":') > 0"""
 
 
 class History(NamedTuple):
@@ -92,7 +96,7 @@ def of_node(db: Database, run_id: str, path: str) -> list[dict[str, Any]]:
             calls.append({"seq": seq, "at": documents.time(at), "attempt": attempt, **sent, **unanswered})
             calls[-1].update(tool_calls=[], raw=None)
         elif type_ != NOTED:
-            calls[-1].update({name: value for name, value in (facts | payload).items() if name not in _LINKING})
+            calls[-1].update({name: value for name, value in (facts | payload).items() if name not in _INTERNAL})
         if type_ != NOTED:
             shown = len(messages)
     scrubbed: list[dict[str, Any]] = redaction.scrub_data(calls, _secrets(db, run_id)) if calls else []
@@ -102,14 +106,13 @@ def of_node(db: Database, run_id: str, path: str) -> list[dict[str, Any]]:
 def _secrets(db: Database, run_id: str) -> list[str]:
     """The values of every secret field in a run, any of which a prompt may quote."""
     graph = Registry(db).graph(reads.run(db, run_id).version)
-    if not graph.has_secrets:
-        return []
     marked = [spec.id for spec in graph.specs.values() if "'writeOnly'" in str((spec.output, spec.options))]
-    found = []
-    for id, is_output, text in db.query(_VALUES, (run_id, [ROOT, *marked])):
+    noted = db.query(_NOTED_SECRETS, (run_id, notes.OPENING))
+    found = [secret for (text,) in noted for secret in redaction.secrets_in(notes.parse(text), {})]
+    for id, is_output, text in db.query(_VALUES, (run_id, [ROOT, *marked])) if graph.has_secrets else ():
         spec = graph.specs[id]
         given = [spec.options.get(name, {}) for name in ("input", "subject", "arguments")]
         for schema in [spec.output] if is_output else [*given, graph.input] if id == ROOT else given:
-            found += redaction.secrets_in(payloads.loads(text), schema)
+            found += redaction.secrets_in(notes.parse(text), schema)
     # Inside JSON text, such as a tool's arguments, a secret is spelt with escapes.
     return [*found, *(payloads.dumps(secret, "A secret")[1:-1] for secret in found)]

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 from ledgerflow.models.errors import InvalidInput, PayloadTooLarge
+from ledgerflow.models.values import notes
 
 MAX_BYTES = 8 * 2**20
 MAX_JOINED_BYTES = 256 * 2**20
 MAX_DEPTH = 100
+MAX_NOTES_FACTOR = 16  # Notes do not count against a limit, until they make the text this many times as long.
 MAX_ITEMS = 1_000_000
 MAX_LABEL = 255
 
@@ -18,7 +21,25 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTAINERS = (dict, list, tuple)
 
 
+class LongNumber(float):
+    """A JSON number whose text says more than a float can. A Decimal is made from the text."""
+
+    text: str
+
+
+def read_float(text: str) -> float:
+    """As `parse_float`, for JSON that comes from outside."""
+    number = float(text)
+    if repr(number) == text or not math.isfinite(number):
+        return number
+    long = LongNumber(number)
+    long.text = text
+    return long
+
+
 def _other_types(value: Any) -> Any:
+    if type(value) is notes.Noted:
+        return value.for_json()
     from pydantic import BaseModel, Secret, SecretBytes, SecretStr  # Only for values that are more than plain data.
     from pydantic_core import to_jsonable_python
 
@@ -40,9 +61,9 @@ _encode_sorted = _encoder(sort_keys=True)
 def dumps(value: Any, what: str, limit: int = MAX_BYTES) -> str:
     """`value` as storable JSON text. `what` names it in errors."""
     try:
-        text = _encode(value)
+        text = notes.sealed(_encode(value))
     except RecursionError:
-        raise _too_deep(what) from None
+        raise too_deep(what) from None
     except (TypeError, ValueError) as error:
         raise InvalidInput(
             f"{what} is not JSON data ({error}). Use dicts, lists, text, finite numbers or pydantic models."
@@ -55,12 +76,17 @@ def dumps(value: Any, what: str, limit: int = MAX_BYTES) -> str:
     return text
 
 
-def loads(text: str | None) -> Any:
-    return None if text is None else json.loads(text)
+def loads(text: str | None, *, reveal: bool = False) -> Any:
+    """Plain data. What a note calls secret is masked, unless `reveal`."""
+    if text is None:
+        return None
+    return notes.plain(notes.parse(text), masked=not reveal) if notes.OPENING in text else json.loads(text)
 
 
 def check_size(text: str, what: str, limit: int) -> None:
     size = len(text) if text.isascii() else len(text.encode())
+    if limit < size <= min(limit * MAX_NOTES_FACTOR, MAX_JOINED_BYTES) and notes.OPENING in text:
+        size = len(_encode(loads(text, reveal=True)).encode(errors="backslashreplace"))
     if size > limit:
         raise PayloadTooLarge(
             f"{what} is {size} bytes as JSON, over the limit of {limit} bytes. "
@@ -71,14 +97,14 @@ def check_size(text: str, what: str, limit: int) -> None:
 def _check_depth(value: Any, what: str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        level = [item for item in level if isinstance(item, _CONTAINERS)]
+        level = [item for one in level if isinstance(item := notes.split(one)[0], _CONTAINERS)]
         if not level:
             return
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
-    raise _too_deep(what)
+    raise too_deep(what)
 
 
-def _too_deep(what: str) -> InvalidInput:
+def too_deep(what: str) -> InvalidInput:
     return InvalidInput(f"{what} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
 
 

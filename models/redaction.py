@@ -1,4 +1,4 @@
-"""Keeps secrets out of what people and logs see. A field is secret if its schema says `writeOnly`."""
+"""Keeps secrets out of what people and logs see. A value is secret by its schema's `writeOnly`, or by its note."""
 
 import json
 import os
@@ -9,9 +9,10 @@ from typing import Any
 import orjson
 
 from ledgerflow.models.errors import InvalidInput
-from ledgerflow.models.schemas import Schema
+from ledgerflow.models.schemas import Schema, alternatives, of_item, of_property
+from ledgerflow.models.values import notes
+from ledgerflow.models.values.notes import MASK as MASK, Noted
 
-MASK = "[secret]"
 MIN_SCRUBBED = 4  # Replacing anything shorter would garble ordinary text.
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_AUTH)$")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
@@ -23,9 +24,42 @@ def redact(data: Any, schema: Schema) -> Any:
 
 
 def secrets_in(data: Any, schema: Schema) -> list[str]:
+    """`data` may have its notes."""
     found: list[str] = []
     _map_secrets(data, schema, lambda value, path: found.extend(_texts(value)))
+    for one in notes.all_in(data):
+        secret = one.note.get("secret", ())
+        found += _texts(one.value) if secret is True else secret
     return found
+
+
+def noting(data: Any, schema: Schema) -> Any:
+    """With a note on each secret, for data that will be read under another schema."""
+    return _map_secrets(data, schema, lambda value, path: notes.noted(value, {"secret": True}))
+
+
+def noting_copies(data: Any, secrets: Iterable[str]) -> Any:
+    """With a note on each value that is one of these secrets, or quotes one."""
+    known = set(secrets) - {""}
+    quotable = sorted((one for one in known if len(one) >= MIN_SCRUBBED), key=len, reverse=True)
+
+    def walk(part: Any) -> Any:
+        value, note = notes.split(part)
+        if note.get("secret") is True:
+            return part
+        if type(value) is dict:
+            if any(key in quotable for key in value):
+                return notes.noted(part, {"secret": True})
+            value = {key: walk(item) for key, item in value.items()}
+        elif type(value) is list:
+            value = [walk(item) for item in value]
+        elif (value in known) if type(value) is str else (type(value) in (int, float) and str(value) in quotable):
+            return Noted(value, {**note, "secret": True})
+        elif type(value) is str and (quoted := [one for one in quotable if one in value]):
+            return Noted(value, {**note, "secret": quoted})
+        return notes.noted(value, note)
+
+    return walk(data) if known else data
 
 
 def restore(edited: Any, original: Any, schema: Schema, what: str) -> Any:
@@ -95,9 +129,9 @@ def narrow(root: Schema, path: Path) -> Schema:
     found: list[Any] = [root]
     secret = False
     for key in path:
-        options = [option for schema in found for option in _alternatives(schema, root)]
+        options = [option for schema in found for option in alternatives(schema, root)]
         secret = secret or any(option.get("writeOnly") for option in options)
-        parts = (_item(one, key) if isinstance(key, int) else _property(one, key) for one in options)
+        parts = (of_item(one, key) if isinstance(key, int) else of_property(one, key) for one in options)
         found = [{} if part is True else part for part in parts if part is True or isinstance(part, dict)]
     return {"anyOf": found, "$defs": root.get("$defs", {}), **({"writeOnly": True} if secret else {})}
 
@@ -116,20 +150,12 @@ def _scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
     return clean
 
 
-def _alternatives(schema: Any, root: Schema) -> Iterator[Schema]:
-    if isinstance(schema, dict):
-        yield schema
-        if "$ref" in schema:
-            yield from _alternatives(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root)
-        for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())):
-            yield from _alternatives(option, root)
-
-
 def _texts(value: Any) -> Iterator[str]:
+    value = notes.split(value)[0]
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
-    else:
+    elif value is not None and not isinstance(value, bool):
         yield str(value)
 
 
@@ -138,26 +164,20 @@ def _map_secrets(data: Any, root: Schema, change: Callable[[Any, Path], Any]) ->
         return data
 
     def walk(value: Any, schemas: list[Any], path: Path) -> Any:
-        options = [option for schema in schemas for option in _alternatives(schema, root)]
+        options = [option for schema in schemas for option in alternatives(schema, root)]
         if value is None or not options:
             return value
         if any(option.get("writeOnly") for option in options):
             return change(value, path)
+        if type(value) is Noted:
+            hidden = {"hidden": walk(value.note["hidden"], schemas, path)} if "hidden" in value.note else {}
+            return notes.noted(walk(value.value, schemas, path), value.note | hidden)
         if isinstance(value, dict):
             return {
-                key: walk(item, [_property(one, key) for one in options], (*path, key)) for key, item in value.items()
+                key: walk(item, [of_property(one, key) for one in options], (*path, key)) for key, item in value.items()
             }
         if isinstance(value, list):
-            return [walk(item, [_item(one, i) for one in options], (*path, i)) for i, item in enumerate(value)]
+            return [walk(item, [of_item(one, i) for one in options], (*path, i)) for i, item in enumerate(value)]
         return value
 
     return walk(data, [root], ())
-
-
-def _property(schema: Schema, key: str) -> Any:
-    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
-
-
-def _item(schema: Schema, index: int) -> Any:
-    first = schema.get("prefixItems", ())
-    return first[index] if index < len(first) else schema.get("items")

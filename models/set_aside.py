@@ -26,7 +26,9 @@ _CURRENT = f"""(a.result IS NOT NULL OR a.retry_at > now() - interval '5 min' AN
 _PATH = "CASE WHEN a.round = 1 THEN a.base ELSE a.base || '@' || a.round END"
 
 # For queries of the nodes `n`. A row whose result is kept here must not be taken for timed out or abandoned.
-NOT_SET_ASIDE = f"NOT EXISTS (SELECT FROM {_ENTRY} WHERE {_ITS_NODE} AND (a.retry_at > now() OR a.result IS NOT NULL))"
+# The offset keeps Postgres from making it a join, for which it would read all ready rows and not just the first.
+NOT_SET_ASIDE = f"""NOT EXISTS (
+    SELECT FROM {_ENTRY} WHERE {_ITS_NODE} AND (a.retry_at > now() OR a.result IS NOT NULL) OFFSET 0)"""
 # For queries of the runs `r`: the error to show for one, or NULL.
 RUN_ERROR = f"""(SELECT json_build_object('code', '{CODE}', 'message', a.message, 'path', {_PATH},
         'node', regexp_replace(a.base, '.*/', '')) FROM {_ENTRY} WHERE a.run_id = r.id AND {_CURRENT} LIMIT 1)"""

@@ -103,6 +103,8 @@ SELECT_PATHS = f"""
     SELECT {NODE} FROM json_to_recordset($2::json) AS x(base text, round int), LATERAL (
         SELECT * FROM ledgerflow.nodes WHERE run_id = $1 AND base = x.base COLLATE "C" AND round = x.round LIMIT 1) n"""
 PAYLOADS = "SELECT seq, payload FROM ledgerflow.events WHERE run_id = %s AND seq = ANY (%s::int[])"
-SIGNAL_BY_KEY = """SELECT data->>'name', payload FROM ledgerflow.events
-    WHERE run_id = %s AND type = 'signal.received' AND data->>'key' = %s"""
+SIGNAL_BY_KEY = """SELECT seq, data->>'name', payload FROM ledgerflow.events e
+    WHERE run_id = %s AND type = 'signal.received' AND data->>'key' = %s AND NOT EXISTS (
+        SELECT FROM ledgerflow.events WHERE run_id = e.run_id AND seq > e.seq
+            AND type = 'signal.refused' AND (data->>'signal')::int = e.seq)"""
 BY_KEY = "SELECT key, id::text, input_digest FROM ledgerflow.runs WHERE workflow = %s AND key = ANY (%s)"

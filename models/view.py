@@ -151,8 +151,8 @@ class RunView:
         found = self.conn.execute(sql, {"run": run_id, "base": base, "round": round}).fetchone()
         return Node(*found[0]) if found else None
 
-    def signal_by_key(self, key: str) -> tuple[str, str] | None:
-        """The name and payload of the stored signal that was sent with this key."""
+    def signal_by_key(self, key: str) -> tuple[int, str, str] | None:
+        """The event, name and payload of the signal that was sent with this key, unless it was refused."""
         self.reads += 1
         return self.conn.execute(statements.SIGNAL_BY_KEY, (self.run.id, key)).fetchone()
 

@@ -1,15 +1,18 @@
 """A person's decision or answer. It is bound to the event that holds the subject which was shown."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ledgerflow.models import payloads, redaction, schemas
 from ledgerflow.models.errors import AlreadyDecided, InvalidInput, NotAllowed
-from ledgerflow.models.rows import Node
+from ledgerflow.models.rows import LIVE, Node
+from ledgerflow.models.values import edits, notes
+from ledgerflow.models.values.offers import Offer, offer, offered_objects, spelled
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import nodes
+from ledgerflow.orchestrator import nodes, offers
+from ledgerflow.orchestrator.offers import Pending
+from ledgerflow.orchestrator.outcomes import Checked
 
 UNCHANGED: Any = object()
 MAX_COMMENT = 10_000
@@ -45,7 +48,7 @@ def may_decide(approvers: Sequence[str] | None, by: str, groups: Sequence[str]) 
     )
 
 
-def decide(view: RunView, decision: Decision) -> None:
+def decide(view: RunView, decision: Decision) -> Pending | None:
     node = view.node(decision.path)
     spec, state = view.spec(node), node.state
     _check(view, node, decision)
@@ -53,58 +56,58 @@ def decide(view: RunView, decision: Decision) -> None:
     if not decision.approve:
         view.log("approval.rejected", node, subject=node.data, **said)
         _decline(view, node, "on_reject", "rejected", f"{decision.by} rejected {node.name!r}", **said)
-        return
+        return None
     if node.kind == "ask":
         if decision.value is UNCHANGED:
             raise InvalidInput(f"{node.name!r} asks a question. Give the answer as the value.")
-        _offer(view, node, schemas.checked(decision.value, spec.output, f"The answer to {node.name!r}"), said)
-        return
-    edit = None
-    if decision.value is not UNCHANGED:
-        what, schema, shown = f"The edited value for {node.name!r}", spec.options["subject"], view.payload(node.data)
-        value = redaction.restore(json.loads(payloads.dumps(decision.value, what)), json.loads(shown), schema, what)
-        edit = schemas.checked(value, schema, what) if _differs(value, json.loads(shown)) else None
-    if edit is not None and not spec.options.get("editable", True):
-        raise InvalidInput(f"{node.name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
-    if edit is None and decision.by in state["votes"]:
+        what, has_validators = f"The answer to {node.name!r}", bool(spec.options.get("verify"))
+        return _offer(view, node, offer(decision.value, spec.output, what, has_validators=has_validators), said)
+    if decision.value is not UNCHANGED and (edit := _edit(view, node, decision.value)):
+        return _offer(view, node, edit, said)
+    if decision.by in state["votes"]:
         raise AlreadyDecided(f"{decision.by} has already approved {node.name!r}. It needs another person's approval.")
-    if edit is None:
-        _vote(view, node, said)
-    else:
-        _offer(view, node, edit, said)
+    _vote(view, node, said)
+    return None
 
 
-def _differs(one: Any, other: Any) -> bool:
-    """As JSON: 1.0 is 1, which a browser cannot keep apart, but true is not."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() != other.keys() or any(_differs(item, other[key]) for key, item in one.items())
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) != len(other) or any(map(_differs, one, other))
-    return one != other or isinstance(one, bool) != isinstance(other, bool)
+def _edit(view: RunView, node: Node, value: Any) -> Offer | None:
+    """None if it changes nothing."""
+    options, what = view.spec(node).options, f"The edited value for {node.name!r}"
+    schema, stored = options["subject"], notes.parse(view.payload(node.data))
+    spelt, before = spelled(value, schema, what), notes.plain(stored)
+    data = redaction.restore(spelt, before, schema, what)
+    if edits.is_same(stored, data):
+        return None
+    if not options.get("editable", True):
+        raise InvalidInput(f"{node.name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
+    if data == spelt and (whole := offered_objects(value, schema, what, has_validators=bool(options.get("verify")))):
+        return whole
+    edit = edits.compared(stored, data)
+    merged = redaction.noting_copies(edits.as_secret_as(stored, edits.merged(edit)), redaction.secrets_in(stored, {}))
+    # A class that the schema does not know may have validators too.
+    needs_worker = bool(options.get("verify")) or any("type" in one.note for one in notes.all_in(stored))
+    schemas.checked(notes.plain(merged), schema, what, excused=lambda path: edits.is_unchanged_at(edit, path))
+    return Offer(payloads.dumps(merged, what), needs_worker)
 
 
-def verified(view: RunView, node: Node, problem: str | None) -> None:
-    """A worker has run the value's validators. If they refuse it, the request is open again as it was."""
-    offer = node.state.pop("offer")
+def verified(view: RunView, node: Node, outcome: Checked) -> None:
+    """If the value's validators refuse it, the request is open again as it was."""
+    given = node.state.pop("offer")
     _set_alarm(view, node)
-    if problem is None:
-        _accept(view, node, view.payload(offer["seq"]), offer["said"])
+    if outcome.payload is not None:
+        offers.accept(view, node, given)
+        _accept(view, node, outcome.payload, given["said"])
     else:
-        node.error = nodes.error_of(node, "invalid_input", problem)
-        view.log("approval.refused", node, by=offer["said"]["by"], error=node.error)
+        node.error = offers.refuse(view, node, given, outcome.problem, by=given["said"]["by"])
         _announce(view, node)
 
 
-def _offer(view: RunView, node: Node, value: str, said: dict[str, Any]) -> None:
+def _offer(view: RunView, node: Node, value: Offer, said: dict[str, Any]) -> Pending | None:
     """Take an edit or an answer that fits its schema."""
-    if view.spec(node).options.get("verify"):
-        node.state["offer"] = {
-            "seq": view.log("approval.offered", node, value, by=said["by"]),
-            "said": payloads.storable(said),
-        }
-        nodes.ready(view, node, "verify")
-    else:
-        _accept(view, node, value, said)
+    if value.needs_worker:
+        return offers.submit(view, node, view.log("approval.offered", node, value.text, by=said["by"]), said=said)
+    _accept(view, node, value.text, said)
+    return None
 
 
 def _accept(view: RunView, node: Node, value: str, said: dict[str, Any]) -> None:
@@ -141,6 +144,8 @@ def fall_due(view: RunView, node: Node) -> None:
 
 def _check(view: RunView, node: Node, decision: Decision) -> None:
     state = node.state
+    if "offer" in state and node.status in LIVE:
+        raise AlreadyDecided(f"A worker is still checking the value that was given for {node.path!r}. Wait for that.")
     if node.status != "waiting_human":
         outcome = state.get("decision") or node.status
         raise AlreadyDecided(f"{node.path!r} is no longer open: it is {outcome}. Nothing was changed.")

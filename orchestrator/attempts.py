@@ -8,7 +8,18 @@ from typing import Any, NamedTuple
 from ledgerflow.models.graph import ROOT, Spec
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import jobs, late_reports, nodes, outcomes as said, planner, sources, unknowns, unsettled
+from ledgerflow.orchestrator import (
+    jobs,
+    late_reports,
+    nodes,
+    offers,
+    outcomes as said,
+    planner,
+    sources,
+    unknowns,
+    unsettled,
+    verdicts,
+)
 from ledgerflow.orchestrator.sources import Source
 
 MAX_BACKOFF = 300.0
@@ -74,6 +85,8 @@ def report(view: RunView, path: str, ticket: int, outcome: said.Outcome) -> None
             outcome.record(view, node)
         _apply(view, node, outcome)
     elif node := view.find(path):
+        if view.run.state.get("held") == path and ticket <= node.state["offer"]["held"]["ticket"]:
+            offers.withdraw(view)
         late_reports.take(view, node, ticket, outcome)
     planner.proceed(view)
 
@@ -100,7 +113,7 @@ def _can_run_in_place(view: RunView, node: Node, queue: str) -> bool:
 def _take(view: RunView, node: Node, claimant: Claimant) -> Claim:
     worker, phase = claimant.worker, node.phase
     nodes.run_on(view, node, worker, claimant.token, view.now + view.spec(node).timeout)
-    if phase in _STARTS or not node.attempt:
+    if phase in _STARTS or not (node.attempt or phase == offers.PHASE):
         node.attempt += 1
     if phase == "run":
         view.log("node.started", node, worker=worker)
@@ -138,6 +151,9 @@ def _apply(view: RunView, node: Node, outcome: said.Outcome) -> None:
     elif isinstance(outcome, said.Released):
         node.attempt -= node.phase in _STARTS
         _again(view, node, node.phase)
+    elif isinstance(outcome, said.Checked) and not node.stopping:
+        _forget_trouble(node)
+        verdicts.apply(view, node, outcome)
     elif isinstance(outcome, said.Unresolved):
         unknowns.reconciled(view, node, outcome.not_done, outcome.attempt_over)
     elif isinstance(outcome, said.Failed | said.TimedOut | said.Crashed):
@@ -166,10 +182,14 @@ def _list_reused(view: RunView, node: Node, items: str) -> None:
     _apply(view, node, said.Prepared(node.state["count"], items))
 
 
-def _went_on(view: RunView, node: Node, outcome: said.Outcome) -> None:
+def _forget_trouble(node: Node) -> None:
     node.error = None
     for counter in ("failures", "crashes"):
         node.state.pop(counter, None)
+
+
+def _went_on(view: RunView, node: Node, outcome: said.Outcome) -> None:
+    _forget_trouble(node)
     if isinstance(outcome, said.Prepared):
         if outcome.payload is not None:
             node.data = view.log("node.prepared", node, outcome.payload)
@@ -205,6 +225,8 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
         jobs.polled(view, node, error)
     elif node.phase == "poll":
         jobs.failed(view, node, failed)
+    elif node.phase == offers.PHASE and not node.stopping:
+        _check_went_wrong(view, node, spec, outcome, error)
     elif spec.unrepeatable and node.phase == "run" and not (failed.definite or failed.before_call):
         unknowns.doubt(view, node, error, over=over)
     elif (delay := _retry_delay(node, spec, outcome)) is not None and not node.stopping:
@@ -213,6 +235,14 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Failed | sa
         nodes.ready(view, node, "run" if node.phase == "resume" else node.phase, delay)
     else:
         unknowns.give_up(view, node, error)
+
+
+def _check_went_wrong(view: RunView, node: Node, spec: Spec, outcome: said.Outcome, error: nodes.Error) -> None:
+    """Only a crash is tried again. Anything else refuses the value, and leaves the node as it was."""
+    if isinstance(outcome, said.Crashed) and _retry_delay(node, spec, outcome) is not None:
+        nodes.ready(view, node, node.phase)
+    else:
+        _apply(view, node, said.Checked(None, f"The value could not be checked: {error['message']}"))
 
 
 def _retry_delay(node: Node, spec: Spec, outcome: said.Outcome) -> float | None:

@@ -9,7 +9,7 @@ from ledgerflow.models import fleet, outages, payloads, set_aside
 from ledgerflow.models.database import Database
 from ledgerflow.models.graph import Graph
 from ledgerflow.models.ledger import Ledger, Transition
-from ledgerflow.models.rows import LIVE, Node, Run
+from ledgerflow.models.rows import Node, Run
 from ledgerflow.models.view import INPUT, RunView
 from ledgerflow.orchestrator import compatibility, deadlines, nodes, planner, starts
 from ledgerflow.orchestrator.compatibility import Position
@@ -45,11 +45,7 @@ def move(view: RunView, judges: Sequence[Judge]) -> bool:
     view.graph, run.version = change.new, change.new.version
     view.log("run.moved", old_version=change.old.version, version=run.version)
     if change.new.limit_keys - change.old.limit_keys:
-        again = starts.Start(payloads.loads(view.payload(INPUT)))
-        run.state["keys"] = starts.plan(change.new, again, view.now, "The input").run.state["keys"]
-    for node in rows:
-        if node.kind in deadlines.TIMED_WAITS and node.status in LIVE and node.spec in view.graph.specs:
-            deadlines.drop_removed(view, node)
+        run.state["keys"] = starts.limit_keys(change.new, payloads.loads(view.payload(INPUT), reveal=True))
     for node in (node for node in rows if node.status == "pending"):
         stand_in = change.stand_in(node.spec) if compatibility.mark(node).state == "fresh" else None
         if stand_in in (None, node.spec):

@@ -17,6 +17,7 @@ def check(source: RunView) -> None:
     """Refuses a run whose results no longer hold, or whose effects are not all known."""
     if "rollback" in source.run.state:
         raise InvalidState(f"Run {source.run.id} was rolled back, so its results no longer hold. Start a new run.")
+    check_source(source)
     if live := [row for row in source.live() if row.kind in ("action", "job")]:
         raise InvalidState(
             f"{live[0].path!r} has not ended, and a fork would do it again. "
@@ -57,14 +58,28 @@ def repeated(source: RunView, start: Node, current: Graph) -> list[Node]:
     return [node for node in done if not _is_reused(source, fork, node, current)]
 
 
+def check_source(view: RunView) -> None:
+    """Refuses a fork whose source has undone an action that it reused."""
+    if "fork" not in view.run.state or view.in_run(source := view.run.state["fork"]["run"], ".rollback") is None:
+        return
+    reused = view.select("n.kind = 'action'", lambda node: node.kind == "action" and "reuse" in node.state)
+    if undone := next((node for node in reused if view.in_run(source, f"{node.path}.compensate")), None):
+        raise InvalidState(
+            f"Run {source} was rolled back, so {undone.path!r}, which this fork reused, no longer holds."
+        )
+
+
 def relying_on(source: RunView, actions: list[Node]) -> str | None:
-    """The id of a fork that reuses one of these actions, and was neither cancelled nor rolled back."""
+    """The id of a fork that reuses one of these actions, and was neither cancelled nor rolled back.
+
+    One of its own forks that has failed does not count: `check_source` keeps that from going on.
+    """
     relying: set[str] = set()
     for run in source.later_forks():
         fork = run.state["fork"]
         own = fork["run"] == source.run.id and any(_is_reused(source, fork, node, source.graph) for node in actions)
         if own or fork["run"] in relying:
-            if run.status != "cancelled" and "rollback" not in run.state:
+            if run.status != "cancelled" and "rollback" not in run.state and not (own and run.status == "failed"):
                 return run.id
             relying.add(run.id)
     return None

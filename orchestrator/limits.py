@@ -62,4 +62,4 @@ def end_queue(view: RunView, workflow: Node) -> list[str] | None:
 
 
 def _own_group(view: RunView, workflow: Node, path: str) -> str:
-    return group(payloads.loads(view.payload(workflow.data)), path)
+    return group(payloads.loads(view.payload(workflow.data), reveal=True), path)

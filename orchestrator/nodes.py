@@ -52,7 +52,7 @@ def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
         size = node.state["slot_size"] = limit["size"]
         node.slot = limits.slot(view, node, limit)
     node.line = backlog.line_name(limits.tenant(view, node), node.slot, size)
-    if (queue := limits.queue_for(view, node)) is not None:
+    if phase != "verify" and (queue := limits.queue_for(view, node)) is not None:
         _set_status(view, node, "waiting", phase)
         queue.append(node.path)
         return

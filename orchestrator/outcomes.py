@@ -50,6 +50,14 @@ class Prepared(Outcome):
 
 
 @dataclass
+class Checked(Outcome):
+    """What its validators made of a value that was offered, or else why they refused it."""
+
+    payload: str | None
+    problem: str = ""
+
+
+@dataclass
 class Parked(Outcome):
     """Come back later, at no cost in attempts. From a job's poll: it is still running."""
 

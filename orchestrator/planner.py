@@ -19,6 +19,8 @@ def proceed(view: RunView) -> None:
             _follow(view, node)
         elif task == "fill":
             blocks.fill(view, node)
+        elif task == "listen":
+            waits.look_for_mail(view, node)
         elif task == "again":
             repairs.retry_next_item(view, node)
         elif node.status == "pending" and node.phase == nodes.NEW:
@@ -30,10 +32,6 @@ def prepared(view: RunView, node: Node, fact: Any) -> None:
     match node.kind:
         case "workflow":
             workflows.prepared(view, node)
-        case "approval" | "ask" if node.phase == "verify":
-            approvals.verified(view, node, problem=fact)
-        case "wait_for":
-            waits.verified(view, node, problem=fact)
         case "approval" | "ask":
             approvals.ask(view, node, needed=fact)
         case "each":
@@ -60,7 +58,7 @@ def _begin(view: RunView, node: Node) -> None:
     spec = view.spec(node)
     if node.base == ROOT:
         # A fork reads its source's rows, which only a transition can do.
-        if spec.options.get("limit_to") or spec.options.get("normalise_input") or "fork" in view.run.state:
+        if spec.options.get("limit_to") or "fork" in view.run.state:
             nodes.ready(view, node, "admit")
         else:
             workflows.begin(view, node)

@@ -4,19 +4,35 @@ import contextlib
 from itertools import pairwise, zip_longest
 from typing import Any
 
-from ledgerflow.models import schemas, shown
+from ledgerflow.models import shown
 from ledgerflow.models.errors import InvalidState
-from ledgerflow.models.graph import ROOT
+from ledgerflow.models.graph import BY_HAND, ROOT
 from ledgerflow.models.rows import ENDED_RUN, LIVE, OPEN, Node
+from ledgerflow.models.values.offers import Offer, offer
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import blocks, budgets, forks, jobs, limits, nodes, rollback, stopping, unknowns, unsettled
-
-_BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
+from ledgerflow.orchestrator import (
+    blocks,
+    budgets,
+    forks,
+    jobs,
+    limits,
+    nodes,
+    offers,
+    rollback,
+    stopping,
+    unknowns,
+    unsettled,
+)
+from ledgerflow.orchestrator.offers import Pending
 
 
 def cancel(view: RunView, wait: bool, by: str) -> None:
     """Without `wait`, remote jobs are not waited for, and may go on."""
     run = view.run
+    if "held" in run.state:
+        offers.withdraw(view)
+        if run.status in ENDED_RUN:
+            return  # It was live only for the check.
     if run.status == "cancelled":
         return
     if run.status in ENDED_RUN:
@@ -38,6 +54,8 @@ def cancel(view: RunView, wait: bool, by: str) -> None:
 def retry(view: RunView, path: str | None, add_budget: dict[str, float], by: str) -> None:
     run = view.run
     top = view.node(rollback.PATH if "rollback" in run.state else ROOT)
+    if "refused" in run.state:
+        raise InvalidState(f"The input of run {run.id} was refused, so it never began. Start a new run.")
     if run.state.get("rollback") == "done":
         raise InvalidState(f"Run {run.id} was rolled back, so its results no longer hold. Start a new run.")
     if path is None and run.status != "failed":
@@ -95,26 +113,44 @@ def skip(view: RunView, path: str, by: str) -> None:
     nodes.end(view, node, "skipped")
 
 
-def supply(view: RunView, path: str, output: Any, by: str) -> None:
-    payload = _checked(view, _reached(view, path), output)
-    node = _take_over(view, path, "given an output")
-    node.state["by"] = by
-    nodes.succeed(view, node, payload, by=by, supplied=True)
+def supply(view: RunView, path: str, output: Any, by: str) -> Pending | None:
+    node = _reached(view, path)
+    given = _offered(view, node, output)
+    if _must_reopen(view, node, "given an output"):
+        _way_up(view, node, "given an output")
+    return _give_or_hold(view, node, given, "supply", by)
 
 
-def resolve(view: RunView, path: str, happened: bool, output: Any, by: str) -> None:
+def resolve(view: RunView, path: str, happened: bool, output: Any, by: str) -> Pending | None:
     node = view.node(path)
     if "doubt" not in node.state and not (node.status == "failed" and unsettled.of(node)):
         hint = " To give a failed node's output by hand, use supply." if node.status == "failed" else ""
         raise InvalidState(f"{path!r} is {node.status}, not unknown, so there is nothing to resolve.{hint}")
-    payload = _checked(view, node, output) if happened else None
-    view.log("node.resolved", node, by=by, happened=happened)
-    if payload is None:
-        unknowns.deny(view, node)
+    if happened:
+        return _give_or_hold(view, node, _offered(view, node, output), "resolve", by)
+    view.log("node.resolved", node, by=by, happened=False)
+    unknowns.deny(view, node)
+    return None
+
+
+def give_output(view: RunView, node: Node, payload: str, repair: str, by: str) -> None:
+    """Finish a `supply` or a `resolve` whose output has been checked."""
+    if repair == "supply":
+        _take_over(view, node.path, "given an output")
+        node.state["by"] = by
+        nodes.succeed(view, node, payload, by=by, supplied=True)
         return
     if node.status == "failed":
         _reopen(view, node, "resolved")
+    view.log("node.resolved", node, by=by, happened=True)
     unknowns.happened(view, node, payload, by=by)
+
+
+def _give_or_hold(view: RunView, node: Node, given: Offer, repair: str, by: str) -> Pending | None:
+    if given.needs_worker:
+        return offers.hold(view, node, given.text, repair, by)
+    give_output(view, node, given.text, repair, by)
+    return None
 
 
 def roll_back(view: RunView, by: str) -> None:
@@ -154,8 +190,9 @@ def _watched_job(view: RunView, path: str) -> Node:
     return node
 
 
-def _checked(view: RunView, node: Node, output: Any) -> str:
-    return schemas.checked(output, view.spec(node).output, f"The output of {node.name!r}")
+def _offered(view: RunView, node: Node, output: Any) -> Offer:
+    spec = view.spec(node)
+    return offer(output, spec.output, f"The output of {node.name!r}", has_validators=bool(spec.options.get("verify")))
 
 
 def _may_try_again(node: Node) -> bool:
@@ -230,9 +267,11 @@ def _take_over(view: RunView, path: str, verb: str) -> Node:
 def _must_reopen(view: RunView, node: Node, verb: str) -> bool:
     """Refuses a row that nobody can take over."""
     path = node.path
-    if node.kind not in _BY_HAND:
+    if node.kind not in BY_HAND:
         why = "It needs a person's decision" if node.kind in ("approval", "ask") else "Choose a node inside it"
         raise InvalidState(f"{path!r} cannot be {verb}. {why}.")
+    if "offer" in node.state:
+        raise InvalidState(f"A worker is still checking a value for {path!r}, so it cannot be {verb} yet.")
     if "doubt" in node.state:
         raise InvalidState(f"The outcome of {path!r} is unknown. Resolve it first.")
     for row in (node, *_causes(view, node)):  # A job fails with its submission.
@@ -264,6 +303,8 @@ def _way_up(view: RunView, node: Node, verb: str) -> list[Node]:
         chain.append(block)
         if block.status == "running":
             break
+    if run.status in ENDED_RUN and chain[-1].kind != "rollback":
+        forks.check_source(view)
     if "rollback" in run.state and chain[-1].kind != "rollback":
         raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
     return chain

@@ -3,11 +3,12 @@
 import logging
 from datetime import UTC, datetime
 
-from ledgerflow.models import outages, payloads, refusals, schedules
+from ledgerflow.models import outages, refusals, schedules
 from ledgerflow.models.cron import Cron
 from ledgerflow.models.errors import InvalidInput, KeyConflict
 from ledgerflow.models.ledger import Ledger
 from ledgerflow.models.schedules import Definition
+from ledgerflow.models.values import notes
 from ledgerflow.orchestrator import starts
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def _start(ledger: Ledger, definition: Definition, tick: float) -> None:
     by = f"schedule:{definition.name}"
     key = f"{by}:{datetime.fromtimestamp(tick, UTC):%Y-%m-%dT%H:%M:%SZ}"
     try:
-        starts.start(ledger, definition.workflow, [starts.Start(payloads.loads(definition.input), key, by=by)])
+        starts.start(ledger, definition.workflow, [starts.Start(notes.parse(definition.input), key, by=by)])
     except KeyConflict:
         pass  # The tick was fired just before a deploy changed the input.
     except InvalidInput as error:

@@ -3,17 +3,21 @@
 import re
 from typing import Any
 
-from ledgerflow.models import payloads, schemas, shown
+from ledgerflow.models import payloads, shown
 from ledgerflow.models.errors import InvalidState, KeyConflict, NotFound, suggest
 from ledgerflow.models.graph import Spec
 from ledgerflow.models.rows import ENDED_RUN, LIVE, Node, split_path
+from ledgerflow.models.values.offers import offer
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator import jobs, waits
+from ledgerflow.orchestrator.offers import Pending
 
 _SCOPES = {"each": r"\[(0|[1-9][0-9]{0,8})\]/", "workflow": "/"}
 
 
-def send(view: RunView, address: str, payload: Any, key: str | None, seen: str | None, by: str | None) -> None:
+def send(
+    view: RunView, address: str, payload: Any, key: str | None, seen: str | None, by: str | None
+) -> Pending | None:
     """`address` is a node's name, or the path of one instance of it. `seen` is the `shown` id of the only receiver."""
     run = view.run
     name = split_path(address)[0].rpartition("/")[2]
@@ -26,11 +30,13 @@ def send(view: RunView, address: str, payload: Any, key: str | None, seen: str |
     if listener is None and address != name:
         specs = _reachable(view, address, specs)
     for spec in [view.spec(listener)] if listener else specs:
-        text = schemas.checked(payload, spec.output if spec.kind == "wait_for" else {}, f"The payload of {name!r}")
+        schema, has_validators = (spec.output, "verify" in spec.options) if spec.kind == "wait_for" else ({}, False)
+        text, needs_worker = offer(payload, schema, f"The payload of {name!r}", has_validators=has_validators)
     if key is not None and (earlier := view.signal_by_key(key)):
-        if earlier[0] != address or payloads.loads(earlier[1]) != payloads.loads(text):
+        seq, earlier_address, earlier_text = earlier
+        if earlier_address != address or not _is_same(earlier_text, text):
             raise KeyConflict(f"The key {key!r} was already used for a different signal. Choose a new key.")
-        return
+        return _checking(view, seq) if needs_worker else None
     if seen is not None and listener is None:
         raise shown.stale(repr(address))
     if run.status in ENDED_RUN:
@@ -40,15 +46,30 @@ def send(view: RunView, address: str, payload: Any, key: str | None, seen: str |
     seq = view.log("signal.received", None, text, name=address, key=key, by=by)
     if listener is None:
         run.state.setdefault("mail", []).append([address, seq])
-    elif listener.kind == "wait_for":
-        waits.receive(view, listener, address, seq)
-        if seen is not None and "offer" in listener.state:
+        return Pending(None, seq) if needs_worker else None
+    if listener.kind == "wait_for":
+        pending = waits.receive(view, listener, address, seq)
+        if seen is not None and pending:
             listener.state["offer"]["only_here"] = True
-    elif listener.status == "waiting":
+        return pending
+    if listener.status == "waiting":
         jobs.wake(view, listener)
     else:  # The poll that is under way may have looked too early.
         listener.state["poll_again"] = True
         view.save(listener)
+    return None
+
+
+def _is_same(one: str, other: str) -> bool:
+    return bool(payloads.loads(one, reveal=True) == payloads.loads(other, reveal=True))
+
+
+def _checking(view: RunView, seq: int) -> Pending | None:
+    """Of a signal that is sent again, and was not refused."""
+    if any(kept == seq for _, kept in view.run.state.get("mail", ())):
+        return Pending(None, seq)
+    rows = view.select("n.phase = 'verify'", lambda node: node.state.get("offer", {}).get("seq") == seq)
+    return Pending(rows[0].path, seq) if rows else None
 
 
 def _as_shown(view: RunView, address: str, seen: str) -> Node | None:

@@ -6,11 +6,12 @@ starts afterwards: a guard's `always`, a job's `cancel`, a `reconcile` and a rol
 
 from ledgerflow.models.rows import OPEN, Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import jobs, nodes, unknowns, waits
+from ledgerflow.orchestrator import jobs, nodes, offers, unknowns, waits
 
 
 def stop_inside(view: RunView, block: Node) -> None:
     path = block.path
+    offers.withdraw(view, block.scope)
     targets = [node for node in view.live(block.scope) if _reached(view, node, path)]
     for node in targets:
         node.state["stopping"] = True
@@ -20,10 +21,12 @@ def stop_inside(view: RunView, block: Node) -> None:
 
 
 def stop(view: RunView, node: Node) -> None:
+    if view.run.state.get("held") == node.path:
+        offers.withdraw(view)
     node.state["stopping"] = True
     view.save(node)
-    if node.state.get("offer", {}).get("only_here"):
-        del node.state["offer"]
+    if "offer" in node.state and (node.kind != "wait_for" or node.state["offer"].get("only_here")):
+        offers.drop(view, node)
     waits.put_back(view, node)
     if node.kind == "workflow":
         nodes.readmit(view, node)  # Its clean-up must not wait for a place.

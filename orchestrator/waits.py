@@ -3,8 +3,11 @@
 from bisect import insort
 
 from ledgerflow.models.rows import Node, split_path
+from ledgerflow.models.values import notes
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import nodes
+from ledgerflow.orchestrator import nodes, offers
+from ledgerflow.orchestrator.offers import Pending
+from ledgerflow.orchestrator.outcomes import Checked
 
 MAX_MAIL = 10_000
 
@@ -28,6 +31,11 @@ def _await_signal(view: RunView, node: Node, until: float | None) -> None:
         view.log("node.waiting", node, until=node.due_at)
 
 
+def look_for_mail(view: RunView, node: Node) -> None:
+    if node.status == "waiting" and (letter := take_mail(view, node)):
+        receive(view, node, *letter)
+
+
 def listen(view: RunView, node: Node, until: float | None) -> None:
     nodes.wait(view, node, "waiting", until)
     node.slot = listener_slot(view, node.name)
@@ -37,22 +45,20 @@ def listener_slot(view: RunView, name: str) -> str:
     return f"{view.run.id}:{name}"
 
 
-def receive(view: RunView, node: Node, address: str, seq: int) -> None:
-    if view.spec(node).options.get("verify"):
-        node.state["offer"] = {"address": address, "seq": seq, "until": node.due_at}
-        nodes.ready(view, node, "verify")
-    else:
-        _accept(view, node, seq)
+def receive(view: RunView, node: Node, address: str, seq: int) -> Pending | None:
+    if view.spec(node).options.get("verify") or notes.OPENING in view.payload(seq):
+        return offers.submit(view, node, seq, address=address, until=node.due_at)
+    _accept(view, node, seq, seq)
+    return None
 
 
-def verified(view: RunView, node: Node, problem: str | None) -> None:
-    """A worker has run the payload's validators. If they refuse it, the wait goes on."""
+def verified(view: RunView, node: Node, outcome: Checked) -> None:
+    """If the payload's validators refuse it, the wait goes on."""
     offer = node.state.pop("offer")
-    if problem is None:
-        _accept(view, node, offer["seq"])
+    if outcome.payload is not None:
+        _accept(view, node, offer["seq"], offers.accept(view, node, offer, outcome.payload))
         return
-    node.error = nodes.error_of(node, "invalid_input", problem)
-    view.log("signal.refused", node, signal=offer["seq"], error=node.error)
+    node.error = offers.refuse(view, node, offer, outcome.problem, signal=offer["seq"])
     _await_signal(view, node, offer["until"])
 
 
@@ -62,9 +68,9 @@ def put_back(view: RunView, node: Node) -> None:
         insort(view.run.state.setdefault("mail", []), [offer["address"], offer["seq"]], key=lambda letter: letter[1])
 
 
-def _accept(view: RunView, node: Node, seq: int) -> None:
-    view.log("node.succeeded", node, signal=seq)
-    nodes.end(view, node, "succeeded", seq)
+def _accept(view: RunView, node: Node, signal: int, output: int) -> None:
+    view.log("node.succeeded", node, signal=signal)
+    nodes.end(view, node, "succeeded", output)
 
 
 def time_out(view: RunView, node: Node) -> None:

@@ -3,7 +3,7 @@
 from ledgerflow.models.graph import ROOT
 from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import blocks, limits, nodes, rollback, stopping, unknowns, unsettled
+from ledgerflow.orchestrator import blocks, limits, nodes, offers, rollback, stopping, unknowns, unsettled
 from ledgerflow.orchestrator.blocks import Result
 
 
@@ -38,6 +38,7 @@ def finish_early(view: RunView, node: Node) -> None:
 
 
 def lane_ended(view: RunView, block: Node, node: Node, result: Result) -> None:
+    offers.withdraw(view, block.inner_scope)
     if node.kind == "rollback":
         _rolled_back(view, block, result)
         return

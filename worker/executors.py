@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ledgerflow.authoring.blocks import DEFAULT_CASE, case_label
-from ledgerflow.authoring.functions import Codec
 from ledgerflow.authoring.values import Done, NotDone
 from ledgerflow.authoring.waits import wake_time
-from ledgerflow.models import payloads, processes, reads
-from ledgerflow.models.errors import BuildError, InvalidInput, PayloadTooLarge
+from ledgerflow.models import payloads, processes, reads, redaction
+from ledgerflow.models.errors import BuildError, PayloadTooLarge
+from ledgerflow.models.values import notes
 from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Prepared, Succeeded, Unresolved
 from ledgerflow.orchestrator.service import patiently
-from ledgerflow.worker import failures
+from ledgerflow.worker import admission, failures, outputs
 from ledgerflow.worker.asking import grants, team
 from ledgerflow.worker.attempt import Attempt
-from ledgerflow.worker.ending import Ended, refusal
+from ledgerflow.worker.ending import refusal
 
 
 def execute(attempt: Attempt, executor: "Executor | None" = None) -> Outcome:
@@ -29,17 +29,6 @@ def execute(attempt: Attempt, executor: "Executor | None" = None) -> Outcome:
     return outcome
 
 
-def stored(attempt: Attempt, value: Any, codec: Codec | None = None, limit: int = payloads.MAX_BYTES) -> str:
-    """A node's output as payload text. A bad one fails the node for good."""
-    try:
-        return (codec or attempt.code.output).dump(value, f"The output of {attempt.node.name!r}", limit)
-    except InvalidInput as error:
-        code = "output_too_large" if isinstance(error, PayloadTooLarge) else "invalid_output"
-        if attempt.spec.unrepeatable:  # It did act, so a plain retry must not be on offer.
-            raise Ended(Failed(code, f"The action returned, but what it returned was refused. {error}")) from None
-        raise refusal(error, code) from None
-
-
 def check_problem(attempt: Attempt, output: Any) -> str | None:
     """Why the node's `check` refuses an output, if it does."""
     check = attempt.code.functions.get("check")
@@ -51,14 +40,18 @@ def check_problem(attempt: Attempt, output: Any) -> str | None:
 
 def _function(attempt: Attempt) -> Outcome:
     output = attempt.call("run")
-    payload = stored(attempt, output)
+    payload = outputs.returned(attempt, output)
     if problem := check_problem(attempt, output):
-        return Failed("check_failed", problem, details={"raw": payload})
+        return Failed("check_failed", problem, details={"raw": _as_shown(attempt, payload)})
     return Succeeded(payload)
 
 
+def _as_shown(attempt: Attempt, payload: str) -> str:
+    return payloads.dumps(redaction.redact(payloads.loads(payload), attempt.spec.output), "The output")
+
+
 def _finish(attempt: Attempt) -> Outcome:
-    return Succeeded(stored(attempt, attempt.call("run"), attempt.code.data, payloads.MAX_JOINED_BYTES))
+    return Succeeded(outputs.of_call(attempt, "run", attempt.call("run")))
 
 
 def _reconcile(attempt: Attempt) -> Outcome:
@@ -67,13 +60,13 @@ def _reconcile(attempt: Attempt) -> Outcome:
     over = doubt["over"] or patiently(lambda: processes.has_exited(db, doubt["worker"]))
     verdict = attempt.call("reconcile")
     if isinstance(verdict, Done):
-        return Succeeded(stored(attempt, verdict.value))
+        return Succeeded(outputs.returned(attempt, verdict.value))
     return Unresolved(verdict is NotDone or isinstance(verdict, NotDone), over)
 
 
 def _poll(attempt: Attempt) -> Outcome:
     result = attempt.call("poll")
-    return Parked() if result is None else Succeeded(stored(attempt, result))
+    return Parked() if result is None else Succeeded(outputs.returned(attempt, result))
 
 
 def _cancel(attempt: Attempt) -> Outcome:
@@ -81,33 +74,12 @@ def _cancel(attempt: Attempt) -> Outcome:
     return Parked()
 
 
-def _admit(attempt: Attempt) -> Outcome:
-    if attempt.node.data != 1:
-        return Prepared()  # Admitted before; the input is settled.
-    try:
-        return Prepared(payload=payloads.dumps(attempt.host.values.input(attempt.claim, attempt.code, 1), "The input"))
-    except InvalidInput as error:
-        raise refusal(error) from None
-
-
 def _reuse(attempt: Attempt) -> Outcome:
     return Succeeded(attempt.host.values.texts(attempt.claim.fork_of or "", [attempt.node.state["reuse"]])[0])
 
 
-def _prepared_data(attempt: Attempt, value: Any) -> str:
-    return stored(attempt, value, attempt.code.data, payloads.MAX_JOINED_BYTES)
-
-
-def _workflow(attempt: Attempt) -> Outcome:
-    fields, what = attempt.call("prepare"), f"The input of {attempt.node.name!r}"
-    try:
-        return Prepared(payload=attempt.code.data.dump(fields, what, payloads.MAX_JOINED_BYTES))
-    except InvalidInput as error:
-        raise refusal(error) from None
-
-
 def _approval(attempt: Attempt) -> Outcome:
-    subject = _prepared_data(attempt, attempt.call("prepare"))
+    subject = outputs.of_call(attempt, "prepare", attempt.call("prepare"))
     needed = attempt.call("when") if "when" in attempt.code.functions else True
     if needed is None:  # A forgotten `return` must not approve.
         return Failed("condition_error", f"when= of {attempt.node.name!r} gave None. Return True or False.", True)
@@ -117,7 +89,8 @@ def _approval(attempt: Attempt) -> Outcome:
 
 
 def _each(attempt: Attempt) -> Outcome:
-    items, name = attempt.call("prepare"), attempt.node.name
+    given, name = attempt.call("prepare"), attempt.node.name
+    items = notes.split(given)[0]
     if not isinstance(items, list | tuple):
         return Failed("not_a_list", f"{name!r} needs a list to run over, but got {type(items).__name__}.", True)
     if len(items) > payloads.MAX_ITEMS:
@@ -125,7 +98,7 @@ def _each(attempt: Attempt) -> Outcome:
             f"{name!r} got {len(items)} items, over the limit of {payloads.MAX_ITEMS}. Split them over several runs."
         )
         return Failed("too_many_items", message, True)
-    return Prepared(len(items), _prepared_data(attempt, list(items)))
+    return Prepared(len(items), outputs.of_call(attempt, "prepare", list(given) if type(given) is tuple else given))
 
 
 def _route(attempt: Attempt) -> Outcome:
@@ -167,17 +140,6 @@ def _collected(error: dict[str, Any] | None, output: str | None) -> str:
     return payloads.dumps({"ok": False, **fields}, "A failure")
 
 
-def _verify(attempt: Attempt) -> Outcome:
-    """Run the validators that a stored schema cannot express on an edit, an answer or a signal's payload."""
-    node, code = attempt.node, attempt.code
-    text = attempt.host.values.texts(node.run_id, [node.state["offer"]["seq"]], attempt.claim.payloads)[0]
-    try:
-        (code.data if node.kind == "approval" else code.output).load(payloads.loads(text), "The value")
-    except Exception as error:
-        return Prepared(str(error)[: failures.MAX_MESSAGE])
-    return Prepared()
-
-
 def _llm(attempt: Attempt) -> Outcome:
     from ledgerflow.worker.asking.turn import Turn
 
@@ -192,13 +154,13 @@ def _agent(attempt: Attempt) -> Outcome:
 
 Executor = Callable[[Attempt], Outcome]
 BY_PHASE: dict[str, Executor] = {
-    "admit": _admit,
+    "admit": lambda attempt: Prepared(),  # Being claimed is all that there is to it.
     "reuse": _reuse,
     "reconcile": _reconcile,
     "poll": _poll,
     "cancel": _cancel,
     "join": _join,
-    "verify": _verify,
+    "verify": admission.check_offer,
     "until": lambda attempt: Prepared(bool(attempt.call("until"))),
 }
 EXECUTORS: dict[str, Executor] = {
@@ -208,7 +170,7 @@ EXECUTORS: dict[str, Executor] = {
     "agent": _agent,
     "team": team.execute,
     "finish": _finish,
-    "workflow": _workflow,
+    "workflow": admission.enter_sub_workflow,
     "approval": _approval,
     "ask": _approval,
     "each": _each,

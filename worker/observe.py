@@ -10,6 +10,7 @@ from typing import Any
 
 from ledgerflow.authoring.hooks import NodeCall
 from ledgerflow.models import logs, payloads, provenance, redaction, traces
+from ledgerflow.models.graph import ROOT
 from ledgerflow.orchestrator.outcomes import Crashed, Failed, Outcome, Stopped, Succeeded, Unresolved
 from ledgerflow.worker import executors, tracing
 from ledgerflow.worker.attempt import Attempt
@@ -81,7 +82,9 @@ def verdict(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
 
 def _watched(attempt: Attempt, executor: "executors.Executor | None", subject: _Subject) -> Outcome:
     node, claim = attempt.node, attempt.claim
-    hooks = [] if node.phase == "admit" else attempt.workflow.hooks  # Admitting a run is no node's work.
+    hooks = (
+        [] if node.phase == "admit" or node.base == ROOT else attempt.workflow.hooks
+    )  # Admitting a run is no node's work.
     about: dict[str, Any] = subject.fields() | {"node": attempt.spec.name, "kind": node.kind, "phase": node.phase}
     attributes = {f"ledgerflow.{name}": value for name, value in about.items()}
     with tracing.span(f"{claim.workflow}.{attempt.spec.name}", attributes, trace_id=claim.trace_id) as noted:

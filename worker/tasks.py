@@ -72,7 +72,9 @@ def _start(ledger: Ledger, task_id: str, args: tuple[Any, ...], given: dict[str,
             raise InvalidInput(f"Send args=[workflow, input], and in kwargs only {', '.join(_START_OPTIONS)}.")
         if options.get("key") is None:
             options["key"] = f"celery:{task_id}"  # So that a redelivery starts nothing more.
-        return starts.start(ledger, workflow, [starts.Start({} if input is None else input, **options, by="celery")])[0]
+        return starts.start(ledger, workflow, [starts.Start({} if input is None else input, **options, by="celery")])[
+            0
+        ].id
     except LedgerUnavailable:
         raise
     except Exception as cause:  # Whatever it was, the sender cannot hear of it, so operators must.

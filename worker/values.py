@@ -4,19 +4,40 @@ import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledgerflow.authoring.builder import Code
-from ledgerflow.models import payloads, reads
+from ledgerflow.authoring.codec import Codec
+from ledgerflow.models import reads
 from ledgerflow.models.database import Database
-from ledgerflow.models.graph import Ref
-from ledgerflow.orchestrator import sources
+from ledgerflow.models.errors import InvalidInput
+from ledgerflow.models.graph import ROOT, Ref
+from ledgerflow.models.values import notes
+from ledgerflow.models.values.notes import Noted
+from ledgerflow.models.values.shapes import Misfit, Shape
+from ledgerflow.models.view import INPUT
 from ledgerflow.orchestrator.attempts import Claim
 from ledgerflow.orchestrator.service import patiently
 from ledgerflow.orchestrator.sources import Source
 
 KEPT_BYTES = 32 * 2**20
 KEPT_ENTRIES = 2000
+_UNDECLARED = Codec(Any, "A value")
+
+
+class Parsed(NamedTuple):
+    data: Any
+    has_notes: bool
+    has_secrets: bool  # In its notes.
+
+
+class Stored(NamedTuple):
+    """Data of the caller's own, with the shape that wrote it."""
+
+    shape: Shape
+    data: Any
+    has_notes: bool
+    has_secrets: bool
 
 
 class Values:
@@ -24,7 +45,7 @@ class Values:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._parsed: OrderedDict[tuple[str, int | None], tuple[Any, int]] = OrderedDict()
+        self._parsed: OrderedDict[tuple[str, int | None], tuple[Parsed, int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
         self._parsing = threading.RLock()
@@ -35,29 +56,44 @@ class Values:
             found = found | patiently(lambda: reads.payloads(self._db, run_id, missing))
         return ["null" if seq is None else found[seq] for seq in seqs]
 
-    def load(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source) -> Any:
-        """Plain data of the caller's own, which it may change."""
-        run_id = claim.node.run_id
-        if source.rounds is not None:
-            texts = self.texts(run_id, list(source.rounds), claim.payloads)
-            return [sources.part(payloads.loads(text), None, ref) for text in texts]
+    def stored(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source, codec: Codec) -> Stored:
+        """What a parameter reads in one round. `codec` is that of the whole value which `ref` names."""
+        shape, path = codec.shape, ref.fields
         if ref.source == "input":
-            whole = self.input(claim, code[source.owner or ""], source.seq)
-        elif ref.fields or source.item is not None:
-            whole = self._shared(claim, source.seq, payloads.loads)
+            workflow = code[source.owner or ROOT]
+            shape, path, whole = workflow.data.shape, (ref.name, *path), self.input(claim, workflow, source.seq)
+        elif path or source.item is not None:
+            whole = self._shared(claim, source.seq, _parsed)
         else:
-            return payloads.loads(self.texts(run_id, [source.seq], claim.payloads)[0])
-        return copy.deepcopy(sources.part(whole, source.item, ref))
+            return Stored(shape, *_parsed(self.texts(claim.node.run_id, [source.seq], claim.payloads)[0]))
+        data = whole.data
+        if ref.source == "data" and ref.name:  # One of a tool's arguments.
+            data, path = _element(data, path[0]), path[1:]
+        elif source.item is not None:
+            data = _element(data, source.item)
+        try:
+            for name in path:
+                shape, data = shape.part(data, name)
+        except Misfit as misfit:
+            raise InvalidInput(f"The stored value of {ref.name!r} cannot be read: {misfit}") from None
+        return Stored(shape, copy.deepcopy(data), whole.has_notes or type(data) is Noted, whole.has_secrets)
 
-    def input(self, claim: Claim, workflow: Code, seq: int | None) -> Any:
+    def load(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source) -> Any:
+        """What a parameter reads, as plain data for people to see."""
+        if source.rounds is not None:
+            return [self.load(claim, code, ref, Source(seq)) for seq in source.rounds]
+        return notes.plain(self.stored(claim, code, ref, source, _UNDECLARED).data, masked=True)
+
+    def input(self, claim: Claim, workflow: Code, seq: int | None) -> Parsed:
         """A workflow's input with its defaults filled in. Only the run's own first event is still as it was sent."""
 
-        def normalise(text: str) -> Any:
-            return payloads.loads(workflow.data.dump(payloads.loads(text), "The input", payloads.MAX_JOINED_BYTES))
+        def admit(text: str) -> Parsed:
+            codec = workflow.data
+            return Parsed(codec.store(codec.admit(notes.parse(text), "The input"), "The input"), True, False)
 
-        return self._shared(claim, seq, normalise if seq == 1 else payloads.loads)
+        return self._shared(claim, seq, admit if seq == INPUT else _parsed)
 
-    def _shared(self, claim: Claim, seq: int | None, parse: Callable[[str], Any]) -> Any:
+    def _shared(self, claim: Claim, seq: int | None, parse: Callable[[str], Parsed]) -> Parsed:
         key = claim.node.run_id, seq
         if (entry := self._recall(key)) is None and seq in claim.payloads and len(claim.payloads[seq]) < 4096:
             return parse(claim.payloads[seq])
@@ -68,16 +104,26 @@ class Values:
                     entry = self._keep(key, (parse(text), len(text)))
         return entry[0]
 
-    def _recall(self, key: tuple[str, int | None]) -> tuple[Any, int] | None:
+    def _recall(self, key: tuple[str, int | None]) -> tuple[Parsed, int] | None:
         with self._lock:
             if (entry := self._parsed.get(key)) is not None:
                 self._parsed.move_to_end(key)
             return entry
 
-    def _keep(self, key: tuple[str, int | None], entry: tuple[Any, int]) -> tuple[Any, int]:
+    def _keep(self, key: tuple[str, int | None], entry: tuple[Parsed, int]) -> tuple[Parsed, int]:
         with self._lock:
             self._parsed[key] = entry
             self._bytes += entry[1]
             while len(self._parsed) > KEPT_ENTRIES or (self._bytes > KEPT_BYTES and len(self._parsed) > 4):
                 self._bytes -= self._parsed.popitem(last=False)[1][1]
         return entry
+
+
+def _parsed(text: str) -> Parsed:
+    has_notes = notes.OPENING in text
+    return Parsed(notes.parse(text), has_notes, has_notes and '"secret":' in text)
+
+
+def _element(data: Any, key: str | int) -> Any:
+    whole, note = notes.split(data)
+    return notes.inherited(note, whole[key])

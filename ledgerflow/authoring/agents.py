@@ -17,6 +17,7 @@ from ledgerflow.authoring.llm import ModelCode, ModelOptions, ModelTask, llm
 from ledgerflow.authoring.names import Name, Visible
 from ledgerflow.authoring.options import Budget, Duration
 from ledgerflow.authoring.tasks import Task
+from ledgerflow.models import redaction
 from ledgerflow.models.errors import BuildError
 from ledgerflow.models.graph import Spec
 
@@ -40,6 +41,11 @@ class Offer:
     description: str
     arguments: Codec
     spec: Spec | None = None
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Any]:
+        """Without our additions to JSON Schema, which a provider may refuse."""
+        return redaction.without_secret_defaults(self.arguments.adapter.json_schema(by_alias=False))
 
 
 def tool(
@@ -98,6 +104,10 @@ def _arguments(name: str, fields: Mapping[str, Any]) -> Codec:
     return Codec(create_model(name, __config__=config, **fields), f"A parameter of tool {name!r}")
 
 
+def _call_to_approve(tool: str, agents: list[str], /, **arguments: Any) -> dict[str, Any]:
+    return {"tool": tool, "arguments": arguments, "agents": agents}
+
+
 def _attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) -> Offer:
     task = given.task
     function = Function.of(task.function, f"Tool {task.name!r}", task.namespace)
@@ -119,7 +129,7 @@ def _attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) ->
             raise BuildError(f"The approval of tool {task.name!r} takes no of= or handler: the model gets the verdict.")
         gate = builder.attach(spec, "approval", asked.using(None, task.bind, {}))
         agents = sorted({agent_name, *given.covers})
-        subject = Function(lambda **values: {"tool": task.name, "arguments": values, "agents": agents}, values)
+        subject = Function(functools.partial(_call_to_approve, task.name, agents), values, passes_on=True)
         builder.function(gate, "prepare", subject, extra)
         if settings["when"] is not None:
             builder.function(gate, "when", settings["when"], extra)

@@ -82,7 +82,7 @@ def _each(
     check_name(item)
     limit = options.count(limit, f"The limit of {spec.name!r}")
     spec.options.update(limit=limit, on_error=on_error, max_failures=max_failures, item=item)
-    given = builder.value(spec, "prepare", over)
+    given = builder.value(spec, "prepare", over, passes_on=True)
     if (item_type := typecheck.item_type(given)) is None:
         raise BuildError(f"{spec.name!r} runs over {over!r}, which is {typecheck.describe(given)}. Give it a list.")
     builder.code[spec.id].data = Codec(list[item_type], f"The items of {spec.name!r}")  # type: ignore[valid-type]
@@ -246,7 +246,7 @@ def _finish(builder: Builder, spec: Spec, output: Any) -> Any:
     visible = [name for scope in builder.scope.chain() for name in scope.visible]
     head = output.partition(".")[0] if isinstance(output, str) else None
     if callable(output) or isinstance(output, Element) or head in visible:
-        type_ = builder.value(spec, "run", output)
+        type_ = builder.value(spec, "run", output, passes_on=True)
     elif head and difflib.get_close_matches(head, visible, cutoff=0.88):
         hint = f"{suggest(head, visible)} For this text itself, pass output=lambda: {output!r}."
         raise BuildError(f"{spec.name!r} gives {output!r}, which is nearly the name of an earlier value. {hint}")

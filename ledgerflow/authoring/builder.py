@@ -24,6 +24,7 @@ class Element:
     """Anything that can stand in a list of steps. `use` copies one with other `settings`."""
 
     kind: str
+    returns_checked_values = False  # Its function is ours, and builds its output from its arguments.
 
     def __init__(self, name: str, **settings: Any) -> None:
         self.name = name
@@ -157,6 +158,8 @@ class Builder:
         code, stored = self.code[spec.id], Any if type_ is ENDS else type_
         code.output = code.data if spec.kind == "finish" else Codec(stored, f"The output of {spec.name!r}")
         spec.output = code.output.schema
+        if spec.takes_output_by_hand and code.output.needs_worker:
+            spec.options["verify"] = True
         return type_
 
     def function(
@@ -182,9 +185,18 @@ class Builder:
         self._bound.setdefault(spec.id, set()).update(parameters)
 
     def value(
-        self, spec: Spec, role: str, source: str | Element | Callable[..., Any], extra: Visible | None = None
+        self,
+        spec: Spec,
+        role: str,
+        source: str | Element | Callable[..., Any],
+        extra: Visible | None = None,
+        *,
+        passes_on: bool = False,
     ) -> Any:
-        """Bind a dotted path, an earlier node or a function, and return the type that it gives."""
+        """Bind a dotted path, an earlier node or a function, and return the type that it gives.
+
+        `passes_on` says that the value is only stored again, so one at a path need not be restored.
+        """
         if isinstance(source, Element):
             earlier = any(source.name in scope.visible for scope in self.scope.chain())
             if earlier or source.kind != "step" or not callable(source):  # Any other step serves as a function.
@@ -192,7 +204,7 @@ class Builder:
         if not isinstance(source, str):
             return self.function(spec, role, source, extra).returns
         parameter = Parameter("value", path=source)
-        self.function(spec, role, Function(lambda value: value, [parameter]), extra)
+        self.function(spec, role, Function(lambda value: value, [parameter], passes_on=passes_on), extra)
         return parameter.codec.type if hasattr(parameter, "codec") else Any
 
     def limit(self, spec: Spec, limit: int | Limit | None) -> None:

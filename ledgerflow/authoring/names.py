@@ -1,5 +1,6 @@
 """Which names a node can see, and what each parameter refers to."""
 
+import difflib
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -8,6 +9,8 @@ from ledgerflow.authoring.functions import Codec, Parameter
 from ledgerflow.authoring.values import Approved, Rejected
 from ledgerflow.models.errors import BuildError, suggest
 from ledgerflow.models.graph import Ref
+
+NEAR_MISS = 0.8  # How alike two names are, from 0 to 1, when one is likely a misspelling of the other.
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,11 @@ class Reading:
                 f"{self.what} reads {head!r}, which is private to {private[head]!r}. Read its output instead."
             )
         known = [name for scope, _ in self.places for name in (*scope.declared, *scope.visible)]
-        hint = suggest(head, known) + (" For a constant, use functools.partial." if self.parameter.optional else "")
+        parameter = self.parameter
+        is_constant = parameter.optional and not parameter.history and self.path == parameter.name
+        if is_constant and not difflib.get_close_matches(head.lower(), [one.lower() for one in known], 1, NEAR_MISS):
+            return  # It keeps its default.
+        hint = suggest(head, known) + (" For a constant, rename it or use functools.partial." if is_constant else "")
         raise BuildError(f"{self.what} reads {head!r}, but no input field or node has that name. {hint}")
 
     def _bind(self, name: Name, up: int, since: str | None = None, earlier: bool = False) -> None:
@@ -128,9 +135,13 @@ class Reading:
                 f"Give the parameter a default, as in `{parameter.name}: {typecheck.describe(given)} | None = None`."
             )
         read_as = parameter.type
-        if wanted is Any or typecheck.says_more(given, wanted):
+        parameter.converts = not (wanted is Any or typecheck.says_more(given, wanted))
+        if not parameter.converts:
             read_as = list[given] if parameter.history else given  # type: ignore[valid-type]
         parameter.codec = Codec(read_as, f"Parameter {parameter.name!r} of {self.what}")
+        same = not (fields or parameter.history) and (not parameter.converts or read_as == given)
+        parameter.source = parameter.codec if same else Codec(type_, f"The value that {self.what} reads")
+        parameter.converts &= wanted != given
         if name.source == "data" and name.target:
             fields.insert(0, name.target)
         self.refs[parameter.name] = Ref(

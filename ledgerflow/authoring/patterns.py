@@ -178,6 +178,8 @@ def _gate(tier: str, accept: Callable[[Any], object]) -> Element:
 class _GenericStep(Task[..., Any]):
     """A step of one parameter, whose output type follows from the type that it turns out to read."""
 
+    returns_checked_values = True
+
     def __init__(self, function: Callable[[Any], Any], returns: Callable[[Any], Any]) -> None:
         super().__init__("step", function, **step(function).settings)
         self._returns = returns

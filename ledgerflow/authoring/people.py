@@ -1,6 +1,6 @@
 """Nodes that wait for a person."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,7 +68,7 @@ def _approval(builder: Builder, spec: Spec, of: Any, when: Any, on_timeout: Any,
             raise BuildError(f"{spec.name!r} needs of=, the name of what is to be approved.")
         previous = builder.siblings[-1]
         of = f"{previous.name}.value" if previous.kind == "approval" else previous.name
-    subject = builder.value(spec, "prepare", of)
+    subject = builder.value(spec, "prepare", of, passes_on=True)
     if when is not None:
         builder.value(spec, "when", when)
     set_subject(builder, spec, subject)
@@ -137,13 +137,13 @@ def ask(
 def _ask(builder: Builder, spec: Spec, output: Any, show: Any, **who: Any) -> Any:
     if isinstance(show, list | tuple):
         parameters = [Parameter(path, path=path) for path in show]
-        builder.function(spec, "prepare", Function(dict, parameters))
+        builder.function(spec, "prepare", Function(dict, parameters, passes_on=True))
         set_subject(builder, spec, Any)
         fields = {one.name: one.codec.schema for one in parameters if hasattr(one, "codec")}
         definitions = {name: part for schema in fields.values() for name, part in schema.get("$defs", {}).items()}
         spec.options["subject"] = {"type": "object", "properties": fields, "$defs": definitions}
     else:
-        set_subject(builder, spec, builder.value(spec, "prepare", show or (lambda: None)))
+        set_subject(builder, spec, builder.value(spec, "prepare", show or (lambda: None), passes_on=True))
     set_audience(spec, **who)
     verify_later(spec, output)
     return output
@@ -151,7 +151,7 @@ def _ask(builder: Builder, spec: Spec, output: Any, show: Any, **who: Any) -> An
 
 def verify_later(spec: Spec, type_: Any) -> None:
     """Callers check a value against its schema alone. If the type asks for more, a worker has to look too."""
-    if Codec(type_, f"The value of {spec.name!r}").has_validators:
+    if Codec(type_, f"The value of {spec.name!r}").needs_worker:
         spec.options["verify"] = True
 
 
@@ -180,7 +180,7 @@ def set_audience(
 def _people(spec: Spec, approvers: Approvers) -> list[str] | None:
     if approvers is None:
         return None
-    people = [approvers] if isinstance(approvers, str) else sorted(approvers)
+    people = [approvers] if isinstance(approvers, str) else sorted(approvers) if isinstance(approvers, Iterable) else []
     if not people or not all(isinstance(person, str) and person for person in people):
         raise BuildError(f"approvers= of {spec.name!r} takes names of people or groups. Leave it out to allow anyone.")
     return people

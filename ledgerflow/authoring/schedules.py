@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from ledgerflow.authoring.builder import check_name
 from ledgerflow.authoring.workflow import Workflow
-from ledgerflow.models import schemas
 from ledgerflow.models.errors import BuildError, InvalidInput, suggest
+from ledgerflow.models.graph import ROOT
 from ledgerflow.models.schedules import Definition
+from ledgerflow.models.values.offers import offer
 
 
 class Schedule:
@@ -34,12 +35,10 @@ class Schedule:
         if missed not in ("latest", "all", "skip"):
             raise BuildError(f"missed= of schedule {name!r} is 'latest', 'all' or 'skip', not {missed!r}.")
         _check_times(name, cron, timezone)
-        if hasattr(input, "model_dump"):
-            input = input.model_dump(by_alias=True, round_trip=True)
         try:
-            text = schemas.checked(
-                {} if input is None else input, workflow.graph.input, f"The input of schedule {name!r}"
-            )
+            what, has_validators = f"The input of schedule {name!r}", workflow.code[ROOT].data.needs_worker
+            given = {} if input is None else input
+            text = offer(given, workflow.graph.input, what, has_validators=has_validators, is_input=True).text
         except InvalidInput as error:
             raise BuildError(str(error)) from None
         self.workflow = workflow

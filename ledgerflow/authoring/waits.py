@@ -9,7 +9,6 @@ from ledgerflow.authoring.blocks import Block
 from ledgerflow.authoring.builder import Builder, Element
 from ledgerflow.authoring.names import Name
 from ledgerflow.authoring.options import Duration
-from ledgerflow.authoring.people import verify_later
 from ledgerflow.models.errors import BuildError
 from ledgerflow.models.graph import DEFAULT_QUEUE, Spec
 
@@ -21,7 +20,6 @@ def wait_for(name: str, *, payload: Any = Any, timeout: Duration | None = None) 
 
 def _wait_for(builder: Builder, spec: Spec, payload: Any, timeout: Duration | None) -> Any:
     spec.options["timeout"] = options.optional_seconds(timeout, f"The timeout of {spec.name!r}")
-    verify_later(spec, payload)
     return payload
 
 

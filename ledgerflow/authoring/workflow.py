@@ -1,17 +1,19 @@
 """A workflow: checked when it is built, and usable as a step of another."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel
 
-from ledgerflow.authoring import keys, secrecy, typecheck
+from ledgerflow.authoring import secrecy, typecheck
 from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
 from ledgerflow.authoring.functions import Codec, Function, Parameter
 from ledgerflow.authoring.hooks import Hooks
 from ledgerflow.authoring.names import Name
 from ledgerflow.authoring.options import Budget, Limit
+from ledgerflow.authoring.stored_schemas import StoredSchema
 from ledgerflow.models.errors import BuildError
 from ledgerflow.models.graph import ROOT, Graph, Spec
 from ledgerflow.models.schemas import Schema
@@ -63,10 +65,15 @@ class Workflow(Element):
         except BuildError as error:
             raise BuildError(f"Workflow {name!r}: {error}") from None
         # Defaults that differ from call to call, and validators that only a worker can run, are settled once.
-        core = str(input.__pydantic_core_schema__)
-        root.options["normalise_input"] = "'default_factory'" in core or "'function-" in core
+        root.options["normalise_input"] = builder.code[ROOT].data.needs_worker
         self.graph = Graph(name, _input_schema(input), builder.specs)
         self.code = builder.code
+
+    @cached_property
+    def producers_validators(self) -> frozenset[Callable[..., Any]]:
+        """Those of its input and its nodes' outputs, which a value has been through by the time that it is read."""
+        codecs = (self.code[ROOT].data, *(code.output for code in self.code.values()))
+        return frozenset().union(*(codec.shape.validators for codec in codecs))
 
     def build(self, builder: Builder, spec: Spec) -> Any:
         """As a sub-workflow, it takes each field of its input by name. A field with a default need not be there."""
@@ -117,8 +124,11 @@ def _check_nested_limits(specs: dict[str, Spec]) -> None:
 
 
 def _input_schema(model: type[BaseModel]) -> Schema:
-    schema = copy.deepcopy(model.model_json_schema(schema_generator=keys.TextKeys))
+    schema = copy.deepcopy(model.model_json_schema(schema_generator=StoredSchema))
     # A misspelt field would otherwise be dropped in silence. A model that sets `extra` has made its own choice.
-    if "extra" not in model.model_config and schema.get("properties", {}).keys() == model.model_fields.keys():
+    aliases = (getattr(one.validation_alias, "choices", [one.validation_alias]) for one in model.model_fields.values())
+    has_paths = any(isinstance(alias, AliasPath) for choices in aliases for alias in choices)  # No schema has these.
+    has_all = len(schema.get("properties", ())) == len(model.model_fields)
+    if "extra" not in model.model_config and has_all and not has_paths:
         schema["additionalProperties"] = False
     return schema

@@ -12,6 +12,7 @@ from ledgerflow.batches import fields, json_files, numbers, times
 from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
 from ledgerflow.batches.records import DateOrder
+from ledgerflow.models import payloads
 from ledgerflow.models.schemas import Schema
 
 # Raises ValueError, whose text says what is wrong and what to do. It never quotes the cell, which may be secret.
@@ -21,7 +22,7 @@ Reader = Callable[[str], Any]
 _TRUE = "true t yes y on 1 wahr vrai verdadero verdadeiro vero waar 是"
 _FALSE = "false f no n off 0 falsch faux falso onwaar 否"
 _TRUTH = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
-_decode_json = json.JSONDecoder(object_pairs_hook=json_files.unique_keys, parse_float=json_files.remember_digits).decode
+_decode_json = json.JSONDecoder(object_pairs_hook=json_files.unique_keys, parse_float=payloads.read_float).decode
 
 
 class Unreadable(str):

@@ -4,29 +4,22 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import partial
 from typing import Any
 
-from ledgerflow.batches import fields
 from ledgerflow.batches.records import Contents, Record
 from ledgerflow.batches.text import Source
-from ledgerflow.models import payloads, redaction
+from ledgerflow.models import payloads, redaction, schemas
 from ledgerflow.models.errors import InvalidInput
 from ledgerflow.models.schemas import Schema
 
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined have a BOM at each seam.
 
 
-class _Written(float):
-    """A number written with digits that a float does not keep, such as 0.10."""
-
-    digits: str
-
-
 def read(source: Source, schema: Schema, *, lines: bool) -> Contents:
     """One input, or a batch: several values, JSON Lines, or an array where the input is not itself one."""
     contents = Contents(source.name)
-    found = list(values(source, remember_digits))
+    found = list(values(source))
     if len(found) == 1 and isinstance(found[0][1], list) and schema.get("type") != "array":
         found, contents.unit = list(enumerate(found[0][1], 1)), "Item"
     else:
@@ -36,36 +29,19 @@ def read(source: Source, schema: Schema, *, lines: bool) -> Contents:
     return contents
 
 
-def remember_digits(text: str) -> float:
-    if repr(number := float(text)) == text:
-        return number
-    written = _Written(number)
-    written.digits = text
-    return written
-
-
 def digit_keeper(root: Schema, start: redaction.Path = ()) -> Callable[[Any], Any]:
-    """For JSON parsed with `remember_digits` that lies at `start`: a Decimal that a float would change becomes text."""
-
-    @cache
-    def is_decimal(path: redaction.Path) -> bool:
-        return fields.is_decimal(fields.forms_of(root, redaction.narrow(root, path)))
-
-    def keep(value: Any, path: redaction.Path = start) -> Any:
-        if isinstance(value, _Written):
-            return value.digits if is_decimal(path) else float(value)
-        if isinstance(value, dict | list) and len(path) <= payloads.MAX_DEPTH:
-            if isinstance(value, dict):
-                return {key: keep(part, (*path, key)) for key, part in value.items()}
-            return [keep(part, (*path, index)) for index, part in enumerate(value)]
-        return value
-
-    return keep
+    """For JSON that lies at `start`: a Decimal that a float would change becomes text."""
+    schema = redaction.narrow(root, start)
+    return (
+        partial(schemas.respelled, root=schema, what="The input")
+        if schemas.may_respell(schema)
+        else lambda value: value
+    )
 
 
-def values(source: Source, parse_float: Callable[[str], Any] = float) -> Iterator[tuple[int, Any]]:
+def values(source: Source) -> Iterator[tuple[int, Any]]:
     """Each value with the line that it starts on. A JSON file has one, and JSON Lines one a line."""
-    decoder, text = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=parse_float), source.text
+    decoder, text = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=payloads.read_float), source.text
     number, start, end = 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
         number, start = number + text.count("\n", start, found.start()), found.start()

@@ -52,8 +52,10 @@ def approve(
     approval = open_approval(client, id, node)
     if approval.kind == "ask":
         raise InvalidInput(f"{approval.path!r} asks a question. Use `ledgerflow answer {approval.id}`.")
-    approval.approve(comment=comment, groups=groups, **edit)
-    progress.conclude(client.run(approval.run_id), how, f"Approved {approval.path!r}.")
+    acceptance = approval.approve(comment=comment, groups=groups, **edit)
+    progress.conclude(
+        client.run(approval.run_id), how, progress.if_accepted(acceptance, f"Approved {approval.path!r}.")
+    )
 
 
 @click.command()
@@ -90,5 +92,7 @@ def answer(
     question = open_approval(client, id, node)
     if question.kind != "ask":
         raise InvalidInput(f"{question.path!r} is an approval. Use `ledgerflow approve` or `ledgerflow reject`.")
-    question.answer(given, groups=groups)
-    progress.conclude(client.run(question.run_id), how, f"Answered {question.path!r}.")
+    acceptance = question.answer(given, groups=groups)
+    progress.conclude(
+        client.run(question.run_id), how, progress.if_accepted(acceptance, f"Answered {question.path!r}.")
+    )

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ledgerflow.models.documents import Document
 
 REFRESH_SECONDS = 0.2
+STILL_CHECKING = "Not accepted yet: a worker has to check the value, and may still refuse it."
 _EXITS = {"completed": Exit.OK, "failed": Exit.FAILED, "cancelled": Exit.FAILED, "waiting_human": Exit.NEEDS_PERSON}
 
 timeout_option = click.option(
@@ -50,6 +51,10 @@ def exit_code(status: str) -> Exit:
     return _EXITS.get(status, Exit.TIMED_OUT)
 
 
+def if_accepted(acceptance: str, done: str) -> str:
+    return done if acceptance == "accepted" else STILL_CHECKING
+
+
 def conclude(run: "Run", how: How, done: str = "") -> None:
     if how.wait:
         if done:
@@ -57,7 +62,7 @@ def conclude(run: "Run", how: How, done: str = "") -> None:
         follow(run, how.timeout)
     state = run.state()
     if how.as_json:
-        output.print_json(state)
+        output.print_json(state | {"acceptance": "checking"} if done == STILL_CHECKING and not how.wait else state)
     elif how.wait:
         display.print_run(run, state)
     else:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -37,7 +38,7 @@ def start(
 ) -> None:
     """Start a run from JSON, or a batch from JSON Lines, CSV or XLSX.
 
-    A batch with a bad row starts nothing, and running a file again starts only its new rows.
+    A batch with a row that the schema refuses starts nothing, and running a file again starts only its new rows.
     """
     from ledgerflow.batches import reading, rows, starting
     from ledgerflow.cli import files
@@ -55,22 +56,31 @@ def start(
     checked = rows.checked(contents, schema, options, prefix=key)
     for note in contents.notes:
         output.note(note)
-    _report_batch(starting.start(client, name, contents, checked, priority=priority, tenant=tenant), how)
+    _report_batch(
+        starting.start(client, name, contents, checked, priority=priority, tenant=tenant), contents.place, how
+    )
 
 
 def _report_one(run: "Run", how: progress.How) -> None:
     if how.wait or how.as_json:
-        progress.conclude(run, how)
+        progress.conclude(run, how, progress.if_accepted(run.acceptance, ""))
     else:
+        if run.acceptance == "checking":
+            output.note(progress.STILL_CHECKING)
         output.say(run.id)
         output.note(f"Follow it with: ledgerflow show {run.id} --watch")
 
 
-def _report_batch(rows: "list[Started]", how: progress.How) -> None:
+def _report_batch(rows: "list[Started]", place: Callable[[int], str], how: progress.How) -> None:
     runs = [row.run for row in rows]
     report: list[dict[str, Any]] = [{"row": row.row, "id": row.run.id, "key": row.key, "new": row.new} for row in rows]
-    new = sum(entry["new"] for entry in report)
-    again = f" {len(rows) - new} had been started before; a new --key starts them afresh." if new < len(rows) else ""
+    new, refused = sum(row.new and not row.run.refusal for row in rows), [row for row in rows if row.run.refusal]
+    for row in refused:
+        output.note(f"{place(row.row)} was refused, and can be started again once it is mended. {row.run.refusal}")
+    if checking := sum(run.acceptance == "checking" for run in runs):
+        output.note(f"A worker has yet to check {checking} rows. One that it refuses fails with invalid_input.")
+    old = sum(not row.new for row in rows)
+    again = f" {old} had been started before; a new --key starts them afresh." if old else ""
     output.note(f"Started {new} of {len(rows)} rows.{again}")
     if how.wait:
         for entry, status in zip(report, _wait_for_all(runs, how.timeout), strict=True):
@@ -83,6 +93,8 @@ def _report_batch(rows: "list[Started]", how: progress.How) -> None:
         statuses = Counter(entry["status"] for entry in report)
         output.note(", ".join(f"{count} {status}" for status, count in statuses.most_common()))
         click.get_current_context().exit(min(filter(None, map(progress.exit_code, statuses)), default=0))
+    if refused:
+        click.get_current_context().exit(progress.exit_code("failed"))
 
 
 def _wait_for_all(runs: "list[Run]", timeout: float | None) -> list[str]:

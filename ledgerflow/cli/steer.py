@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ledgerflow.cli import output
-from ledgerflow.cli.progress import How, change_options, conclude
+from ledgerflow.cli.progress import How, change_options, conclude, if_accepted
 from ledgerflow.models.errors import BuildError, InvalidState
 
 if TYPE_CHECKING:
@@ -77,8 +77,8 @@ def skip(id: str, node: str, shown: str | None, how: How) -> None:
 def supply(id: str, node: str, value: str, shown: str | None, how: How) -> None:
     """Give a node's output by hand, and go on."""
     run = _run(id, how)
-    run.supply(node, _json(value), shown=shown)
-    conclude(run, how, f"Supplied the output of {node!r}.")
+    acceptance = run.supply(node, _json(value), shown=shown)
+    conclude(run, how, if_accepted(acceptance, f"Supplied the output of {node!r}."))
 
 
 @click.command()
@@ -93,8 +93,10 @@ def resolve(id: str, node: str, value: str | None, happened: bool | None, shown:
     if (value is None and happened is None) or (value is not None and happened is False):
         raise click.UsageError("If the action took effect, give --output or --happened. If not, give --not-happened.")
     run = _run(id, how)
-    run.resolve(node, happened=happened, shown=shown, **({} if value is None else {"output": _json(value)}))
-    conclude(run, how, f"Resolved {node!r}.")
+    acceptance = run.resolve(
+        node, happened=happened, shown=shown, **({} if value is None else {"output": _json(value)})
+    )
+    conclude(run, how, if_accepted(acceptance, f"Resolved {node!r}."))
 
 
 @click.command()
@@ -107,8 +109,8 @@ def resolve(id: str, node: str, value: str | None, happened: bool | None, shown:
 def signal(id: str, name: str, payload: str, key: str | None, shown: str | None, how: How) -> None:
     """Send the event that a run waits for, or will."""
     run = _run(id, how)
-    run.signal(name, _json(payload), key=key, shown=shown)
-    conclude(run, how, f"Sent {name!r}.")
+    acceptance = run.signal(name, _json(payload), key=key, shown=shown)
+    conclude(run, how, if_accepted(acceptance, f"Sent {name!r}."))
 
 
 @click.command()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from ledgerflow.client import connections
+from ledgerflow.client import acceptance, connections
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
@@ -76,6 +76,10 @@ def _run(run: Run) -> "AsyncRun":
 
 
 class AsyncRun(_Async[Run]):
+    def __init__(self, blocking: Run) -> None:
+        super().__init__(blocking)
+        self.acceptance, self.refusal = blocking.acceptance, blocking.refusal
+
     @property
     def id(self) -> str:
         return self.blocking.id
@@ -155,8 +159,15 @@ def _run_if_any(run: Run | None) -> AsyncRun | None:
 class AsyncClient(_Async[Client]):
     """`Client`, with `await`. `conn=` also takes an async psycopg or SQLAlchemy connection, or an async session."""
 
-    def __init__(self, database_url: str | None = None, *, by: str | None = None, connections: int = 8) -> None:
-        super().__init__(Client(database_url, by=by, connections=connections))
+    def __init__(
+        self,
+        database_url: str | None = None,
+        *,
+        by: str | None = None,
+        connections: int = 8,
+        check_timeout: float = acceptance.DEFAULT_SECONDS,
+    ) -> None:
+        super().__init__(Client(database_url, by=by, connections=connections, check_timeout=check_timeout))
 
     async def __aenter__(self) -> Self:
         return self

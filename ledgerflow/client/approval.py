@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.session import Session
 from ledgerflow.models.documents import Document
 from ledgerflow.orchestrator import approvals
@@ -27,22 +28,23 @@ class Approval:
 
     def approve(
         self, *, value: Any = UNCHANGED, by: str | None = None, comment: str = "", groups: Sequence[str] = ()
-    ) -> None:
+    ) -> Acceptance:
         """With `value`, approve an edited subject. `groups` are those that `by` belongs to."""
-        self._decide(True, by, comment, groups, value)
+        return self._decide(True, by, comment, groups, value)
 
     def reject(self, *, comment: str = "", by: str | None = None, groups: Sequence[str] = ()) -> None:
         self._decide(False, by, comment, groups, UNCHANGED)
 
-    def answer(self, value: Any, *, by: str | None = None, groups: Sequence[str] = ()) -> None:
+    def answer(self, value: Any, *, by: str | None = None, groups: Sequence[str] = ()) -> Acceptance:
         """Answer an `ask`."""
-        self._decide(True, by, "", groups, value)
+        return self._decide(True, by, "", groups, value)
 
-    def _decide(self, approve: bool, by: str | None, comment: str, groups: Sequence[str], value: Any) -> None:
+    def _decide(self, approve: bool, by: str | None, comment: str, groups: Sequence[str], value: Any) -> Acceptance:
         subject = int(self.id.rpartition(".")[2])
         groups = [groups] if isinstance(groups, str) else groups
         decision = Decision(self.path, subject, approve, self._session.actor(by), groups, str(comment or ""), value)
-        self._session.change(self.run_id, lambda view: approvals.decide(view, decision))
+        pending = self._session.change(self.run_id, lambda view: approvals.decide(view, decision))
+        return self._session.verdicts.wait(self.run_id, pending)
 
     def __repr__(self) -> str:
         return f"<Approval {self.path} of run {self.run_id}>"

@@ -1,13 +1,14 @@
 """Starts and finds runs. It needs only the database, not the workflows' code."""
 
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from ledgerflow.client import connections, listening
+from ledgerflow.client import acceptance, connections, listening
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
@@ -35,10 +36,20 @@ class Page:
 
 
 class Client:
-    """Safe to share between threads. `by` is who its changes are recorded as: by default, the system's user."""
+    """Safe to share between threads. `by` is who its changes are recorded as: by default, the system's user.
 
-    def __init__(self, database_url: str | None = None, *, by: str | None = None, connections: int = 8) -> None:
-        self.session = Session(database_url or settings.database_url(), by, connections)
+    `check_timeout` is how many seconds a call waits for a worker to run the validators of a value that it hands in.
+    """
+
+    def __init__(
+        self,
+        database_url: str | None = None,
+        *,
+        by: str | None = None,
+        connections: int = 8,
+        check_timeout: float = acceptance.DEFAULT_SECONDS,
+    ) -> None:
+        self.session = Session(database_url or settings.database_url(), by, connections, check_timeout)
         self.tokens = Tokens(self.session.db)
 
     @cached_property
@@ -75,7 +86,10 @@ class Client:
         With `conn`, a psycopg connection or a SQLAlchemy connection or session, the run exists only if that commits.
         """
         start = starts.Start(_data(input), key, trace_id, priority, tenant, self.session.actor(by))
-        return self._start(workflow, [start], conn)[0]
+        (run,) = self._start(workflow, [start], conn)
+        if run.refusal:
+            raise run.refusal
+        return run
 
     def start_many(
         self,
@@ -89,7 +103,10 @@ class Client:
         tenant: str | None = None,
         by: str | None = None,
     ) -> list[Run]:
-        """One run for each input. If any input is bad, none starts."""
+        """One run for each input. If the schema refuses any, none starts.
+
+        One that only its validators refuse fails alone: see each run's `acceptance` and `refusal`.
+        """
         inputs, actor = list(inputs), self.session.actor(by)
         keys = [None] * len(inputs) if keys is None else list(keys)
         if len(keys) != len(inputs):
@@ -127,7 +144,7 @@ class Client:
         """`since` and `until` are about when a run was started."""
         if status is not None and status not in RUN_STATUSES:
             raise InvalidInput(f"There is no status {status[:40]!r}. {suggest(status[:40], RUN_STATUSES, 'statuses')}")
-        if not all(isinstance(time, datetime | None) for time in (since, until)):
+        if not all(isinstance(moment, datetime | None) for moment in (since, until)):
             raise InvalidInput("since= and until= take a datetime. For text, use datetime.fromisoformat.")
         if not all(isinstance(text, str | None) for text in (workflow, key)):
             raise InvalidInput("workflow= and key= take text.")
@@ -206,8 +223,16 @@ class Client:
         return artifacts.get(self.session.db, digest)
 
     def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
-        ids = starts.start(self.session.ledger, _name(workflow), batch, connections.blocking(conn))
-        return [Run(self.session, id) for id in ids]
+        started = starts.start(self.session.ledger, _name(workflow), batch, connections.blocking(conn))
+        runs, verdicts = [Run(self.session, id) for id, _ in started], self.session.verdicts
+        deadline, in_time = time.monotonic() + verdicts.seconds, conn is None  # No worker sees an open transaction.
+        for run in (run for run, one in zip(runs, started, strict=True) if one.needs_worker):
+            try:
+                run.acceptance = verdicts.wait_for_input(run.id, deadline) if in_time else "checking"
+            except InvalidInput as error:
+                run.acceptance, run.refusal = "refused", error
+            in_time = run.acceptance != "checking"
+        return runs
 
 
 def _name(workflow: "str | Workflow") -> str:
@@ -218,8 +243,6 @@ def _name(workflow: "str | Workflow") -> str:
 
 
 def _data(input: Any) -> Any:
-    if hasattr(input, "model_dump"):
-        return input.model_dump(by_alias=True, round_trip=True)
     return {} if input is None else input
 
 

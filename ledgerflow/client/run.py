@@ -4,10 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ledgerflow.client import inspection
+from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.models import artifacts, documents, payloads, reads
@@ -17,13 +19,16 @@ from ledgerflow.models.graph import ROOT
 from ledgerflow.models.redaction import redact
 from ledgerflow.models.rows import ENDED_RUN
 from ledgerflow.models.shown import check as check_shown
+from ledgerflow.models.values import notes
 from ledgerflow.models.view import INPUT, RunView
-from ledgerflow.orchestrator import forks, repairs, signals, starts
+from ledgerflow.orchestrator import forks, offers, repairs, signals, starts
+from ledgerflow.orchestrator.offers import Pending
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.options import Budget
 
 T = TypeVar("T")
+Change = Callable[..., Pending | None]
 Timeout = float | timedelta | None
 PAGE, MAX_PAGE = 1000, 10_000
 POLL_SECONDS = 0.5
@@ -36,10 +41,15 @@ class Run:
 
     Each also takes `shown`, the field of that name in the document that the caller looked at: the node's where the
     method takes a path, otherwise the run's. If that has changed since, the method raises `AlreadyDecided`.
+
+    One that hands in a value returns "checking" if no worker has run that value's validators in time.
     """
 
     def __init__(self, session: Session, id: str) -> None:
         self._session, self._db, self.id = session, session.ledger.db, id
+        # What `start` or `start_many` learnt of its input.
+        self.acceptance: Acceptance | Literal["refused"] = "accepted"
+        self.refusal: InvalidInput | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
@@ -122,17 +132,17 @@ class Run:
             verb = "failed" if status == "failed" else "was cancelled"
             raise RunFailed(f"Run {self.id} {verb}{cause}", run_id=self.id, status=status, reason=reason)
         if type is None:
-            return payloads.loads(output)
-        from ledgerflow.authoring.functions import Codec
+            return payloads.loads(output, reveal=True)
+        from ledgerflow.authoring.codec import Codec
 
-        return Codec(type, "The result").load(payloads.loads(output), "The result")
+        return Codec(type, "The result").restore_foreign(notes.parse(output or "null"), "The result")
 
     def signal(
         self, name: str, payload: Any = None, *, key: str | None = None, shown: str | None = None, by: str | None = None
-    ) -> None:
+    ) -> Acceptance:
         """`name` is a `wait_for` or a `job`, or the path of one instance. A repeated `key` is delivered once."""
         key = None if key is None else payloads.label(key, "The key")
-        self._change(signals.send, _path(name), payload, key, shown, by=by)
+        return self._change(signals.send, _path(name), payload, key, shown, by=by)
 
     def cancel(self, *, wait_for_jobs: bool = True, shown: str | None = None, by: str | None = None) -> None:
         """Start nothing more but clean-up. Remote jobs are asked to cancel, and waited for unless you say not to."""
@@ -156,9 +166,9 @@ class Run:
         """Go on without a node that failed or has not started."""
         self._change(_if_unchanged(repairs.skip, shown, path), _path(path), by=by)
 
-    def supply(self, path: str, output: Any, *, shown: str | None = None, by: str | None = None) -> None:
+    def supply(self, path: str, output: Any, *, shown: str | None = None, by: str | None = None) -> Acceptance:
         """Give by hand the output of a node that failed or has not started, and go on."""
-        self._change(_if_unchanged(repairs.supply, shown, path), _path(path), output, by=by)
+        return self._change(_if_unchanged(repairs.supply, shown, path), _path(path), output, by=by)
 
     def resolve(
         self,
@@ -168,7 +178,7 @@ class Run:
         happened: bool | None = None,
         shown: str | None = None,
         by: str | None = None,
-    ) -> None:
+    ) -> Acceptance:
         """Settle an unknown outcome: it happened, with this `output`; or it did not.
 
         If it did not, a non-idempotent action runs again, and an idempotent one, which has had its attempts, fails.
@@ -176,7 +186,7 @@ class Run:
         given = output is not _NOT_GIVEN
         if (happened is None and not given) or (happened is False and given):
             raise InvalidInput("Give either output=, if the action took effect, or happened=False, if it did not.")
-        self._change(
+        return self._change(
             _if_unchanged(repairs.resolve, shown, path),
             _path(path),
             happened is not False,
@@ -204,14 +214,16 @@ class Run:
             if shown is not None:
                 check_shown(node, shown)
             forks.check(view)
-            input, origin = payloads.loads(view.payload(view.node(ROOT).data)), forks.origin(view, node)
-            return run.workflow, starts.Start(input, key, run.trace_id, run.priority, run.tenant or None, actor, origin)
+            offers.refuse_while_held(view)
+            input, origin, data = notes.parse(view.payload(INPUT)), forks.origin(view, node), view.node(ROOT).data
+            start = starts.Start(input, key, run.trace_id, run.priority, run.tenant or None, actor, origin)
+            return run.workflow, start if data == INPUT else replace(start, checked=view.payload(data))
 
         actor = self._session.actor(by)
         workflow, start = self._session.ledger.transact(self.id, describe)
         with self._session.db.transaction() as conn:
             reads.keep(conn, self.id)
-            (id,) = starts.start(self._session.ledger, workflow, [start], conn)
+            id = starts.start(self._session.ledger, workflow, [start], conn)[0].id
         if key is not None and _origin(reads.run(self._db, id).state.get("fork")) != _origin(start.fork):
             raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
         return Run(self._session, id)
@@ -223,9 +235,10 @@ class Run:
         rows = ledger.transact(self.id, lambda view: forks.repeated(view, view.node(_path(path)), current))
         return [documents.node(row) for row in rows]
 
-    def _change(self, change: Callable[..., None], *args: Any, by: str | None) -> None:
+    def _change(self, change: Change, *args: Any, by: str | None) -> Acceptance:
         actor = self._session.actor(by)
-        self._session.change(self.id, lambda view: change(view, *args, by=actor))
+        pending = self._session.change(self.id, lambda view: change(view, *args, by=actor))
+        return self._session.verdicts.wait(self.id, pending)
 
     def watch(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
         """Inside this block, another thread calls `wake` when the run may have ended or come to need a person."""
@@ -249,11 +262,13 @@ class Run:
         return outcome
 
 
-def _if_unchanged(change: Callable[..., None], shown: str | None, path: str | None = None) -> Callable[..., None]:
-    def checked(view: RunView, *args: Any, by: str) -> None:
+def _if_unchanged(change: Change, shown: str | None, path: str | None = None) -> Change:
+    def checked(view: RunView, *args: Any, by: str) -> Pending | None:
+        if change is not repairs.cancel:
+            offers.refuse_while_held(view)
         if shown is not None:
             check_shown(view.node(_path(path)) if path else view.run, shown)
-        change(view, *args, by=by)
+        return change(view, *args, by=by)
 
     return checked
 

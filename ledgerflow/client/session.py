@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from ledgerflow.client.acceptance import Verdicts
 from ledgerflow.models import payloads, reads, wakeups
 from ledgerflow.models.database import Database
 from ledgerflow.models.ledger import Ledger
@@ -66,11 +67,12 @@ class Watcher:
 
 
 class Session:
-    def __init__(self, url: str, by: str | None, connections: int) -> None:
+    def __init__(self, url: str, by: str | None, connections: int, check_timeout: float) -> None:
         self.ledger = Ledger(url, connections=connections)
         # Lists and pages get plans made for their own filters, unlike the ledger's lookups by key.
         self.db = Database(url, size=connections)
         self.watcher = Watcher(self.ledger.db)
+        self.verdicts = Verdicts(self.ledger.db, check_timeout)
         self._by = by
 
     def actor(self, by: str | None) -> str:

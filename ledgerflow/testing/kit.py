@@ -15,13 +15,14 @@ from ledgerflow.models.backlog import Dispatch
 from ledgerflow.models.errors import LedgerflowError, suggest
 from ledgerflow.models.graph import Spec
 from ledgerflow.models.tables import metadata
-from ledgerflow.orchestrator import attempts, deadlines
+from ledgerflow.models.view import RunView
+from ledgerflow.orchestrator import attempts, deadlines, offers
 from ledgerflow.orchestrator.attempts import Claim, Claimant
 from ledgerflow.orchestrator.outcomes import Outcome, Succeeded
 from ledgerflow.testing.model import KitModel
 from ledgerflow.testing.run import KitRun
 from ledgerflow.testing.script import ScriptedReply, ScriptedRequest
-from ledgerflow.worker import executors, observe
+from ledgerflow.worker import observe, outputs
 from ledgerflow.worker.attempt import Attempt, Host
 from ledgerflow.worker.committer import Committer
 from ledgerflow.worker.gateway import Gateway
@@ -35,7 +36,8 @@ class Kit:
     """It empties the ledger at `database_url`. Nodes run one at a time, and their timeouts are not enforced."""
 
     def __init__(self, database_url: str) -> None:
-        self.client = Client(database_url, by="test")
+        self.client = Client(database_url, by="test", check_timeout=0)
+        self.client.session.verdicts.stand_in = self._check_offer
         self.ledger = self.client.session.ledger
         self._committer = Committer(self.ledger)
         self.host = Host({}, self.ledger, self._committer.transact)
@@ -140,6 +142,17 @@ class Kit:
         run_id, path, ticket = claim.key
         self._committer.transact(run_id, partial(attempts.report, path=path, ticket=ticket, outcome=outcome))
 
+    def _check_offer(self, run_id: str, path: str) -> None:
+        """Do what a worker would while the caller waits, and nothing more."""
+
+        def claim(view: RunView) -> Claim | None:
+            node = view.node(path)
+            is_ours = node.phase == offers.PHASE and view.run.version in self.host.workflows
+            return attempts.claim(view, path, node.ticket, _KIT) if is_ours else None
+
+        if claimed := self._committer.transact(run_id, claim):
+            self.report(claimed, self.execute(claimed))
+
     def _skip_to(self, time: float) -> None:
         self.ledger.db.skew += max(0, time - self.ledger.db.now() + 1e-5)
 
@@ -159,7 +172,7 @@ class Kit:
             given = {"ctx": attempt.context, **(attempt.arguments("run") if "run" in attempt.claim.sources else {})}
             value = value(**{name: argument for name, argument in given.items() if name in wanted})
             value = attempt.run_async(lambda: value) if inspect.iscoroutine(value) else value
-        return Succeeded(executors.stored(attempt, value))
+        return Succeeded(outputs.returned(attempt, value))
 
     def _check_replacements(self) -> None:
         specs = ((flow, spec) for flow in self.host.workflows.values() for spec in flow.graph.specs.values())

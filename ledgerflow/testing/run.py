@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ledgerflow.client import Approval, Run
+from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.run import Timeout
 from ledgerflow.client.session import Session
 from ledgerflow.models.errors import NotFound, suggest
+from ledgerflow.orchestrator.offers import Pending
 
 _BLOCKS = ("parallel", "each", "route", "loop", "guard", "first", "workflow", "rollback")
 
@@ -56,9 +58,10 @@ class KitRun(Run):
         hint = suggest(node or "", (approval.path for approval in approvals), "open approvals")
         raise NotFound(f"The run is {self.status()}, and has no such open approval. {hint}")
 
-    def _change(self, change: Callable[..., None], *args: Any, by: str | None) -> None:
-        super()._change(change, *args, by=by)
+    def _change(self, change: Callable[..., Pending | None], *args: Any, by: str | None) -> Acceptance:
+        acceptance = super()._change(change, *args, by=by)
         self._drain()
+        return acceptance
 
     def _await(self, statuses: tuple[str, ...], timeout: Timeout) -> tuple[str, str | None, Any, str | None]:
         self._drain()

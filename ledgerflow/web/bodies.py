@@ -35,7 +35,7 @@ class ReadRequest(Request):
         if len(self._content) > MAX_VALUES:  # A shorter body is within both limits.
             await run_in_threadpool(_check_size, self._content, batch)
         try:
-            self._data = json.loads(self._content.decode("utf-8-sig", "surrogatepass"))
+            self._data = json.loads(self._content.decode("utf-8-sig", "surrogatepass"), parse_float=payloads.read_float)
         except RecursionError:
             raise InvalidInput(f"The body is nested more than {payloads.MAX_DEPTH} levels deep. Flatten it.") from None
         except UnicodeDecodeError as error:

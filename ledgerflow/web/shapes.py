@@ -81,6 +81,10 @@ class State(Summary):
     shown: str = Field(description="Stands for the run's present situation. Pass it to a control that has no path.")
 
 
+class Checking(State):
+    acceptance: Literal["checking"]
+
+
 class Event(BaseModel):
     seq: int = Field(description="One more than the run's event before it.")
     at: datetime
@@ -139,8 +143,15 @@ class RunPage(BaseModel):
     next_cursor: str | None
 
 
+class RefusedInput(BaseModel):
+    index: int
+    message: str
+
+
 class Started(BaseModel):
     ids: list[str]
+    refused: list[RefusedInput]
+    checking: list[int]
 
 
 class Input(BaseModel):

@@ -30,3 +30,9 @@ def run_one(kit):
     (row,) = kit.take()
     claim = kit.claim(row)
     kit.report(claim, kit.execute(claim))
+
+
+def impatient(kit, run):
+    """The run, for a caller whose values no worker checks until the kit is drained."""
+    kit.client.session.verdicts.stand_in = None
+    return kit.client.run(run.id)

@@ -117,7 +117,8 @@ def test_an_edit_that_a_validator_refuses_leaves_the_approval_as_it_was(kit):
     run = kit.run(flow(approval("review", of="even", required=2), even=Even), {"even": {"n": 2}})
     (shown,) = run.approvals()
     run.approve(by="ana")
-    run.approve(by="bo", value={"n": 3})
+    with pytest.raises(InvalidInput, match="must be even"):
+        run.approve(by="bo", value={"n": 3})
     assert (run.approvals()[0].id, run.approvals()[0].document["approved_by"]) == (shown.id, ["ana"])
     assert "must be even" in run.node("review")["error"]["message"]
     run.approve(by="bo", value={"n": 4})
@@ -169,7 +170,8 @@ def test_a_failure_handed_to_a_person(kit):
         run.approve()
     with pytest.raises(InvalidInput, match="does not fit"):
         run.answer({"n": "two"})
-    run.answer({"n": 1})
+    with pytest.raises(InvalidInput, match="must be even"):
+        run.answer({"n": 1})
     assert run.status() == "waiting_human"
     run.answer({"n": 2})
     assert run.result() == {"n": 2}

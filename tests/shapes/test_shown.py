@@ -4,7 +4,7 @@ import pytest
 
 from ledgerflow import AlreadyDecided, InvalidInput, action, agent, each, first, job, loop, parallel, sleep, wait_for
 from ledgerflow.testing.script import tool_call
-from tests.shapes.helpers import fail, flow, node, statuses
+from tests.shapes.helpers import fail, flow, impatient, node, statuses
 from tests.shapes.test_waits import Even
 
 
@@ -71,7 +71,7 @@ def test_a_signal_goes_to_the_item_that_was_shown(kit):
 def test_a_signal_whose_wait_loses_a_race_is_not_kept_for_the_next_round(kit):
     race = first("race", cases={"a": wait_for("a", payload=Even), "b": wait_for("b")})
     run = kit.run(flow(loop("all", do=race, until=lambda: False)))
-    paused = kit.client.run(run.id)
+    paused = impatient(kit, run)
     paused.signal("a", {"n": 2}, shown=run.node("a")["shown"])
     run.signal("b")
     assert statuses(run)["a@2"] == "waiting"

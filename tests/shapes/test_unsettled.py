@@ -264,3 +264,12 @@ def test_a_run_is_not_rolled_back_from_under_a_fork_that_reuses_its_actions(kit)
         fork.rollback()
     run.rollback()
     assert bank.refunds == ["charge 1"]
+
+
+def test_a_failed_fork_cannot_go_on_once_its_source_is_rolled_back(kit):
+    run = kit.run(flow(Bank().charge, node("ship", fail)))
+    fork = run.fork("ship")
+    run.rollback()
+    for go_on in (fork.retry, lambda: fork.skip("ship"), lambda: fork.fork("ship")):
+        with pytest.raises(InvalidState, match="'charge', which this fork reused, no longer holds"):
+            go_on()

@@ -4,8 +4,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from ledgerflow import InvalidInput, InvalidState, KeyConflict, NotFound, approval, each, first, loop, sleep, wait_for
-from ledgerflow.client import Run
-from tests.shapes.helpers import events, flow, node, statuses
+from tests.shapes.helpers import events, flow, impatient, node, statuses
 
 
 class Even(BaseModel):
@@ -50,7 +49,9 @@ def test_a_payload_that_a_validator_refuses_leaves_the_wait_open_with_its_deadli
     waiting = flow(wait_for("paid", payload=Even, timeout=10))
     paid, unpaid = kit.run(waiting), kit.run(waiting)
     kit.advance(6)
-    paid.signal("paid", {"n": 1}), unpaid.signal("paid", {"n": 1})
+    for run in (paid, unpaid):
+        with pytest.raises(InvalidInput, match="must be even"):
+            run.signal("paid", {"n": 1})
     assert "must be even" in events(paid, "signal.refused")[0]["data"]["error"]["message"]
     paid.signal("paid", {"n": 2})
     kit.advance(6)
@@ -102,8 +103,8 @@ def test_the_earliest_signal_wins_and_the_loser_s_is_kept(kit):
 def test_a_signal_that_loses_while_it_is_being_validated_is_kept(kit):
     race = first("race", cases={"a": wait_for("a", payload=Even), "b": wait_for("b")})
     run = kit.run(flow(loop("all", do=race, until=lambda a=None: a)))
-    sender = Run(kit.client.session, run.id)
-    sender.signal("a", {"n": 2})
+    sender = impatient(kit, run)
+    assert sender.signal("a", {"n": 2}) == "checking"
     claim = kit.claim(kit.take()[0])
     sender.signal("b", "first")
     kit.report(claim, kit.execute(claim))

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from ledgerflow.authoring.agents import TRANSFER
-from ledgerflow.models import model_calls, payloads, redaction
+from ledgerflow.models import model_calls, payloads, redaction, schemas
 from ledgerflow.models.errors import InvalidInput
 from ledgerflow.models.graph import Spec
 from ledgerflow.models.model_calls import Ending, History, Message
@@ -29,6 +29,7 @@ class AgentTurn(Turn):
     def take(self) -> Outcome:
         head = self.state.get("head") or self._conversation()
         earlier, turns = self.history(head), self.state.get("turns", 0)
+        self._checked: dict[str, dict[str, str]] = earlier.last.get("checked", {})  # By the id of the call.
         if "head" not in self.state:
             new = self._start(earlier)
         elif calls := earlier.last.get("tool_calls"):
@@ -54,7 +55,9 @@ class AgentTurn(Turn):
         reply = reply.with_new_ids([*earlier.messages, *new])
         request.note_reply(reply, reply.message)
         made = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        self._checked = {}
         identities = [self._identity(call) for call in made]
+        request.note_reply(reply, reply.message, checked=self._checked)
         digest, before = payloads.digest(sorted(identities)), self.state.get("writes", {})
         writes = {one: before.get(one, False) for call, one in zip(made, identities, strict=True) if self._writes(call)}
         self._set(writes=writes, repeated=[one for one in writes if one in before])
@@ -83,11 +86,26 @@ class AgentTurn(Turn):
         """The same for calls that the tool could not tell apart, however the model spelt them."""
         arguments = call["arguments"]
         with contextlib.suppress(KeyError, *_BAD_ARGUMENTS):
-            arguments = payloads.loads(self._arguments(call))
+            arguments = payloads.loads(self._arguments(call), reveal=True)
         return payloads.digest([call["name"], arguments])
 
     def _arguments(self, call: ToolCall) -> str:
-        return self.code.tools[call["name"]].arguments.dump(json.loads(call["arguments"]), "The call")
+        """Validated once, so that what a person approves is what the tool gets."""
+        if (checked := self._checked.get(call["id"])) is None:
+            try:
+                checked = {"arguments": self._validated(call)}
+            except _BAD_ARGUMENTS as error:
+                checked = {"problem": str(error)}
+            self._checked[call["id"]] = checked
+        if "problem" in checked:
+            raise InvalidInput(checked["problem"])
+        return checked["arguments"]
+
+    def _validated(self, call: ToolCall) -> str:
+        codec, what = self.code.tools[call["name"]].arguments, "The call"
+        data = schemas.respelled(json.loads(call["arguments"], parse_float=payloads.read_float), codec.schema, what)
+        stored = codec.store(codec.admit(data, what), what)
+        return codec.text(redaction.noting_copies(stored, self.attempt.secrets()), what)
 
     def _note_write(self, identity: str, spec: Spec, ending: Ending) -> None:
         """An idempotent write that failed may have landed, so the same call later on must carry the same key."""
@@ -103,7 +121,7 @@ class AgentTurn(Turn):
 
     def _tools(self) -> list[dict[str, Any]]:
         functions = (
-            {"name": name, "description": offer.description, "parameters": offer.arguments.schema}
+            {"name": name, "description": offer.description, "parameters": offer.parameters}
             for name, offer in self.code.tools.items()
         )
         return [{"type": "function", "function": function} for function in functions]
@@ -176,7 +194,7 @@ class AgentTurn(Turn):
         if offer.spec is None:
             if self.handoff:
                 return "Error: the work can be handed to only one agent."
-            self.handoff = {"to": call["name"].removeprefix(TRANSFER), **json.loads(arguments)}
+            self.handoff = {"to": call["name"].removeprefix(TRANSFER), **payloads.loads(arguments)}
             return "Handed over."
         if repeated or self.state.get("repeats", 0) > 1:
             return "Error: you have just made this same call, so it did not run again. Use its result."

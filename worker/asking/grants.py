@@ -22,7 +22,7 @@ class Grant(TypedDict):
 
 
 def ask_unless_covered(attempt: Attempt, needed: bool, subject: str) -> Prepared:
-    call = payloads.loads(subject)
+    call = payloads.loads(subject, reveal=True)
     terms = attempt.spec.options["grant"]
     digest = payloads.digest([call["tool"], terms["function"], call["arguments"]])
 

@@ -11,7 +11,7 @@ from ledgerflow.models.rows import Node
 from ledgerflow.models.view import RunView
 from ledgerflow.orchestrator.outcomes import Failed, Outcome, Parked, Succeeded
 from ledgerflow.orchestrator.service import patiently
-from ledgerflow.worker import executors
+from ledgerflow.worker import executors, outputs
 from ledgerflow.worker.asking.request import Request
 from ledgerflow.worker.attempt import Attempt
 from ledgerflow.worker.ending import Ended
@@ -100,7 +100,7 @@ class Turn:
         else:
             problem = self._problem_with(value)
             if problem is None:
-                return Succeeded(executors.stored(self.attempt, value))
+                return Succeeded(outputs.replied(self.attempt, value))
             failed = Failed("check_failed", problem, True, {"raw": reply.text})
         request.note_reply(reply, message, problem=failed.message)
         return Parked(record=_count_repair) if may_repair and self.has_attempts else failed

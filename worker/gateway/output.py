@@ -13,6 +13,9 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from ledgerflow.authoring.endpoints import Tags
+from ledgerflow.authoring.stored_schemas import StoredSchema
+from ledgerflow.models import payloads, schemas
+from ledgerflow.models.errors import InvalidInput
 from ledgerflow.worker.gateway.errors import InvalidOutput
 from ledgerflow.worker.gateway.reply import Reply
 from ledgerflow.worker.gateway.schema import WRAPPER, Schema, as_object, loosely, misnamed_fields, response_format
@@ -23,6 +26,7 @@ T = TypeVar("T")
 MAX_PROBLEMS = 10
 _FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*", re.MULTILINE)
 _PREAMBLE = re.compile(r"\A\s*<(thinking|thought|reasoning)>.*?</\1>", re.DOTALL)
+_FRACTION = re.compile(r"\d[.eE]")
 _OPENING_TAG = re.compile(r"<([\w-]{1,128})>")
 
 
@@ -37,6 +41,7 @@ class Output(Generic[T]):
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
             self._schema = self._adapter.json_schema()
+            self._marked_schema = self._adapter.json_schema(schema_generator=StoredSchema)
         except PydanticUserError as error:
             advice = "Use str, a number, an Enum, a Literal, a pydantic model, Tags, or a list of these."
             raise TypeError(f"A model cannot write {annotation!r}. {advice}") from error
@@ -64,6 +69,10 @@ class Output(Generic[T]):
 
     def _validate(self, data: Any) -> T:
         problems = list(islice(misnamed_fields(data, [self._schema], self._schema), MAX_PROBLEMS))
+        try:
+            data = schemas.respelled(data, self._marked_schema, "The reply")
+        except InvalidInput as error:
+            raise _mismatch([str(error)]) from None
         try:
             # As JSON, so that strict models accept dates, enums and tuples.
             value = self._adapter.validate_json(json.dumps(data))
@@ -151,7 +160,7 @@ class _TagOutput(Output[T]):
         if _is_text(field) or content in field.get("enum", ()):
             return content
         try:
-            return from_json(_unfenced(content).encode(errors="replace"), allow_inf_nan=False)
+            return _parse(_unfenced(content))
         except ValueError:
             return content
 
@@ -179,10 +188,16 @@ def _find_json(text: str) -> Any:
     failure = ValueError()
     for candidate in _candidates(text):
         try:
-            return from_json(candidate.encode(errors="replace"), allow_inf_nan=False)
+            return _parse(candidate)
         except ValueError as error:
             failure = error
     raise failure
+
+
+def _parse(text: str) -> Any:
+    encoded = text.encode(errors="replace")
+    data = from_json(encoded, allow_inf_nan=False)  # It limits the depth, and words its errors well.
+    return json.loads(encoded, parse_float=payloads.read_float) if _FRACTION.search(text) else data
 
 
 def _candidates(text: str) -> Iterator[str]:

@@ -14,7 +14,11 @@ from ledgerflow.worker.gateway.usage import Usage
 
 # Providers refuse the next turn, or lose the model's train of thought, unless these come back.
 _SIGNATURES = ("extra_content", "thought_signature", "reasoning_details")
-_CUT_OFF = ("length", "max_tokens", "model_length")
+_CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens", "model_context_window_exceeded")
+# Only these say that the model wrote all that it meant to. Some servers give no reason at all.
+_COMPLETE = {"", "stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use", "tool_call"}
+_COMPLETE |= {"eos", "eos_token", "complete", "completed", "finished", "normal"}
+_FILTERS = ("content_filter", "refusal", "safety", "recitation", "sensitive", "guardrail", "prohibited", "blocklist")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,7 @@ def _read_choice(choice: dict[str, Any]) -> Choice:
     finish = (choice.get("finish_reason") or "").lower()
     if choice.get("error") or finish == "error":
         raise provider_error(200, choice)
-    if finish in ("content_filter", "refusal"):
+    if any(name in finish for name in _FILTERS):
         raise ModelError("model_refused", "The provider's content filter stopped the reply.")
     if finish == "insufficient_system_resource":
         raise ModelError("model_unavailable", "The provider ran out of capacity during the reply.", retryable=True)
@@ -86,6 +90,9 @@ def _read_choice(choice: dict[str, Any]) -> Choice:
     if finish in _CUT_OFF:
         cause = "The reply was cut off at the token limit; raise max_tokens, or ask for less."
         raise ModelError("model_truncated", cause, text=text)
+    if finish not in _COMPLETE:
+        cause = f"The reply ended with finish_reason {finish[:64]!r}, so it may not be complete."
+        raise ModelError("model_bad_reply", cause, retryable=True, text=text)
 
     history: dict[str, Any] = {"role": "assistant", "content": text, **_signatures(message)}
     calls: dict[str, ToolCall] = {}

@@ -12,6 +12,7 @@ from ledgerflow.models.tokens import Identity
 from ledgerflow.web import access, forms, shapes
 from ledgerflow.web.access import Approver, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json
+from ledgerflow.web.routes.acceptance import CHECKING, state_after
 
 router = access.router("approvals", "/api")
 
@@ -58,12 +59,12 @@ def get_approval(who: Viewer, approval: TheApproval) -> Json:
     return Json(_shown(approval, who))
 
 
-@router.post("/approvals/{approval_id}/approve", response_model=shapes.State)
+@router.post("/approvals/{approval_id}/approve", response_model=shapes.State, responses=CHECKING)
 def approve(who: Approver, client: TheClient, approval: TheApproval, form: forms.Approve | None = None) -> Json:
     form = form or forms.Approve()
     edit = {"value": form.value} if "value" in form.model_fields_set else {}
-    approval.approve(by=who.name, groups=who.groups, comment=form.comment, **edit)
-    return Json(client.run(approval.run_id).state())
+    acceptance = approval.approve(by=who.name, groups=who.groups, comment=form.comment, **edit)
+    return state_after(client.run(approval.run_id), acceptance)
 
 
 @router.post("/approvals/{approval_id}/reject", response_model=shapes.State)
@@ -72,8 +73,7 @@ def reject(who: Approver, client: TheClient, approval: TheApproval, form: forms.
     return Json(client.run(approval.run_id).state())
 
 
-@router.post("/approvals/{approval_id}/answer", response_model=shapes.State)
+@router.post("/approvals/{approval_id}/answer", response_model=shapes.State, responses=CHECKING)
 def answer(who: Approver, client: TheClient, approval: TheApproval, form: forms.Answer) -> Json:
     """Answer an `ask`."""
-    approval.answer(form.value, by=who.name, groups=who.groups)
-    return Json(client.run(approval.run_id).state())
+    return state_after(client.run(approval.run_id), approval.answer(form.value, by=who.name, groups=who.groups))

@@ -9,15 +9,16 @@ from ledgerflow.client.repeats import check_repeats
 from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Operator, Signaller, TheRun, Viewer
 from ledgerflow.web.replies import Json
+from ledgerflow.web.routes.acceptance import CHECKING, state_after
 
 router = access.router("controls", "/api/runs/{run_id}")
 
 
-@router.post("/signal", response_model=shapes.State)
+@router.post("/signal", response_model=shapes.State, responses=CHECKING)
 def signal(who: Signaller, run: TheRun, form: forms.Signal, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Deliver an event to a `wait_for`, or wake a `job`. A repeated `key` is delivered once."""
-    run.signal(form.name, form.payload, key=headers.key(idempotency_key, form.key), shown=form.shown, by=who.name)
-    return Json(run.state())
+    key = headers.key(idempotency_key, form.key)
+    return state_after(run, run.signal(form.name, form.payload, key=key, shown=form.shown, by=who.name))
 
 
 @router.post("/cancel", response_model=shapes.State)
@@ -44,20 +45,18 @@ def skip(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     return Json(run.state())
 
 
-@router.post("/supply", response_model=shapes.State)
+@router.post("/supply", response_model=shapes.State, responses=CHECKING)
 def supply(who: Operator, run: TheRun, form: forms.Supply) -> Json:
     """Give by hand the output of a node that failed or has not started."""
-    run.supply(form.path, form.output, shown=form.shown, by=who.name)
-    return Json(run.state())
+    return state_after(run, run.supply(form.path, form.output, shown=form.shown, by=who.name))
 
 
-@router.post("/resolve", response_model=shapes.State)
+@router.post("/resolve", response_model=shapes.State, responses=CHECKING)
 def resolve(who: Operator, run: TheRun, form: forms.Resolve) -> Json:
     """Settle an unknown outcome: it happened, with this `output`; or it did not."""
     given = form.output is not None or ("output" in form.model_fields_set and form.happened is None)
     output = {"output": form.output} if given else {}
-    run.resolve(form.path, happened=form.happened, shown=form.shown, by=who.name, **output)
-    return Json(run.state())
+    return state_after(run, run.resolve(form.path, happened=form.happened, shown=form.shown, by=who.name, **output))
 
 
 @router.post("/stop-waiting", response_model=shapes.State)

@@ -13,6 +13,7 @@ from ledgerflow.models.errors import InvalidInput
 from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Starter, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json
+from ledgerflow.web.routes.acceptance import CHECKING, state_after
 from ledgerflow.web.streams import Streams
 
 MAX_WAIT_SECONDS = 300
@@ -22,7 +23,7 @@ Seconds = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
 router = access.router("runs", "/api")
 
 
-@router.post("/runs", response_model=shapes.State)
+@router.post("/runs", response_model=shapes.State, responses=CHECKING)
 def start_run(
     who: Starter,
     client: TheClient,
@@ -34,7 +35,7 @@ def start_run(
     run = client.start(
         form.workflow, form.input, key=key, trace_id=trace_id, priority=form.priority, tenant=form.tenant, by=who.name
     )
-    return Json(run.state())
+    return state_after(run, run.acceptance)
 
 
 @router.post("/runs/batch", response_model=shapes.Started)
@@ -45,7 +46,10 @@ def start_runs(
     idempotency_key: headers.IdempotencyKey = None,
     traceparent: headers.Traceparent = None,
 ) -> Json:
-    """One run for each entry. If any input is bad, none starts. With the header, an entry's key defaults to `KEY:N`."""
+    """One run for each entry. With the header, an entry's key defaults to `KEY:N`.
+
+    If the schema refuses any input, none starts. One that only the input's validators refuse fails alone.
+    """
     batch_key = headers.key(idempotency_key)
     runs = client.start_many(
         form.workflow,
@@ -56,7 +60,9 @@ def start_runs(
         tenant=form.tenant,
         by=who.name,
     )
-    return Json({"ids": [run.id for run in runs]})
+    refused = [{"index": index, "message": str(run.refusal)} for index, run in enumerate(runs) if run.refusal]
+    checking = [index for index, run in enumerate(runs) if run.acceptance == "checking"]
+    return Json({"ids": [run.id for run in runs], "refused": refused, "checking": checking})
 
 
 @router.get("/runs", response_model=shapes.RunPage)

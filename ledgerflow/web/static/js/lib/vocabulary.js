@@ -59,3 +59,7 @@ export const caseText = (label) => (label === "*" ? "otherwise" : label);
 export function shownStatus(row) {
   return row.status === "succeeded" && ["rejected", "timed_out"].includes(row.details.decision) ? row.details.decision : row.status;
 }
+
+/** What to say after handing in a value. `reply` tells whether a worker has yet to run its validators. */
+export const ifAccepted = (reply, done) =>
+  reply?.acceptance === "checking" ? "Not accepted yet: the value is still being checked, and may be refused." : done;

@@ -2,7 +2,8 @@ import { get, may, newKey, post, runPath, workflowPath } from "../api.js";
 import { schemaForm } from "../forms/form.js";
 import { h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { attempt, disclosure, labelled, pageHead, problemLine } from "../lib/widgets.js";
+import { ifAccepted } from "../lib/vocabulary.js";
+import { attempt, disclosure, labelled, pageHead, problemLine, toast } from "../lib/widgets.js";
 import { go } from "../router.js";
 
 export async function startPage({ params: [name] }) {
@@ -16,6 +17,7 @@ export async function startPage({ params: [name] }) {
   const start = async () => {
     const body = { workflow: name, input: form.read(), ...(priority.value && { priority: priority.valueAsNumber }) };
     const run = await post("/runs", body, { "Idempotency-Key": key.value.trim() || ownKey });
+    if (run.acceptance) toast(ifAccepted(run));
     await go(runPath(run.id));
   };
   const more = disclosure(

@@ -6,7 +6,7 @@ import { get, may, newKey, post, runPath } from "../api.js";
 import { schemaForm } from "../forms/form.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { hasEnded } from "../lib/vocabulary.js";
+import { ifAccepted, hasEnded } from "../lib/vocabulary.js";
 import { button, dialog, labelled, notice, toast } from "../lib/widgets.js";
 import { go } from "../router.js";
 
@@ -16,7 +16,7 @@ export function controls(runId, onchange) {
   async function send(verb, { shown }, body, done) {
     try {
       const state = await post(`${runPath(runId)}/${verb}`, { ...body, shown });
-      toast(done);
+      toast(ifAccepted(state, done));
       return state;
     } finally {
       onchange();

@@ -7,6 +7,7 @@ import { GONE } from "../lib/cards.js";
 import { fill, h, update } from "../lib/dom.js";
 import { secondsBetween, sentence, shortId, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
+import { ifAccepted } from "../lib/vocabulary.js";
 import { button, labelled, problemLine, toast } from "../lib/widgets.js";
 
 const SOON_SECONDS = 4 * 3600;
@@ -25,7 +26,11 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
     const needsOthers = verb === "approve" && approval.approved_by.length + 1 < approval.required;
     sending = true;
     try {
-      await post(`/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
+      const reply = await post(`/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
+      if (reply.acceptance === "checking") {
+        typed = true; // The card stays with what was typed, in case that is refused.
+        return problem.replaceChildren(ifAccepted(reply));
+      }
       typed = false;
       comment.value = "";
       needsOthers ? toast(done) : close(done);

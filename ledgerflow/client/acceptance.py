@@ -1,0 +1,67 @@
+"""Waits for a worker's verdict on a value whose type has validators."""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from ledgerflow.models import reads
+from ledgerflow.models.database import Database
+from ledgerflow.models.errors import InvalidInput, InvalidState, LedgerflowError
+from ledgerflow.models.graph import ROOT
+from ledgerflow.models.view import INPUT
+from ledgerflow.orchestrator import offers
+from ledgerflow.orchestrator.offers import Pending
+
+Acceptance = Literal["accepted", "checking"]
+DEFAULT_SECONDS = 3.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.05
+BUSY_SECONDS = 10  # After a wait for an input's verdict has run out, starts do not wait for this long.
+
+
+class Verdicts:
+    def __init__(self, db: Database, seconds: float) -> None:
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+            raise InvalidInput(f"check_timeout must be a number of seconds, zero or more, not {seconds!r}.")
+        self._db, self.seconds = db, seconds
+        self._busy_until = 0.0
+        self.stand_in: Callable[[str, str], None] | None = None  # The test kit checks values itself.
+
+    def wait(self, run_id: str, pending: Pending | None, seconds: float | None = None) -> Acceptance:
+        """Raises the refusal, if that is the verdict."""
+        if pending is None:
+            return "accepted"
+        if pending.path is None:
+            return "checking"
+        if self.stand_in:
+            self.stand_in(run_id, pending.path)
+        deadline = time.monotonic() + (self.seconds if seconds is None else seconds)
+        pause, after = FIRST_PAUSE, pending.seq
+        while True:
+            for event in reads.events(self._db, run_id, after, None, pending.path):
+                after, data = event.seq, event.data or {}
+                # Release 0.1 accepted an input by preparing the run's first row.
+                if (data.get("offer"), event.type) == (pending.seq, offers.ACCEPTED) or (event.path, event.type) == (
+                    ROOT,
+                    "node.prepared",
+                ):
+                    return "accepted"
+                if data.get("offer") == pending.seq:
+                    raise _refusal(data["error"])
+            if time.monotonic() >= deadline or (
+                pause == FIRST_PAUSE and reads.run(self._db, run_id).reason == "no_compatible_worker"
+            ):
+                return "checking"
+            time.sleep(pause)
+            pause = min(pause * 1.5, LONGEST_PAUSE)
+
+    def wait_for_input(self, run_id: str, deadline: float) -> Acceptance:
+        """A backlog must not slow down those who add to it."""
+        busy = time.monotonic() < self._busy_until
+        acceptance = self.wait(run_id, Pending(ROOT, INPUT), 0 if busy else max(0, deadline - time.monotonic()))
+        if acceptance == "checking" and not busy and time.monotonic() >= deadline:
+            self._busy_until = time.monotonic() + BUSY_SECONDS
+        return acceptance
+
+
+def _refusal(error: dict[str, str]) -> LedgerflowError:
+    return (InvalidState if error["code"] == InvalidState.code else InvalidInput)(error["message"])

@@ -1,0 +1,210 @@
+"""Shapes of lists, sets, tuples and dicts, and of `Any`."""
+
+import json
+import math
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+from ledgerflow.models.values import notes
+from ledgerflow.models.values.core_schemas import Node
+from ledgerflow.models.values.notes import Note, Noted
+from ledgerflow.models.values.shapes import Misfit, Shape, under
+
+ANY: Node = {"type": "any"}
+SEQUENCES: dict[str, type] = {"list": list, "set": set, "frozenset": frozenset, "deque": deque, "tuple": tuple}
+MAPPINGS: dict[str, type] = {"dict": dict, "ordered-dict": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
+_FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool)}
+_SELF_EVIDENT = {type(None), bool, int, str}
+
+
+class Anything(Shape):
+    """Plain JSON data is written as it is, and everything else with its class."""
+
+    name = "any"
+
+    def matches(self, value: Any) -> bool:
+        return True
+
+    def encode(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in _SELF_EVIDENT or (cls is float and math.isfinite(value)):
+            return value
+        key: object = None
+        try:
+            if cls is list:
+                data: Any = value.copy()
+                items: Iterable[tuple[Any, Any]] = enumerate(value)
+            elif cls is dict and all(type(key) is str for key in value):
+                data, items = value.copy(), value.items()
+            else:
+                return self.catalog.write_with_class(value)
+            for key, item in items:
+                if type(item) not in _SELF_EVIDENT:
+                    data[key] = self.encode(item)
+        except Misfit as misfit:
+            raise misfit if key is None else misfit.at(key) from None
+        return data
+
+    write = encode
+
+    def read(self, data: Any, exact: bool = False) -> Any:
+        if type(data) is not Noted:
+            return self.decode(data, notes.NO_NOTE, True)
+        return notes.plain(data) if data.note.get("untyped") else super().read(data, True)
+
+    def decode(self, data: Any, note: Note, exact: bool) -> Any:
+        if type(data) is dict:
+            return {key: item if type(item) in _SELF_EVIDENT else self.read(item) for key, item in data.items()}
+        if type(data) is list:
+            return [item if type(item) in _SELF_EVIDENT else self.read(item) for item in data]
+        return data
+
+    def part(self, data: Any, key: str) -> tuple[Shape, Any]:
+        note = notes.split(data)[1]
+        try:
+            shape, part = super().part(data, key)
+        except Misfit:
+            if not note.get("untyped"):
+                raise
+            return self, notes.inherited(note, notes.plain(data).get(key))
+        if shape.name != self.name:  # Whoever reads it expects no particular type.
+            part = notes.inherited(note, self.write(shape.read(part, True)))
+        return self, part
+
+
+class Items(Shape):
+    json_types = (list,)
+
+    @cached_property
+    def cls(self) -> type:
+        return SEQUENCES[self.node["type"]]
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        nodes = self.node.get("items_schema", ANY)
+        return [self.catalog.shape_for(node, self.loose) for node in (nodes if type(nodes) is list else [nodes])]
+
+    @cached_property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{self.node['type']}[{','.join(map(self.catalog.name_of, self.shapes))}]"
+
+    @cached_property
+    def _repeating(self) -> int | None:
+        """The place of the shape that stands for any number of items."""
+        return self.node.get("variadic_item_index") if self.cls is tuple else 0
+
+    def matches(self, value: Any) -> bool:
+        is_of_class = type(value) is self.cls
+        return is_of_class and (self._repeating is not None or len(value) == len(self.shapes))
+
+    def holds(self, value: Any) -> bool:
+        return self.matches(value) and all(shape.holds(item) for shape, item in self._paired(value))
+
+    def encode(self, value: Any) -> Any:
+        data: list[Any] = []
+        try:
+            for shape, item in self._paired(value):
+                data.append(shape.write(item))
+        except Misfit as misfit:
+            raise misfit.at(len(data)) from None
+        return Noted(data, {"maxlen": value.maxlen}) if self.cls is deque and value.maxlen is not None else data
+
+    def decode(self, data: Any, note: Note, exact: bool) -> Any:
+        if type(data) is not list or (self._repeating is None and len(data) != len(self.shapes)):
+            raise Misfit(f"it is not a {self.name}")
+        items: list[Any] = []
+        try:
+            for shape, item in self._paired(data):
+                items.append(shape.read(item, exact))
+        except Misfit as misfit:
+            raise misfit.at(len(items)) from None
+        return deque(items, note.get("maxlen")) if self.cls is deque else self.cls(items)
+
+    def _paired(self, items: Any) -> Iterator[tuple[Shape, Any]]:
+        shapes: Iterable[Shape] = self.shapes
+        if (at := self._repeating) is not None:
+            count = len(items) - len(self.shapes) + 1
+            shapes = (*self.shapes[:at], *repeat(self.shapes[at], count), *self.shapes[at + 1 :])
+        return zip(shapes, items, strict=False)
+
+
+class Stream(Items):
+    """An `Iterable`, which arrives as a list."""
+
+    cls = list
+
+    def write(self, value: Any) -> Any:
+        return super().write(list(value) if isinstance(value, Iterable) else value)
+
+
+class Entries(Shape):
+    """Every key in JSON is text, so one that is not, such as a tuple, is written as its JSON."""
+
+    json_types = (dict,)
+
+    @cached_property
+    def cls(self) -> type:
+        return MAPPINGS[self.node["type"]]
+
+    @cached_property
+    def keys(self) -> Shape:
+        return self.catalog.shape_for(self.node.get("keys_schema", ANY), self.loose)
+
+    @cached_property
+    def values(self) -> Shape:
+        return self.catalog.shape_for(self.node.get("values_schema", ANY), self.loose)
+
+    @cached_property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{self.node['type']}[{self.catalog.name_of(self.keys)},{self.catalog.name_of(self.values)}]"
+
+    def matches(self, value: Any) -> bool:
+        return type(value) is self.cls
+
+    def holds(self, value: Any) -> bool:
+        return self.matches(value) and all(self.keys.holds(k) and self.values.holds(v) for k, v in value.items())
+
+    def encode(self, value: Any) -> Any:
+        keys = [under("(a key)", self.keys.write, key) for key in value]
+        texts = list(map(key_text, keys))
+        data = {text: under(text, self.values.write, item) for text, item in zip(texts, value.values(), strict=True)}
+        if len(data) < len(value):
+            raise Misfit("it is a dict with two keys that are the same as text. Give its keys one type")
+        note: Note = {} if (self.keys.name == "int" and not notes.any_in(keys)) or keys == texts else {"keys": keys}
+        if self.cls is defaultdict and (factory := value.default_factory) is not None:
+            if factory not in _FACTORIES.values():
+                raise Misfit("a defaultdict's factory cannot be stored. Use a dict")
+            note["factory"] = factory.__name__
+        return notes.noted(data, note)
+
+    def decode(self, data: Any, note: Note, exact: bool) -> Any:
+        if type(data) is not dict:
+            raise Misfit("it is not a dict")
+        written = {key_text(key): key for key in note.get("keys", ())}
+        entries = {
+            self._key(text, written, exact): under(text, self.values.read, item, exact) for text, item in data.items()
+        }
+        if self.cls is defaultdict:
+            return defaultdict(_FACTORIES.get(note.get("factory", "")), entries)
+        return entries if self.cls is dict else self.cls(entries)
+
+    def member(self, data: Any, note: Note, key: str) -> tuple[Shape, Any]:
+        found = type(data) is dict and key in data
+        return (self.values, data[key]) if found else (self.catalog.anything, None)
+
+    def _key(self, text: str, written: dict[str, Any], exact: bool) -> Any:
+        try:
+            return self.keys.read(written.get(text, text), exact)
+        except Misfit as misfit:
+            try:
+                return self.keys.read(json.loads(text))
+            except ValueError:
+                raise misfit.at("(a key)") from None
+
+
+def key_text(key: Any) -> str:
+    data = key if type(key) is str else notes.plain(key)
+    return data if type(data) is str else json.dumps(data)

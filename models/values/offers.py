@@ -1,0 +1,104 @@
+"""A value that a caller hands in: an input, a signal, an answer, or an output given by hand."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
+
+from ledgerflow.models import payloads, schemas
+from ledgerflow.models.errors import InvalidInput
+from ledgerflow.models.schemas import Schema
+from ledgerflow.models.values import notes
+from ledgerflow.models.values.notes import Noted
+
+_SAID_BY_THE_SCHEMA = {"type", "as", "secret", "keys"}  # Notes that add nothing to a value of the declared type.
+_encode = json.JSONEncoder().encode
+
+
+class Offer(NamedTuple):
+    text: str
+    needs_worker: bool
+
+
+def offer(value: Any, schema: Schema, what: str, *, has_validators: bool, is_input: bool = False) -> Offer:
+    """Refuses what the schema refuses."""
+    if type(value) is Noted:  # It was offered before, as a schedule's input is.
+        return Offer(payloads.dumps(value, what), True)
+    if _is_plain(value):
+        return Offer(schemas.checked(value, schema, what), has_validators)
+    whole = offered_objects(value, schema, what, has_validators=has_validators, is_input=is_input)
+    return whole or Offer(schemas.checked(_spelt(value, is_input, []), schema, what), has_validators)
+
+
+def spelled(value: Any, schema: Schema, what: str, *, is_input: bool = False) -> Any:
+    """As plain data, with the schema's names."""
+    data = schemas.respelled(value if _is_plain(value) else _spelt(value, is_input, []), schema, what)
+    return json.loads(payloads.dumps(data, what))
+
+
+def offered_objects(
+    value: Any, schema: Schema, what: str, *, has_validators: bool, is_input: bool = False
+) -> Offer | None:
+    """None if plain data says all that there is to say.
+
+    A model's instance was validated when it was made, and may hold more than its JSON. So it goes as it is.
+    """
+    if _is_plain(value):
+        return None
+    from ledgerflow.models.values import catalog  # Only callers who pass objects load pydantic.
+    from ledgerflow.models.values.shapes import Misfit
+
+    records: list[type] = []
+    try:
+        spelt = _spelt(value, is_input, records)
+        with catalog.any_class():
+            exact = catalog.UNDECLARED.anything.write(value)
+    except RecursionError:
+        raise payloads.too_deep(what) from None
+    except Misfit as misfit:
+        if records and has_validators:
+            raise InvalidInput(f"{what} cannot be stored as it is: {misfit}.") from None
+        return None
+    titles = set(_titles(schema))
+    try:
+        text = schemas.checked(spelt, schema, what)
+    except InvalidInput:
+        if not any(base.__name__ in titles for cls in records for base in cls.__mro__):
+            raise
+        text = payloads.dumps(spelt, what)  # The schema is about what validators take, not about what they make.
+    else:
+        fields, note = notes.split(exact)
+        matters = fields if is_input and "hidden" not in note else exact  # Nodes get an input's fields, not the whole.
+        adds_nothing = all(one.note.keys() <= _SAID_BY_THE_SCHEMA for one in notes.all_in(matters))
+        if adds_nothing and all(cls.__name__ in titles for cls in records) and not (records and has_validators):
+            return None
+    return Offer(payloads.dumps(Noted(json.loads(text), {"offered": exact}), what), True)
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        _encode(value)
+    except TypeError:
+        return False
+    except (ValueError, RecursionError):
+        pass  # Storing it says what is wrong.
+    return True
+
+
+def _spelt(value: Any, by_alias: bool, records: list[type]) -> Any:
+    """As its classes would send it. The classes of the models and dataclasses that it meets go into `records`."""
+    if isinstance(value, dict):
+        return {key: _spelt(item, by_alias, records) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelt(item, by_alias, records) for item in value]
+    if hasattr(value, "model_dump"):
+        records.append(type(value))
+        _spelt(vars(value), by_alias, records)
+        return value.model_dump(by_alias=by_alias, round_trip=True)
+    if is_dataclass(value):
+        records.append(type(value))
+    return value
+
+
+def _titles(schema: Schema) -> Iterator[str]:
+    return (one["title"] for one in (schema, *schema.get("$defs", {}).values()) if "title" in one)

@@ -1,0 +1,140 @@
+"""A shape writes the values of one node of a type as stored data, and reads them back. It calls no user code.
+
+Data with no note around it is another matter: a caller sent it, or release 0.1 stored it. That has to be validated.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from ledgerflow.models.values import core_schemas, notes
+from ledgerflow.models.values.core_schemas import Function, Node
+from ledgerflow.models.values.notes import NO_NOTE, Note, Noted
+
+if TYPE_CHECKING:
+    from ledgerflow.models.values.catalog import Catalog
+    from ledgerflow.models.values.checking import Checker
+
+
+class Misfit(Exception):
+    """A value cannot be stored as it is, or stored data cannot be read. It never quotes the value."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem, self.path = problem, list[object]()
+
+    def at(self, key: object) -> "Misfit":
+        self.path.insert(0, key)
+        return self
+
+    def __str__(self) -> str:
+        return f"{'.'.join(str(key)[:80] for key in self.path)}: {self.problem}".removeprefix(": ")
+
+
+def problems(error: ValidationError) -> str:
+    """Without the values, which may be secret."""
+    found = error.errors(include_input=False, include_url=False)[:5]
+    return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}".removeprefix(": ") for one in found)
+
+
+def under(key: object, work: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return work(*args)
+    except Misfit as misfit:
+        raise misfit.at(key) from None
+
+
+class Shape:
+    """A `loose` one lies under a validator, which may have made a value of any type."""
+
+    name = ""  # Tells it from the other members of a union.
+    json_types: tuple[type, ...] = (type(None), bool, int, float, str, list, dict)  # What it may write.
+
+    def __init__(self, catalog: "Catalog", node: Node, loose: bool) -> None:
+        self.catalog, self.node, self.loose = catalog, node, loose
+
+    def matches(self, value: Any) -> bool:
+        """Whether the value is of this shape's own type, whatever it contains."""
+        raise NotImplementedError
+
+    def holds(self, value: Any) -> bool:
+        """Whether its contents match too."""
+        return self.matches(value)
+
+    def member_for(self, value: Any) -> "Shape":
+        """The member of a union that writes this value."""
+        return self
+
+    def encode(self, value: Any) -> Any:
+        """For a value that matches."""
+        raise NotImplementedError
+
+    def decode(self, data: Any, note: Note, exact: bool) -> Any:
+        raise NotImplementedError
+
+    def member(self, data: Any, note: Note, key: str) -> tuple["Shape", Any]:
+        """The shape and the data of one field. A path that runs into nothing gives None."""
+        return self.catalog.anything, data.get(key) if type(data) is dict else None
+
+    def write(self, value: Any) -> Any:
+        if self.matches(value):
+            return self.encode(value)
+        if not self.loose and value is not None:  # It was put into a record after that was validated.
+            value = self.check(value)
+            if self.matches(value):
+                return self.encode(value)
+        return self.catalog.write_with_class(value)
+
+    def read(self, data: Any, exact: bool = False) -> Any:
+        """`exact` says that a note further out has vouched for it."""
+        if type(data) is Noted:
+            note = data.note
+            return self.writer_of(note).decode(data.value, note, exact or "as" in note or "type" in note)
+        if exact or notes.any_in(data):
+            return self.decode(data, NO_NOTE, exact)
+        return self.read_unchecked(data) if self.runs_users_code else self.check(data)
+
+    def part(self, data: Any, key: str) -> tuple["Shape", Any]:
+        """One field of stored data, without restoring the rest."""
+        value, note = notes.split(data)
+        shape, part = self.writer_of(note).member(value, note, key)
+        return shape, notes.inherited(note, part)
+
+    def read_unchecked(self, data: Any) -> Any:
+        """Release 0.1 stored what serializers gave, and validated it again for each reader."""
+        return self.decode(data, NO_NOTE, False)
+
+    def writer_of(self, note: Note) -> "Shape":
+        return self.catalog.shape_named(note["type"]) if "type" in note else self
+
+    def check(self, value: Any) -> Any:
+        try:
+            return self.checker.check(value)
+        except ValidationError as error:
+            raise Misfit(problems(error)) from None
+
+    @cached_property
+    def checker(self) -> "Checker":
+        return self.catalog.checker_for(self.node)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return list(core_schemas.walk(self.node, self.catalog.definitions))
+
+    @cached_property
+    def runs_users_code(self) -> bool:
+        return any(map(core_schemas.runs_users_code, self.nodes))
+
+    @cached_property
+    def validators(self) -> frozenset[Function]:
+        return frozenset(filter(None, map(core_schemas.validator_of, self.nodes)))
+
+    @cached_property
+    def has_any(self) -> bool:
+        return any(node["type"] == "any" or node.get("extra_behavior") == "allow" for node in self.nodes)
+
+    @cached_property
+    def is_json(self) -> bool:
+        """Its values are plain JSON data, unless an `Any` inside holds more."""
+        return all(node["type"] == "any" or core_schemas.is_json(node) for node in self.nodes)
