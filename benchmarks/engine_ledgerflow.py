@@ -11,7 +11,7 @@ import psycopg
 
 import ledgerflow
 from benchmarks import common
-from ledgerflow.models.migrate import migrate
+from ledgerflow.models.schema.migrate import migrate
 from ledgerflow.stack import Redis, free_port
 
 DEFAULTS = {

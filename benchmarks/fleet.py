@@ -6,7 +6,7 @@ import time
 from benchmarks.report import table
 from benchmarks.sample import ROOT
 from ledgerflow import Client
-from ledgerflow.models import processes
+from ledgerflow.models.stores import processes
 from ledgerflow.stack import Stack, scratch_folder
 
 

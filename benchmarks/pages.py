@@ -17,7 +17,7 @@ import psycopg
 from pydantic import BaseModel
 
 from ledgerflow import Fail, Workflow, approval, each, route, step, wait_for
-from ledgerflow.models import live
+from ledgerflow.models.postgres import live
 from ledgerflow.stack import Stack, free_port, scratch_folder
 from ledgerflow.testing.kit import Kit
 

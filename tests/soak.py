@@ -9,7 +9,7 @@ import time
 import click
 import psutil
 
-from ledgerflow.orchestrator.service import every
+from ledgerflow.common.service import every
 from tests.chaos import checker
 from tests.chaos.load import Load, world
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ledgerflow.models.graph import Graph, Spec
+from ledgerflow.models.graphs.graph import Graph, Spec
 
 MAX_UNCHECKED_CALLS = 4
 _MODELS = ("llm", "agent", "team")

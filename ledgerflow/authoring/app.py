@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from ledgerflow.authoring.hooks import Hooks
 from ledgerflow.authoring.schedules import Schedule
 from ledgerflow.authoring.workflow import Workflow
-from ledgerflow.models import schedules, settings
-from ledgerflow.models.errors import BuildError, LedgerflowError
-from ledgerflow.models.ledger import Ledger
-from ledgerflow.models.schedules import Definition
+from ledgerflow.common import settings
+from ledgerflow.common.errors import BuildError, LedgerflowError
+from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.stores import schedules
+from ledgerflow.models.stores.schedules import Definition
 
 
 def app_name() -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from ledgerflow.models import rows
+from ledgerflow.models.ledger import rows
 
 
 class Artifact(BaseModel, frozen=True):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ledgerflow.models.graph import Graph, Spec
+from ledgerflow.models.graphs.graph import Graph, Spec
 
 Exits = list[tuple[str, str]]  # The loose ends of what is drawn so far, each with the label of the arrow out of it.
 

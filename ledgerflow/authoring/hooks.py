@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ledgerflow.models.errors import BuildError
+from ledgerflow.common.errors import BuildError
 
 
 @dataclass(frozen=True, kw_only=True)

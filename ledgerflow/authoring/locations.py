@@ -6,7 +6,7 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from ledgerflow.authoring.builder import Element
+from ledgerflow.authoring.building.builder import Element
 
 _NOT_THE_USERS = (
     str(Path(__file__).parents[1]) + os.sep,

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from typing import Any
 
-from ledgerflow.models.errors import BuildError
+from ledgerflow.common.errors import BuildError
 
 Duration = float | timedelta
 MAX_SECONDS = 100 * 365 * 86400

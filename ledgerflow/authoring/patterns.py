@@ -8,16 +8,17 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 from pydantic_core import to_json
 
-from ledgerflow.authoring import options, typecheck
-from ledgerflow.authoring.blocks import case_label, each, guard, route
-from ledgerflow.authoring.builder import Builder, Element, Steps
+from ledgerflow.authoring import options
+from ledgerflow.authoring.building import typecheck
+from ledgerflow.authoring.building.builder import Builder, Element, Steps
+from ledgerflow.authoring.building.names import Visible
 from ledgerflow.authoring.endpoints import Model
-from ledgerflow.authoring.llm import llm
-from ledgerflow.authoring.names import Visible
-from ledgerflow.authoring.tasks import Task, step, use
+from ledgerflow.authoring.kinds.blocks import case_label, each, guard, route
+from ledgerflow.authoring.kinds.llm import llm
+from ledgerflow.authoring.kinds.tasks import Task, step, use
 from ledgerflow.authoring.values import Fail, Ok
-from ledgerflow.models.errors import BuildError, suggest
-from ledgerflow.models.graph import Spec
+from ledgerflow.common.errors import BuildError, suggest
+from ledgerflow.models.graphs.graph import Spec
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ import time
 import zoneinfo
 from typing import Any, Literal
 
-from ledgerflow.authoring.builder import check_name
+from ledgerflow.authoring.building.builder import check_name
 from ledgerflow.authoring.workflow import Workflow
-from ledgerflow.models.errors import BuildError, InvalidInput, suggest
-from ledgerflow.models.graph import ROOT
-from ledgerflow.models.schedules import Definition
+from ledgerflow.common.errors import BuildError, InvalidInput, suggest
+from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.stores.schedules import Definition
 from ledgerflow.models.values.offers import offer
 
 
@@ -46,7 +46,7 @@ class Schedule:
 
 
 def _check_times(name: str, cron: str, zone: str) -> None:
-    from ledgerflow.models.cron import Cron, check
+    from ledgerflow.models.stores.cron import Cron, check
 
     try:
         zoneinfo.ZoneInfo(zone)

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from pydantic import AliasPath, BaseModel
 
-from ledgerflow.authoring import secrecy, typecheck
-from ledgerflow.authoring.builder import ENDS, Builder, Element, Steps, check_name
-from ledgerflow.authoring.functions import Codec, Function, Parameter
+from ledgerflow.authoring.building import secrecy, typecheck
+from ledgerflow.authoring.building.builder import ENDS, Builder, Element, Steps, check_name
+from ledgerflow.authoring.building.functions import Codec, Function, Parameter
+from ledgerflow.authoring.building.names import Name
+from ledgerflow.authoring.building.stored_schemas import StoredSchema
 from ledgerflow.authoring.hooks import Hooks
-from ledgerflow.authoring.names import Name
 from ledgerflow.authoring.options import Budget, Limit
-from ledgerflow.authoring.stored_schemas import StoredSchema
-from ledgerflow.models.errors import BuildError
-from ledgerflow.models.graph import ROOT, Graph, Spec
-from ledgerflow.models.schemas import Schema
+from ledgerflow.common.errors import BuildError
+from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
+from ledgerflow.models.values.schemas import Schema
 
 _DEFAULTS = (("tenant", None), ("rollback", "manual"))  # A sub-workflow's spec leaves these out.
 

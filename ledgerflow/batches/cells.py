@@ -12,8 +12,8 @@ from ledgerflow.batches import fields, json_files, numbers, times
 from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
 from ledgerflow.batches.records import DateOrder
-from ledgerflow.models import payloads
-from ledgerflow.models.schemas import Schema
+from ledgerflow.models.values import payloads
+from ledgerflow.models.values.schemas import Schema
 
 # Raises ValueError, whose text says what is wrong and what to do. It never quotes the cell, which may be secret.
 Reader = Callable[[str], Any]

@@ -8,7 +8,7 @@ from ledgerflow.batches import tables
 from ledgerflow.batches.records import Contents
 from ledgerflow.batches.tables import HEADER_WITHIN, Line, Table
 from ledgerflow.batches.text import MAX_FILE_BYTES, Source
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 
 SEPARATORS = ",;\t|"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ledgerflow.models.schemas import Schema
+from ledgerflow.models.values.schemas import Schema
 
 MAX_NESTING = 4
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from ledgerflow.batches.records import Contents, Record
 from ledgerflow.batches.text import Source
-from ledgerflow.models import payloads, redaction, schemas
-from ledgerflow.models.errors import InvalidInput
-from ledgerflow.models.schemas import Schema
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values import payloads, redaction, schemas
+from ledgerflow.models.values.schemas import Schema
 
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined have a BOM at each seam.
 

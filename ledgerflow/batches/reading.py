@@ -5,8 +5,8 @@ from pathlib import PurePath
 from ledgerflow.batches import csv_files, json_files, text
 from ledgerflow.batches.records import Contents, Format, Options
 from ledgerflow.batches.tables import Table
-from ledgerflow.models.errors import InvalidInput
-from ledgerflow.models.schemas import Schema
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values.schemas import Schema
 
 _FORMATS: dict[str, Format] = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 # The reader of workbooks tells how to convert those that it cannot read.

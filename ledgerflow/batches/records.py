@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 
 Format = Literal["json", "jsonl", "csv", "xlsx"]
 DecimalMark = Literal["point", "comma"]

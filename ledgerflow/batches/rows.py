@@ -6,9 +6,9 @@ from typing import Any
 
 from ledgerflow.batches import fields
 from ledgerflow.batches.records import Contents, Options
-from ledgerflow.models import payloads, schemas
-from ledgerflow.models.errors import InvalidInput
-from ledgerflow.models.schemas import Schema
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values import payloads, schemas
+from ledgerflow.models.values.schemas import Schema
 
 MAX_ROWS = 250_000
 MAX_PROBLEMS = 10

@@ -7,7 +7,7 @@ from typing import Any
 from ledgerflow.batches.records import Contents
 from ledgerflow.batches.rows import Row
 from ledgerflow.client import Client, Run
-from ledgerflow.models.errors import KeyConflict
+from ledgerflow.common.errors import KeyConflict
 
 ROWS_AT_ONCE = 2000  # A run that is being planned takes several times the memory of its row.
 

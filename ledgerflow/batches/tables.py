@@ -13,8 +13,8 @@ from ledgerflow.batches.cells import Column
 from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
 from ledgerflow.batches.records import Contents, Options, Record
-from ledgerflow.models.errors import InvalidInput, suggest
-from ledgerflow.models.schemas import Schema
+from ledgerflow.common.errors import InvalidInput, suggest
+from ledgerflow.models.values.schemas import Schema
 
 HEADER_WITHIN = 20  # Rows.
 _TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "合计", "总计")

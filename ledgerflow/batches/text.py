@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ledgerflow.models.errors import InvalidInput, PayloadTooLarge
+from ledgerflow.common.errors import InvalidInput, PayloadTooLarge
 
 MAX_FILE_BYTES = 256 * 2**20
 

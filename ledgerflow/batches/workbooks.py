@@ -16,7 +16,7 @@ from ledgerflow.batches import text
 from ledgerflow.batches.records import Contents, Options
 from ledgerflow.batches.tables import HEADER_WITHIN, Line, Table
 from ledgerflow.batches.workbook_cells import Cells
-from ledgerflow.models.errors import InvalidInput, suggest
+from ledgerflow.common.errors import InvalidInput, suggest
 
 # It warns of what it would lose if it saved the workbook.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")

@@ -9,7 +9,7 @@ import sys
 import click
 
 from ledgerflow.cli import output
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 
 # Help section, then module, then its commands.
 COMMANDS = {

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ledgerflow.cli import output, progress
-from ledgerflow.models.errors import InvalidInput, InvalidState
+from ledgerflow.common.errors import InvalidInput, InvalidState
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Client

@@ -12,14 +12,14 @@ import click
 
 from ledgerflow.cli import output
 from ledgerflow.cli.output import Exit
-from ledgerflow.models import settings
-from ledgerflow.models.errors import BuildError, InvalidInput, LedgerflowError, LedgerUnavailable, NotFound, suggest
+from ledgerflow.common import settings
+from ledgerflow.common.errors import BuildError, InvalidInput, LedgerflowError, LedgerUnavailable, NotFound, suggest
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.app import App
     from ledgerflow.authoring.workflow import Workflow
-    from ledgerflow.models.graph import Graph
-    from ledgerflow.models.schedules import Definition
+    from ledgerflow.models.graphs.graph import Graph
+    from ledgerflow.models.stores.schedules import Definition
     from ledgerflow.stack import Stack
 
 WORKER_SECONDS = 30
@@ -138,7 +138,7 @@ def check(app: str | None, strict: bool, offline: bool, as_json: bool) -> None:
 
 
 def _next_ticks(schedule: "Definition") -> dict[str, Any]:
-    from ledgerflow.models.cron import Cron
+    from ledgerflow.models.stores.cron import Cron
 
     cron, tick, ticks = Cron(schedule.cron, schedule.zone), time.time(), []
     for _ in range(TICKS_SHOWN):

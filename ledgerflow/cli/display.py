@@ -10,7 +10,7 @@ from ledgerflow.cli.output import line
 
 if TYPE_CHECKING:
     from ledgerflow.client import Run
-    from ledgerflow.models.documents import Document
+    from ledgerflow.models.queries.documents import Document
 
 MAX_NODES = 60
 MAX_VALUE_LINES = 40

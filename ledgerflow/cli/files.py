@@ -8,7 +8,7 @@ import click
 
 from ledgerflow.batches import json_files, text
 from ledgerflow.batches.text import Source as Source
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 
 
 def read(path: str) -> Source:

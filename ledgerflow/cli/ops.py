@@ -6,8 +6,8 @@ import sys
 import click
 
 from ledgerflow.cli import output
-from ledgerflow.models import settings
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common import settings
+from ledgerflow.common.errors import InvalidInput
 
 
 @click.command()
@@ -18,8 +18,8 @@ def flower(host: str, port: int) -> None:
 
     The login is LEDGERFLOW_FLOWER_AUTH, as user:password. Without it, one is made up and printed.
     """
-    from ledgerflow.models import logs
-    from ledgerflow.orchestrator import flower
+    from ledgerflow.common import logs
+    from ledgerflow.orchestrator.broker import flower
 
     logs.configure()
     settings.broker_url()
@@ -48,7 +48,7 @@ def doctor(as_json: bool) -> None:
 @click.argument("role", type=click.Choice(["worker", "orchestrator", "beat"]))
 def health(role: str) -> None:
     """Exit with 0 if this host has a healthy process of that role, else with 1."""
-    from ledgerflow.models.errors import LedgerUnavailable
+    from ledgerflow.common.errors import LedgerUnavailable
 
     try:
         problem = None if output.connect().ops.healthy(role) else f"No {role} on this host is renewing its lease."

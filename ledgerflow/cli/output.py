@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ledgerflow.models import errors
+from ledgerflow.common import errors
 
 if TYPE_CHECKING:
     from ledgerflow.client import Client

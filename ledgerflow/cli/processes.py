@@ -2,13 +2,13 @@
 
 import click
 
-from ledgerflow.models import logs, settings
+from ledgerflow.common import logs, settings
 
 
 @click.command()
 def migrate() -> None:
     """Create or upgrade the ledger's tables."""
-    from ledgerflow.models.migrate import migrate
+    from ledgerflow.models.schema.migrate import migrate
 
     migrate(settings.database_url())
     click.echo("The ledger is up to date.")
@@ -20,7 +20,7 @@ def migrate() -> None:
 @click.option("--pool", type=click.Choice(["threads", "prefork"]), default="threads", show_default=True)
 def worker(concurrency: int | None, queues: tuple[str, ...], pool: str) -> None:
     """Run the nodes of the workflows in LEDGERFLOW_APP."""
-    from ledgerflow.worker.process import Worker
+    from ledgerflow.worker.process.process import Worker
 
     logs.configure()
     Worker(concurrency, queues, prefork=pool == "prefork").run()
@@ -29,7 +29,7 @@ def worker(concurrency: int | None, queues: tuple[str, ...], pool: str) -> None:
 @click.command()
 def orchestrator() -> None:
     """Send ready nodes to the workers, and recover from crashes."""
-    from ledgerflow.orchestrator import process
+    from ledgerflow.orchestrator.dispatch import process
 
     logs.configure()
     process.run()
@@ -38,7 +38,7 @@ def orchestrator() -> None:
 @click.command()
 def beat() -> None:
     """Run the poller: timeouts, remote jobs, schedules, webhooks and retention."""
-    from ledgerflow.orchestrator import poller
+    from ledgerflow.orchestrator.beat import poller
 
     logs.configure()
     poller.run()

@@ -15,7 +15,7 @@ from ledgerflow.cli.output import Exit
 
 if TYPE_CHECKING:
     from ledgerflow.client import Run
-    from ledgerflow.models.documents import Document
+    from ledgerflow.models.queries.documents import Document
 
 REFRESH_SECONDS = 0.2
 STILL_CHECKING = "Not accepted yet: a worker has to check the value, and may still refuse it."

@@ -11,7 +11,7 @@ import click
 
 from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows, Options
 from ledgerflow.cli import output, progress
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 
 if TYPE_CHECKING:
     from ledgerflow.batches.starting import Started

@@ -7,7 +7,7 @@ import click
 
 from ledgerflow.cli import output
 from ledgerflow.cli.progress import How, change_options, conclude, if_accepted
-from ledgerflow.models.errors import BuildError, InvalidState
+from ledgerflow.common.errors import BuildError, InvalidState
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.options import Budget

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 def serve(host: str, port: int) -> None:
     """Serve the HTTP API and the workbench."""
-    from ledgerflow.models import logs
-    from ledgerflow.orchestrator.service import patiently
+    from ledgerflow.common import logs
+    from ledgerflow.common.service import patiently
     from ledgerflow.web.server import Server, listen
 
     logs.configure()

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
-from ledgerflow.models import reads
-from ledgerflow.models.database import Database
-from ledgerflow.models.errors import InvalidInput, InvalidState, LedgerflowError
-from ledgerflow.models.graph import ROOT
-from ledgerflow.models.view import INPUT
-from ledgerflow.orchestrator import offers
-from ledgerflow.orchestrator.offers import Pending
+from ledgerflow.common.errors import InvalidInput, InvalidState, LedgerflowError
+from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.ledger.view import INPUT
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries import reads
+from ledgerflow.orchestrator.engine import offers
+from ledgerflow.orchestrator.engine.offers import Pending
 
 Acceptance = Literal["accepted", "checking"]
 DEFAULT_SECONDS = 3.0

@@ -5,9 +5,9 @@ from typing import Any
 
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.session import Session
-from ledgerflow.models.documents import Document
-from ledgerflow.orchestrator import approvals
-from ledgerflow.orchestrator.approvals import UNCHANGED, Decision
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.orchestrator.engine.kinds import approvals
+from ledgerflow.orchestrator.engine.kinds.approvals import UNCHANGED, Decision
 
 
 class Approval:

@@ -12,13 +12,16 @@ from ledgerflow.client import acceptance, connections, listening
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
-from ledgerflow.models import artifacts, documents, payloads, reads, refusals, settings, statistics
-from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import AlreadyDecided, InvalidInput, NotFound, suggest
-from ledgerflow.models.graph import Graph
-from ledgerflow.models.rows import RUN_STATUSES
-from ledgerflow.models.tokens import Tokens
-from ledgerflow.orchestrator import starts
+from ledgerflow.common import settings
+from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound, suggest
+from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger.rows import RUN_STATUSES
+from ledgerflow.models.queries import documents, reads, statistics
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.stores import artifacts, refusals
+from ledgerflow.models.stores.tokens import Tokens
+from ledgerflow.models.values import payloads
+from ledgerflow.orchestrator.engine.controls import starts
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.workflow import Workflow

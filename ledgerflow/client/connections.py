@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import psycopg
 
-from ledgerflow.models.database import Connection
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.postgres.database import Connection
 
 _ACCEPTED = "conn= takes a psycopg 3 connection, or a SQLAlchemy connection or session that uses one."
 

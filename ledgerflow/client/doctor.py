@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 from ledgerflow.client.session import Session
-from ledgerflow.models import fleet, processes, schedules, set_aside, settings
-from ledgerflow.models.errors import LedgerUnavailable, PendingMigration
-from ledgerflow.orchestrator import deploys
+from ledgerflow.common import settings
+from ledgerflow.common.errors import LedgerUnavailable, PendingMigration
+from ledgerflow.models.ledger import set_aside
+from ledgerflow.models.queries import fleet
+from ledgerflow.models.stores import processes, schedules
+from ledgerflow.orchestrator.deploys import deploys
 
 Finding = dict[str, str]
 LATE_SECONDS = 30

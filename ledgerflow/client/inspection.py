@@ -3,13 +3,16 @@
 from typing import Any
 
 from ledgerflow.client.session import Session
-from ledgerflow.models import documents, model_calls, payloads, provenance, reads
-from ledgerflow.models.documents import Document
-from ledgerflow.models.graph import Ref
-from ledgerflow.models.redaction import redact
-from ledgerflow.models.rows import Node, idempotency_key
-from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import repairs, sources
+from ledgerflow.models.graphs import provenance
+from ledgerflow.models.graphs.graph import Ref
+from ledgerflow.models.ledger.rows import Node, idempotency_key
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.queries import documents, model_calls, reads
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.values import payloads
+from ledgerflow.models.values.redaction import redact
+from ledgerflow.orchestrator.engine import sources
+from ledgerflow.orchestrator.engine.controls import repairs
 
 
 def node_document(session: Session, run_id: str, path: str) -> Document:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import psycopg
 
-from ledgerflow.models import live, settings
-from ledgerflow.models.database import connect
-from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import LedgerUnavailable
+from ledgerflow.common import settings
+from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.postgres import live
+from ledgerflow.models.postgres.database import connect
+from ledgerflow.models.queries.documents import Document
 
 PAUSE_SECONDS = 0.25
 

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 
 from ledgerflow.client import doctor
 from ledgerflow.client.session import Session, checked_run_id
-from ledgerflow.models import documents, fleet, payloads, processes, retention, schedules, set_aside, webhooks
-from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import InvalidInput, NotFound, suggest
-from ledgerflow.models.graph import Graph
-from ledgerflow.orchestrator import deploys
+from ledgerflow.common.errors import InvalidInput, NotFound, suggest
+from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger import set_aside
+from ledgerflow.models.queries import documents, fleet
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.stores import processes, retention, schedules, webhooks
+from ledgerflow.models.values import payloads
+from ledgerflow.orchestrator.deploys import deploys
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.app import App
@@ -27,7 +30,7 @@ class Operations:
 
     def metrics(self) -> str:
         """In Prometheus's text format."""
-        from ledgerflow.models import metrics
+        from ledgerflow.models.queries import metrics
 
         return metrics.text(self._db)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ledgerflow.client.run import Run
-from ledgerflow.models.errors import AlreadyDecided
+from ledgerflow.common.errors import AlreadyDecided
 
 
 def check_repeats(run: Run, path: str, agreed: Iterable[str]) -> None:

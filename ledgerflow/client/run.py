@@ -12,17 +12,19 @@ from ledgerflow.client import inspection
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
-from ledgerflow.models import artifacts, documents, payloads, reads
-from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import InvalidInput, KeyConflict, NotFound, RunFailed
-from ledgerflow.models.graph import ROOT
-from ledgerflow.models.redaction import redact
-from ledgerflow.models.rows import ENDED_RUN
-from ledgerflow.models.shown import check as check_shown
-from ledgerflow.models.values import notes
-from ledgerflow.models.view import INPUT, RunView
-from ledgerflow.orchestrator import forks, offers, repairs, signals, starts
-from ledgerflow.orchestrator.offers import Pending
+from ledgerflow.common.errors import InvalidInput, KeyConflict, NotFound, RunFailed
+from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.ledger.rows import ENDED_RUN
+from ledgerflow.models.ledger.shown import check as check_shown
+from ledgerflow.models.ledger.view import INPUT, RunView
+from ledgerflow.models.queries import documents, reads
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.stores import artifacts
+from ledgerflow.models.values import notes, payloads
+from ledgerflow.models.values.redaction import redact
+from ledgerflow.orchestrator.engine import offers
+from ledgerflow.orchestrator.engine.controls import forks, repairs, signals, starts
+from ledgerflow.orchestrator.engine.offers import Pending
 
 if TYPE_CHECKING:
     from ledgerflow.authoring.options import Budget
@@ -133,7 +135,7 @@ class Run:
             raise RunFailed(f"Run {self.id} {verb}{cause}", run_id=self.id, status=status, reason=reason)
         if type is None:
             return payloads.loads(output, reveal=True)
-        from ledgerflow.authoring.codec import Codec
+        from ledgerflow.authoring.building.codec import Codec
 
         return Codec(type, "The result").restore_foreign(notes.parse(output or "null"), "The result")
 

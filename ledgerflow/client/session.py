@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from ledgerflow.client.acceptance import Verdicts
-from ledgerflow.models import payloads, reads, wakeups
-from ledgerflow.models.database import Database
-from ledgerflow.models.ledger import Ledger
-from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import planner
+from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.postgres import wakeups
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries import reads
+from ledgerflow.models.values import payloads
+from ledgerflow.orchestrator.engine import planner
 
 T = TypeVar("T")
 LISTEN_IDLE_SECONDS = 3

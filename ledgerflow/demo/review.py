@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ledgerflow.cli import output
 from ledgerflow.client import Approval
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 
 Tasks = list[dict[str, Any]]
 _PRIORITIES = {"high": "red", "medium": "yellow", "low": "dim"}

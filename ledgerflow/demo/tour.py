@@ -13,15 +13,15 @@ import click
 from ledgerflow.cli import display, output, progress
 from ledgerflow.cli.files import Source
 from ledgerflow.cli.output import Exit
+from ledgerflow.common.errors import AlreadyDecided, InvalidInput, LedgerflowError
 from ledgerflow.demo import sample
-from ledgerflow.models.errors import AlreadyDecided, InvalidInput, LedgerflowError
 from ledgerflow.stack import Stack, free_port, scratch_folder
 from ledgerflow.stack.child import interrupted_by
 from ledgerflow.stack.servers import HOST, listening
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Client, Run
-    from ledgerflow.models.documents import Document
+    from ledgerflow.models.queries.documents import Document
 
 DEFAULT_MODEL = "gpt-4o-mini"
 START_SECONDS = 120

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import watchfiles
 
-from ledgerflow.models.errors import LedgerflowError
-from ledgerflow.models.settings import DEV_FILE
+from ledgerflow.common.errors import LedgerflowError
+from ledgerflow.common.settings import DEV_FILE
 from ledgerflow.stack.child import GRACE_SECONDS, Child, interrupted_by
 from ledgerflow.stack.folders import data_home, locked, write_private
 from ledgerflow.stack.servers import HOST, free_port, listening, port_is_free

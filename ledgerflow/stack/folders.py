@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import platformdirs
 
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.stack.child import open_private
 
 

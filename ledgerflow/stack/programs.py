@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ledgerflow.models.errors import LedgerflowError
-from ledgerflow.models.settings import OLDEST_REDIS
+from ledgerflow.common.errors import LedgerflowError
+from ledgerflow.common.settings import OLDEST_REDIS
 from ledgerflow.stack.child import Child
 from ledgerflow.stack.folders import cache_home, locked, make_folder, postgres_user
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.stack.child import Child
 from ledgerflow.stack.folders import closed_parent, give_to_postgres, locked, make_folder, postgres_user, write_private
 from ledgerflow.stack.programs import postgres_bin, redis_server, server_environment

@@ -65,7 +65,7 @@ class Stack:
                             pass
                     for command in commands:
                         self.spawn(*command)
-                from ledgerflow.models.migrate import migrate  # Slow, so it loads while the servers start.
+                from ledgerflow.models.schema.migrate import migrate  # Slow, so it loads while the servers start.
 
                 for future in starting:
                     future.result()

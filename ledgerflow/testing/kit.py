@@ -6,26 +6,28 @@ from functools import partial
 from typing import Any, Self
 
 from ledgerflow.authoring import options
-from ledgerflow.authoring.builder import Element
+from ledgerflow.authoring.building.builder import Element
 from ledgerflow.authoring.options import Duration
 from ledgerflow.authoring.workflow import Workflow
 from ledgerflow.client import Client
-from ledgerflow.models import backlog
-from ledgerflow.models.backlog import Dispatch
-from ledgerflow.models.errors import LedgerflowError, suggest
-from ledgerflow.models.graph import Spec
-from ledgerflow.models.tables import metadata
-from ledgerflow.models.view import RunView
-from ledgerflow.orchestrator import attempts, deadlines, offers
-from ledgerflow.orchestrator.attempts import Claim, Claimant
-from ledgerflow.orchestrator.outcomes import Outcome, Succeeded
+from ledgerflow.common.errors import LedgerflowError, suggest
+from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.ledger import backlog
+from ledgerflow.models.ledger.backlog import Dispatch
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.schema.tables import metadata
+from ledgerflow.orchestrator.beat import deadlines
+from ledgerflow.orchestrator.engine import attempts, offers
+from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
+from ledgerflow.orchestrator.engine.outcomes import Outcome, Succeeded
 from ledgerflow.testing.model import KitModel
 from ledgerflow.testing.run import KitRun
 from ledgerflow.testing.script import ScriptedReply, ScriptedRequest
-from ledgerflow.worker import observe, outputs
-from ledgerflow.worker.attempt import Attempt, Host
-from ledgerflow.worker.committer import Committer
+from ledgerflow.worker.execution import outputs
+from ledgerflow.worker.execution.attempt import Attempt, Host
 from ledgerflow.worker.gateway import Gateway
+from ledgerflow.worker.process.committer import Committer
+from ledgerflow.worker.telemetry import observe
 
 _KIT = Claimant("kit")
 _FOREVER = 10**9

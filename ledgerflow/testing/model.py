@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.testing.script import Script, Scripted, ScriptedReply, ScriptedRequest, ScriptedTransport, http_error
 
 

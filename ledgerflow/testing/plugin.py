@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def ledgerflow_database_url() -> Iterator[str]:
     """A private, migrated Postgres for this test session. The kit empties it, so it is never a configured one."""
-    from ledgerflow.models.migrate import migrate
+    from ledgerflow.models.schema.migrate import migrate
     from ledgerflow.stack import Postgres, scratch_folder
 
     with scratch_folder() as folder, Postgres(folder, settings={"fsync": "off"}) as postgres:

@@ -7,8 +7,8 @@ from ledgerflow.client import Approval, Run
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.run import Timeout
 from ledgerflow.client.session import Session
-from ledgerflow.models.errors import NotFound, suggest
-from ledgerflow.orchestrator.offers import Pending
+from ledgerflow.common.errors import NotFound, suggest
+from ledgerflow.orchestrator.engine.offers import Pending
 
 _BLOCKS = ("parallel", "each", "route", "loop", "guard", "first", "workflow", "rollback")
 

@@ -10,9 +10,9 @@ from fastapi.routing import APIRoute
 from fastapi.security import APIKeyCookie, HTTPBearer, SecurityScopes
 
 from ledgerflow.client import Client, Run
-from ledgerflow.models import tokens
-from ledgerflow.models.errors import NotAllowed
-from ledgerflow.models.tokens import Identity
+from ledgerflow.common.errors import NotAllowed
+from ledgerflow.models.stores import tokens
+from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import bodies, forms, shapes
 from ledgerflow.web.replies import NotSignedIn
 

@@ -8,8 +8,8 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from ledgerflow.models import payloads
-from ledgerflow.models.errors import InvalidInput, PayloadTooLarge
+from ledgerflow.common.errors import InvalidInput, PayloadTooLarge
+from ledgerflow.models.values import payloads
 from ledgerflow.web.replies import MalformedBody, NotJson
 
 MAX_BYTES = 4 * payloads.MAX_BYTES  # Room for the largest input when every character is sent as an escape.

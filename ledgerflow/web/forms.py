@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from ledgerflow.client.client import MAX_LIST
-from ledgerflow.models import payloads
-from ledgerflow.orchestrator.approvals import MAX_COMMENT
-from ledgerflow.orchestrator.starts import MAX_PRIORITY
+from ledgerflow.models.values import payloads
+from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
+from ledgerflow.orchestrator.engine.kinds.approvals import MAX_COMMENT
 from ledgerflow.web.shapes import RunStatus
 
 MAX_BATCH = 10_000

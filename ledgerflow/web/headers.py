@@ -4,8 +4,9 @@ from typing import Annotated
 
 from fastapi import Header
 
-from ledgerflow.models import payloads, traces
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common import traces
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values import payloads
 
 IdempotencyKey = Annotated[str | None, Header(description="With the same key, a repeated request does nothing more.")]
 Traceparent = Annotated[str | None, Header(description="The run joins this W3C trace.")]

@@ -9,8 +9,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from ledgerflow.models import errors
-from ledgerflow.models.redaction import scrub
+from ledgerflow.common import errors
+from ledgerflow.models.values.redaction import scrub
 
 
 class NotSignedIn(errors.LedgerflowError):

@@ -5,7 +5,7 @@ import socket
 import uvicorn
 
 from ledgerflow.client import Client
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.web.app import create_app
 from ledgerflow.web.connection import Connection
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ledgerflow.models.graph import Spec
+from ledgerflow.models.graphs.graph import Spec
 
 RunStatus = Literal["pending", "running", "waiting", "waiting_human", "cancelling", "completed", "failed", "cancelled"]
 NodeStatus = Literal[

@@ -17,10 +17,10 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
 from ledgerflow.client import Client, Run
 from ledgerflow.client.aio import AsyncRun
-from ledgerflow.models.documents import Document
-from ledgerflow.models.errors import LedgerUnavailable
-from ledgerflow.models.rows import ENDED_RUN
-from ledgerflow.models.tokens import Identity
+from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.ledger.rows import ENDED_RUN
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web.replies import encode
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,7 @@ from typing import Any
 import pydantic
 from pydantic import TypeAdapter
 
-from ledgerflow.models import redaction
-from ledgerflow.models.values import classes, containers, core_schemas, notes, records, scalars
+from ledgerflow.models.values import classes, containers, core_schemas, notes, records, redaction, scalars
 from ledgerflow.models.values.checking import Checker
 from ledgerflow.models.values.containers import ANY, Anything
 from ledgerflow.models.values.core_schemas import Node

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic_core import SchemaSerializer
 
-from ledgerflow.models import payloads
-from ledgerflow.models.values import core_schemas, notes
+from ledgerflow.models.values import core_schemas, notes, payloads
 from ledgerflow.models.values.notes import Note, Noted
 from ledgerflow.models.values.shapes import Misfit, Shape
 

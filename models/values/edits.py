@@ -5,7 +5,7 @@ What they left alone was checked already, and may hold more than they saw. So it
 
 from typing import Any
 
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.values import notes
 from ledgerflow.models.values.notes import MASK
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
-from ledgerflow.models import payloads, schemas
-from ledgerflow.models.errors import InvalidInput
-from ledgerflow.models.schemas import Schema
-from ledgerflow.models.values import notes
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values import notes, payloads, schemas
 from ledgerflow.models.values.notes import Noted
+from ledgerflow.models.values.schemas import Schema
 
 _SAID_BY_THE_SCHEMA = {"type", "as", "secret", "keys"}  # Notes that add nothing to a value of the declared type.
 _encode = json.JSONEncoder().encode

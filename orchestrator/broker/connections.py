@@ -9,7 +9,7 @@ import redis
 from kombu.exceptions import KombuError
 from kombu.utils.url import parse_url
 
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 
 log = logging.getLogger(__name__)
 BROKER_ERRORS = (KombuError, redis.RedisError, OSError)

@@ -13,7 +13,7 @@ from celery import signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.worker import consumer, state
 
-from ledgerflow.models.errors import LedgerflowError
+from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.orchestrator.broker import connections, health, names
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.pool import ThreadPool

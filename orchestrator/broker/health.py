@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import redis
 
-from ledgerflow.models.database import Database
-from ledgerflow.models.errors import LedgerflowError, LedgerUnavailable
-from ledgerflow.models.settings import OLDEST_REDIS
+from ledgerflow.common.errors import LedgerflowError, LedgerUnavailable
+from ledgerflow.common.settings import OLDEST_REDIS
+from ledgerflow.models.postgres.database import Database
 from ledgerflow.orchestrator.broker import connections, names
 from ledgerflow.orchestrator.broker.ownership import Identity, Ownership
 

@@ -10,10 +10,10 @@ from typing import Self
 
 import redis
 
-from ledgerflow.models import payloads
-from ledgerflow.models.database import Database
-from ledgerflow.models.errors import LedgerflowError
-from ledgerflow.models.identity import ledger_id
+from ledgerflow.common.errors import LedgerflowError
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.postgres.identity import ledger_id
+from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.broker import connections, names
 
 SILENCE_SECONDS = 10  # After this, an owner counts as stopped.

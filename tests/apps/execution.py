@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from ledgerflow import Done, NotDone, Resource, Workflow, action, llm, step
-from tests.journal import Journal
+from tests.support.journal import Journal
 
 journal = Journal()
 tenant = contextvars.ContextVar("tenant", default="nobody")

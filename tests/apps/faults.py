@@ -29,7 +29,7 @@ from ledgerflow import (
     step,
     use,
 )
-from tests.journal import Journal
+from tests.support.journal import Journal
 
 journal = Journal()
 ONCE = Retry(attempts=1)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from ledgerflow import Workflow, action, parallel, step, use
-from tests.journal import Journal
+from tests.support.journal import Journal
 
 journal = Journal()
 

@@ -32,7 +32,7 @@ from ledgerflow import (
     wait_for,
 )
 from tests.chaos import model, remote, sabotage
-from tests.journal import Journal
+from tests.support.journal import Journal
 
 journal = Journal()
 PATIENT = Retry(attempts=10, backoff=0.1)

@@ -11,8 +11,8 @@ import psycopg
 
 from ledgerflow.stack import Child
 from tests.chaos import foreign, servers
-from tests.cluster import until
-from tests.proxy import Proxy
+from tests.support.cluster import until
+from tests.support.proxy import Proxy
 
 ROLES = {"worker": 3, "orchestrator": 2, "beat": 2}
 # Workers get more than their share, because they hold the attempts.

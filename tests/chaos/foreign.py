@@ -8,8 +8,8 @@ import uuid
 from celery import Celery
 
 from ledgerflow.stack import Child
-from tests.cluster import ROOT
-from tests.journal import Journal
+from tests.support.cluster import ROOT
+from tests.support.journal import Journal
 
 TASKS = 40
 PATIENCE = 60

@@ -6,12 +6,12 @@ import threading
 import time
 
 from ledgerflow import AlreadyDecided, InvalidState, LedgerUnavailable
-from ledgerflow.models.rows import ENDED_RUN
-from ledgerflow.orchestrator.service import patiently
+from ledgerflow.common.service import patiently
+from ledgerflow.models.ledger.rows import ENDED_RUN
 from ledgerflow.testing.endpoint import ScriptedEndpoint
 from tests.chaos import checker, model, remote, sabotage
-from tests.cluster import cluster
-from tests.journal import Journal
+from tests.support.cluster import cluster
+from tests.support.journal import Journal
 
 STUCK_SECONDS = 45  # With no fault and no run moving on for this long, those that are left are stuck.
 CALM_SECONDS = 3  # After the last fault, by when a woken attempt has acted or given up.

@@ -1,8 +1,9 @@
 """Takes guards out of the chaos workers, to show that the checker notices."""
 
-from ledgerflow.models.graph import Spec
-from ledgerflow.orchestrator import budgets, rollback, unsettled
-from ledgerflow.worker.asking import grants
+from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.orchestrator.engine import budgets, unsettled
+from ledgerflow.orchestrator.engine.kinds import rollback
+from ledgerflow.worker.agents import grants
 
 VARIABLE = "CHAOS_WITHOUT"
 

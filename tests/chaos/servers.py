@@ -14,7 +14,7 @@ from ledgerflow.stack import Postgres, Redis
 from ledgerflow.stack.folders import give_to_postgres, make_folder, postgres_user
 from ledgerflow.stack.programs import postgres_bin, server_environment
 from ledgerflow.stack.servers import HOST, free_port
-from tests.cluster import until
+from tests.support.cluster import until
 
 
 def _configure(conn, name, value):

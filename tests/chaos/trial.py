@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ledgerflow import Client
-from ledgerflow.orchestrator.service import every
+from ledgerflow.common.service import every
 from tests.chaos import checker
 from tests.chaos.faults import DECK, Fleet
 from tests.chaos.load import Load, world

@@ -24,7 +24,7 @@ from ledgerflow import (
     wait_for,
 )
 from ledgerflow.testing.script import Scripted
-from tests.shapes.helpers import events, flow, impatient, node, statuses
+from tests.support.helpers import events, flow, impatient, node, statuses
 from tests.values.money import Refund
 
 UNLUCKY = {"amount": 13}

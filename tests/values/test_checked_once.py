@@ -29,7 +29,7 @@ from ledgerflow import (
     wait_for,
 )
 from ledgerflow.testing.script import tool_call
-from tests.shapes.helpers import fail, flow, node
+from tests.support.helpers import fail, flow, node
 from tests.values.money import Cents, Refund
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from ledgerflow import InvalidInput
 from tests.apps.values import Payment
-from tests.cluster import cluster as new_cluster, until
-from tests.command import Command
-from tests.serving import serving
+from tests.support.cluster import cluster as new_cluster, until
+from tests.support.command import Command
+from tests.support.serving import serving
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pytest
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PrivateAttr
 
 from ledgerflow import BuildError, InvalidInput, Resource, Workflow, step, use
-from tests.shapes.helpers import flow, node
+from tests.support.helpers import flow, node
 
 if TYPE_CHECKING:
     from decimal import Decimal

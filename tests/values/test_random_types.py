@@ -4,7 +4,7 @@ import pytest
 from pydantic import TypeAdapter, create_model
 
 from ledgerflow import Approved, History, Workflow, approval, each, loop, step
-from ledgerflow.authoring.codec import Codec
+from ledgerflow.authoring.building.codec import Codec
 from ledgerflow.models.values import notes
 from tests.values.random_types import Maker, anatomy
 

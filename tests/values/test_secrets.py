@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from ledgerflow import InvalidInput, Secret, approval, each, llm, step, use
-from tests.shapes.helpers import flow, node
+from tests.support.helpers import flow, node
 
 PASSWORD = "correct-horse"
 KINDS = pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from ledgerflow import Client
 from tests.apps import service
-from tests.serving import serving
+from tests.support.serving import serving
 
 
 @pytest.fixture(scope="package")

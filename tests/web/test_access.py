@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from ledgerflow.models.errors import InvalidInput
-from ledgerflow.models.tokens import ROLES
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.stores.tokens import ROLES
 from ledgerflow.web import signin
 from tests.apps import service
 

@@ -10,10 +10,10 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from ledgerflow import Client
-from ledgerflow.models import payloads
+from ledgerflow.models.values import payloads
 from ledgerflow.web import bodies
 from tests.apps import service
-from tests.serving import serving
+from tests.support.serving import serving
 
 JSON = {"Content-Type": "application/json"}
 

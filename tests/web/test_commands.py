@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from ledgerflow.cli import cli
 from ledgerflow.stack import free_port
 from tests.apps import service
-from tests.cluster import cluster, until
+from tests.support.cluster import cluster, until
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ledgerflow.models import payloads
+from ledgerflow.models.values import payloads
 from ledgerflow.web import bodies, connection
 from tests.apps import service
 

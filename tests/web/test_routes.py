@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ledgerflow import Budget, Cancelled, Model, Price, Workflow, job, llm, use
-from ledgerflow.models import artifacts
+from ledgerflow.models.stores import artifacts
 from ledgerflow.testing.script import reply
 from ledgerflow.web import shapes
 from tests.apps import service
@@ -178,7 +178,7 @@ def test_workflows_and_their_statistics(kit, api):
 
 
 def test_statistics_read_a_bounded_number_of_nodes_and_say_so(kit, monkeypatch):
-    monkeypatch.setattr("ledgerflow.models.statistics.NODE_ROWS", 8)
+    monkeypatch.setattr("ledgerflow.models.queries.statistics.NODE_ROWS", 8)
     for _ in range(3):
         kit.run(service.fan, {"numbers": [2, 4, 6]})
     stats = kit.client.stats("fan")

@@ -5,9 +5,9 @@ import json
 import threading
 
 from ledgerflow import Tags, Workflow, llm
-from ledgerflow.models import live
+from ledgerflow.models.postgres import live
 from tests.apps import service
-from tests.cluster import until
+from tests.support.cluster import until
 
 
 def events(response):

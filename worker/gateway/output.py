@@ -12,10 +12,10 @@ from typing import Any, Generic, TypeVar, overload
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from ledgerflow.authoring.building.stored_schemas import StoredSchema
 from ledgerflow.authoring.endpoints import Tags
-from ledgerflow.authoring.stored_schemas import StoredSchema
-from ledgerflow.models import payloads, schemas
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values import payloads, schemas
 from ledgerflow.worker.gateway.errors import InvalidOutput
 from ledgerflow.worker.gateway.reply import Reply
 from ledgerflow.worker.gateway.schema import WRAPPER, Schema, as_object, loosely, misnamed_fields, response_format

@@ -7,8 +7,8 @@ from fastapi import Depends, Query
 from ledgerflow.client import Approval
 from ledgerflow.client.client import MAX_LIST
 from ledgerflow.client.run import MAX_PAGE, PAGE
-from ledgerflow.models.documents import Document
-from ledgerflow.models.tokens import Identity
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import access, forms, shapes
 from ledgerflow.web.access import Approver, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from ledgerflow.client.aio import AsyncRun
 from ledgerflow.client.run import MAX_PAGE, PAGE
-from ledgerflow.models.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput
 from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Starter, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json

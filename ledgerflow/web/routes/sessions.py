@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from ledgerflow.models import tokens
-from ledgerflow.models.tokens import Identity
+from ledgerflow.models.stores import tokens
+from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import access, forms, shapes, signin
 from ledgerflow.web.access import COOKIE, TheClient, Viewer
 from ledgerflow.web.replies import Json, NotSignedIn

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import Query
 
-from ledgerflow.models.documents import Document
-from ledgerflow.models.graph import Graph
-from ledgerflow.models.statistics import DEFAULT_RUNS, MAX_RUNS
+from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.queries.statistics import DEFAULT_RUNS, MAX_RUNS
 from ledgerflow.web import access, shapes
 from ledgerflow.web.access import TheClient, Viewer
 from ledgerflow.web.replies import Json

@@ -1,0 +1,1 @@
+"""How a workflow is checked and turned into a stored graph."""

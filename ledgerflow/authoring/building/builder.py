@@ -1,0 +1,284 @@
+"""Walks a workflow's elements once, checks them, and makes the stored graph and the code that goes with it."""
+
+import contextlib
+import copy
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
+
+from ledgerflow.authoring import options
+from ledgerflow.authoring.building import names, typecheck
+from ledgerflow.authoring.building.functions import Codec, Function, Namespace, Parameter, caller_namespace
+from ledgerflow.authoring.building.names import Name, Reading, Scope, Visible
+from ledgerflow.authoring.options import Budget, Limit
+from ledgerflow.common.errors import BuildError, suggest
+from ledgerflow.models.graphs.graph import Spec
+
+ENDS = object()  # The "output" of what never lets the flow go on.
+MAX_NAME = 64
+MAX_NESTING = 64
+MAX_PATH_BYTES = 1500  # With rounds and indexes added, a path must fit in an index entry.
+
+
+class Element:
+    """Anything that can stand in a list of steps. `use` copies one with other `settings`."""
+
+    kind: str
+    returns_checked_values = False  # Its function is ours, and builds its output from its arguments.
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        self.name = name
+        self.settings = settings
+        self.bind: Mapping[str, str] = {}
+        self.namespace: Namespace = caller_namespace()
+
+    def build(self, builder: "Builder", spec: Spec) -> Any:
+        """Fill in `spec` and its code, and return the type of the output."""
+        raise NotImplementedError
+
+    def using(self, name: str | None, bind: Mapping[str, str] | None, settings: dict[str, Any]) -> Self:
+        for option in settings.keys() - self.settings.keys():
+            raise BuildError(f"{self.name!r} has no option {option!r}. {suggest(option, self.settings, 'options')}")
+        if bind and not (isinstance(bind, Mapping) and all(isinstance(path, str) for path in bind.values())):
+            raise BuildError(f'bind= of {self.name!r} maps parameters to paths, as in bind={{"text": "ticket.body"}}.')
+        other = copy.copy(self)
+        other.name, other.settings = name or self.name, {**self.settings, **settings}
+        other.bind = {**self.bind, **(bind or {})}
+        return other
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+
+Steps: TypeAlias = Element | Sequence["Steps"]
+
+
+@dataclass
+class Code:
+    """What a worker needs for one spec."""
+
+    element: Element
+    functions: dict[str, Function] = field(default_factory=dict)
+    output: Codec = field(init=False)
+    data: Codec = field(init=False)  # For a workflow's input and for what "prepare" gives.
+
+
+class Builder:
+    def __init__(self, workflow: str, input: Any) -> None:
+        self.workflow, self.input = workflow, input
+        self.specs: dict[str, Spec] = {}
+        self.code: dict[str, Code] = {}
+        self.scope = Scope("")
+        self.exits: list[Any] = []  # The output types of the current workflow's `finish` nodes.
+        self.siblings: list[Spec] = []  # The list that is being built, so far.
+        self.detours: list[tuple[Visible, Any]] = []  # Handlers that can take the place of the rest of that list.
+        self.repeating = 0
+        self._depth = 0
+        self._private: dict[str, str] = {}
+        self._deferred: list[Reading] = []
+        self._bound: dict[str, set[str]] = {}
+
+    def finish(self) -> None:
+        for reading in self._deferred:
+            reading.bind_to_earlier_round(self._private)
+        for id, code in self.code.items():
+            known = self._bound.get(id, set())
+            for name in code.element.bind.keys() - known:
+                hint = suggest(name, known, "parameters")
+                raise BuildError(f"{code.element.name!r} has no parameter {name!r} to bind. {hint}")
+
+    def sequence(
+        self, owner: Spec, label: str, steps: Steps, *, may_be_empty: bool = False, parent: str | None = None
+    ) -> Any:
+        """Build one of `owner`'s lists, and return the type of its output."""
+        elements = list(_flatten(steps))
+        if not (elements or may_be_empty):
+            raise BuildError(f"{owner.name!r} needs a list with at least one step for {label!r}, not {steps!r}.")
+        outer = self.siblings, self.detours
+        self.siblings, self.detours = [], []
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise BuildError(f"{owner.name!r} is nested more than {MAX_NESTING} blocks deep. Flatten the workflow.")
+        before, output = self.scope.visible, None
+        for element in elements:
+            if output is ENDS:
+                raise BuildError(f"Nothing can follow {self.siblings[-1].name!r}, which always finishes the run.")
+            spec, output = self._element(element, owner.id if parent is None else parent)
+            if self.siblings:
+                self.siblings[-1].next = spec.id
+            self.siblings.append(spec)
+        owner.lists[label] = [spec.id for spec in self.siblings]
+        if self.detours:
+            output = self.rejoin(before, [(self.scope.visible, output), *self.detours])
+        self.siblings, self.detours = outer
+        self._depth -= 1
+        return output
+
+    def branch(self, before: Visible, owner: Spec, label: str, steps: Steps, **how: Any) -> tuple[Visible, Any]:
+        """Build a list that starts from the names in `before`."""
+        self.scope.visible = before
+        output = self.sequence(owner, label, steps, **how)
+        return self.scope.visible, output
+
+    def rejoin(self, before: Visible, branches: list[tuple[Visible, Any]]) -> Any:
+        """Go on after exactly one of these branches. Returns the type of its output."""
+        going_on = [(visible, output) for visible, output in branches if output is not ENDS]
+        taken = {key: replace(name, certain=False) for visible, _ in branches for key, name in visible.items()}
+        self.scope.visible = names.merge({**taken, **before}, [visible for visible, _ in going_on])
+        return typecheck.union(output for _, output in going_on) if going_on else ENDS
+
+    @contextlib.contextmanager
+    def private(self, spec: Spec, visible: Visible, *, sees_outside: bool) -> Iterator[None]:
+        outer, repeating = self.scope, self.repeating
+        self.scope = Scope(spec.id and spec.id + "/", outer if sees_outside else None, visible)
+        self.repeating = 0
+        yield
+        self._private.update(dict.fromkeys([*self.scope.declared, *visible], spec.name))
+        self.scope, self.repeating = outer, repeating
+
+    def new_spec(self, element: Element, id: str, name: str, parent: str | None) -> Spec:
+        unique = next(key for n in range(1, 10**6) if (key := id if n == 1 else f"{id}~{n}") not in self.specs)
+        if len(unique.encode()) > MAX_PATH_BYTES:
+            raise BuildError(f"The path of {name!r} is over {MAX_PATH_BYTES} bytes. Shorten the names around it.")
+        spec = self.specs[unique] = Spec(unique, name, element.kind, parent, repeats=bool(self.repeating))
+        self.code[unique] = Code(element)
+        if budget := element.settings.get("budget"):
+            if not isinstance(budget, Budget):
+                raise BuildError(f"The budget of {name!r} must be a Budget, such as Budget(requests=10).")
+            spec.options["budget"] = budget.amounts()
+        return spec
+
+    def attach(self, owner: Spec, role: str, element: Element) -> Spec:
+        """A spec for a helper that gets rows of its own. The caller builds it."""
+        spec = self.new_spec(element, f"{owner.id}.{role}", f"{owner.name}.{role}", owner.id)
+        owner.attached[role], spec.repeats = spec.id, False
+        return spec
+
+    def set_output(self, spec: Spec, type_: Any) -> Any:
+        code, stored = self.code[spec.id], Any if type_ is ENDS else type_
+        code.output = code.data if spec.kind == "finish" else Codec(stored, f"The output of {spec.name!r}")
+        spec.output = code.output.schema
+        if spec.takes_output_by_hand and code.output.needs_worker:
+            spec.options["verify"] = True
+        return type_
+
+    def function(
+        self, spec: Spec, role: str, call: Callable[..., Any] | Function, extra: Visible | None = None
+    ) -> Function:
+        """Bind a function's parameters by name. `extra` holds names that only this function sees."""
+        code = self.code[spec.id]
+        what = repr(spec.name) if role in ("run", "prepare") else f"The {role} function of {spec.name!r}"
+        function = call if isinstance(call, Function) else Function.of(call, what, code.element.namespace)
+        code.functions[role], refs = function, spec.reads.setdefault(role, {})
+        places = [(scope, scope.place) for scope in self.scope.chain()]
+        for parameter in function.parameters:
+            if not parameter.injected:
+                self.claim_bindings(spec, [parameter.name])
+                path = parameter.path or code.element.bind.get(parameter.name, parameter.name)
+                reading = Reading(what, parameter, path, refs, places)
+                if not reading.bind_now(extra or {}):
+                    self._deferred.append(reading)
+        return function
+
+    def claim_bindings(self, spec: Spec, parameters: Iterable[str]) -> None:
+        """Note that these parameters exist, so that a `bind` for any other can be refused."""
+        self._bound.setdefault(spec.id, set()).update(parameters)
+
+    def value(
+        self,
+        spec: Spec,
+        role: str,
+        source: str | Element | Callable[..., Any],
+        extra: Visible | None = None,
+        *,
+        passes_on: bool = False,
+    ) -> Any:
+        """Bind a dotted path, an earlier node or a function, and return the type that it gives.
+
+        `passes_on` says that the value is only stored again, so one at a path need not be restored.
+        """
+        if isinstance(source, Element):
+            earlier = any(source.name in scope.visible for scope in self.scope.chain())
+            if earlier or source.kind != "step" or not callable(source):  # Any other step serves as a function.
+                source = source.name
+        if not isinstance(source, str):
+            return self.function(spec, role, source, extra).returns
+        parameter = Parameter("value", path=source)
+        self.function(spec, role, Function(lambda value: value, [parameter], passes_on=passes_on), extra)
+        return parameter.codec.type if hasattr(parameter, "codec") else Any
+
+    def limit(self, spec: Spec, limit: int | Limit | None) -> None:
+        if limit is None:
+            return
+        limit = limit if isinstance(limit, Limit) else Limit(options.count(limit, f"The limit of {spec.name!r}"))
+        name = limit.name or f"{self.workflow}/{spec.id}"
+        spec.options["limit_to"] = {
+            "name": name,
+            "size": limit.size,
+            "key": self.input_path(limit.key, "A Limit's key"),
+        }
+
+    def input_path(self, path: str | None, what: str) -> str | None:
+        """A dotted path into the run's input, as callers spell it."""
+        if path is None:
+            return None
+        type_, keys = self.input, []
+        for name in path.split("."):
+            info = getattr(type_, "model_fields", {}).get(name)
+            keys.append(info.alias if info and info.alias else name)
+            type_ = typecheck.without_none(typecheck.field_type(type_, [name], what))
+        return ".".join(keys)
+
+    def _element(self, element: object, parent: str) -> tuple[Spec, Any]:
+        if not isinstance(element, Element):
+            hint = "Decorate it with @step or @action." if callable(element) else "Use nodes, blocks and workflows."
+            raise BuildError(f"{getattr(element, '__name__', element)!r} cannot be a step. {hint}")
+        scope, name = self.scope, element.name or self._spare_name(element.kind)
+        check_name(name)
+        taken = scope.visible.get(name)
+        if taken and taken.source in ("input", "item"):
+            raise BuildError(
+                f"{name!r} names both a node and {'an input field' if taken.source == 'input' else 'the item'}. "
+                f'Rename the node, as in use({name}, name="{name}_2").'
+            )
+        if (taken and not taken.shareable) or self._encloses(parent, name):
+            raise BuildError(
+                f"The name {name!r} is used twice, and only exclusive branches may share a name. "
+                f'Rename one, as in use({name}, name="{name}_2").'
+            )
+        place = scope.place = replace(scope.place, position=scope.place.position + 1)
+        spec = self.new_spec(element, scope.prefix + name, name, parent)
+        scope.declared.setdefault(name, Name("node", name, Any, place))
+        output = self.set_output(spec, element.build(self, spec))
+        known = scope.visible.get(name)
+        if known is None or known.shareable:  # An element may have described itself.
+            known = Name("node", name, Any if output is ENDS else output, place)
+        scope.declared[name] = known
+        scope.visible = {**scope.visible, name: known}
+        return spec, output
+
+    def _encloses(self, id: str | None, name: str) -> bool:
+        while id and self.specs[id].kind not in ("each", "workflow"):
+            if self.specs[id].name == name:
+                return True
+            id = self.specs[id].parent
+        return False
+
+    def _spare_name(self, kind: str) -> str:
+        taken = {name for scope in self.scope.chain() for name in (*scope.declared, *scope.visible)}
+        return next(name for n in range(1, 10**6) if (name := kind if n == 1 else f"{kind}_{n}") not in taken)
+
+
+def _flatten(steps: object) -> Iterator[object]:
+    if isinstance(steps, list | tuple):
+        for inner in steps:
+            yield from _flatten(inner)
+    else:
+        yield steps
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(rf"\w[\w-]{{0,{MAX_NAME - 1}}}", name):
+        hint = ' Name a lambda with use(step(...), name="...").' if name == "<lambda>" else ""
+        raise BuildError(f"{name!r} cannot be a name. Use up to {MAX_NAME} letters, digits, '_' and '-'.{hint}")

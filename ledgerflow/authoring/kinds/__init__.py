@@ -1,0 +1,1 @@
+"""The nodes and blocks that a workflow is written with."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, settings, logging and the retry policy."""

@@ -1,0 +1,1 @@
+"""The stored form of a workflow, and questions about its schemas."""

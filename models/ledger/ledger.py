@@ -1,0 +1,267 @@
+"""Applies transitions to runs, many in one statement.
+
+A transition is a function of a `RunView`. Its changes are written only if the run's `rev` is still the one that it
+saw, so it needs no lock and may start from a view that was kept from the last write. If another writer came first,
+it is run again on a fresh view under the run's row lock. So a transition must change nothing but its view.
+
+A run that is locked for long, or whose write is refused, holds up no other run in its batch.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import orjson
+import psycopg
+
+from ledgerflow.common import outages
+from ledgerflow.common.errors import LedgerflowError, RunLocked
+from ledgerflow.models.ledger import statements
+from ledgerflow.models.ledger.registry import Registry
+from ledgerflow.models.ledger.rows import ENDED_RUN, Node, Run
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.postgres.database import Connection, Database, call, transaction
+from ledgerflow.models.postgres.wakeups import Announcer
+from ledgerflow.models.queries.reads import no_such_run
+
+T = TypeVar("T")
+MAX_KEPT_ROWS = 5000
+CONTENDED_SECONDS = 0.05
+# How long to wait for a row's lock: on behalf of one run, of a batch, and of a batch that has already waited in vain.
+LOCK_SECONDS, BATCH_LOCK_SECONDS, BRIEF_LOCK_SECONDS = 10, 0.25, 0.005
+LOCKED_SECONDS, LOCKED_SECONDS_PER_RUN = 2, 0.02  # How long a run counts as locked after it was seen to be.
+
+
+@dataclass(slots=True)
+class Transition:
+    run_id: str
+    change: Callable[[RunView], Any]
+    path: str | None = None  # The row that it will ask for first, so that a batch reads them together.
+    result: Any = None
+    error: Exception | None = None
+
+    def outcome(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+Groups = dict[str, list[Transition]]
+
+
+@dataclass(slots=True)
+class _Write:
+    """What the tries at one batch share."""
+
+    conn: Connection
+    kept: dict[str, RunView]
+    lock_seconds: float
+
+    @property
+    def lock_timeout(self) -> int:
+        return round(self.lock_seconds * 1000)
+
+
+class Ledger:
+    def __init__(self, url: str, *, connections: int = 8) -> None:
+        self.db = Database(url, size=connections, lookups=True)
+        self.registry = Registry(self.db)
+        self._announcer = Announcer()
+        self._contended: dict[str, float] = {}
+        self._locked: dict[str, float] = {}
+
+    def transact(self, run_id: str, change: Callable[[RunView], T]) -> T:
+        transition = Transition(run_id, change)
+        self.apply([transition], lock_seconds=LOCK_SECONDS)
+        result: T = transition.outcome()
+        return result
+
+    def apply(
+        self,
+        batch: Sequence[Transition],
+        kept: dict[str, RunView] | None = None,
+        *,
+        lock_seconds: float = BATCH_LOCK_SECONDS,
+    ) -> None:
+        """Give each transition its result or its error, which may be `RunLocked`. Raises only in an outage.
+
+        Views in `kept` save a read, and the views that were written are put there.
+        """
+        groups: Groups = {}
+        for transition in sorted(batch, key=lambda transition: transition.run_id):
+            groups.setdefault(transition.run_id, []).append(transition)
+        with self.db.connection() as conn:
+            write = _Write(conn, {} if kept is None else kept, lock_seconds)
+            unsettled = self._attempt_unlocked(write, groups)
+            if unsettled:
+                unsettled = self._attempt(write, unsettled, locked=True)
+            if unsettled:
+                self._isolate(write, unsettled)
+            self._announcer.flush(conn)
+
+    def locked_runs(self) -> list[str]:
+        """Those lately found locked, which a sweep leaves out so that they cannot fill its batches."""
+        # The more there are, the longer it takes to get past them all.
+        since = time.monotonic() - LOCKED_SECONDS - LOCKED_SECONDS_PER_RUN * len(self._locked)
+        self._locked = {run_id: seen for run_id, seen in self._locked.copy().items() if seen > since}
+        return list(self._locked)
+
+    def create(self, views: Sequence[RunView], conn: Connection | None = None) -> set[str]:
+        """Write new runs, in the caller's transaction if given one. Returns the ids of those whose key was free."""
+        if conn is not None:
+            sql, *params = _statement(views, new=True)
+            # Through a cursor, so that psycopg begins the caller's transaction if it has not yet.
+            cursor = psycopg.RawCursor(conn, row_factory=psycopg.rows.scalar_row)
+            return set(cursor.execute(sql, [param.decode() for param in params]).fetchall())
+        with self.db.connection() as own:
+            created = set(call(own, *_statement(views, new=True)))
+            for view in views:
+                self._announcer.note(view)
+            self._announcer.flush(own)
+            return created
+
+    def runs_by_key(
+        self, workflow: str, keys: Sequence[str | None], conn: Connection | None = None
+    ) -> dict[str, tuple[str, str | None]]:
+        """The id and input digest of the runs that have these keys."""
+        params = (workflow, [key for key in keys if key is not None])
+        if not params[1]:
+            return {}
+        if conn is None:
+            rows = self.db.query(statements.BY_KEY, params)
+        else:
+            rows = (
+                psycopg.Cursor(conn, row_factory=psycopg.rows.tuple_row).execute(statements.BY_KEY, params).fetchall()
+            )
+        return {key: (run_id, digest) for key, run_id, digest in rows}
+
+    def _isolate(self, write: _Write, groups: Groups) -> None:
+        """These hold a locked row, a transition that raises or a row that Postgres refuses. It must fail alone."""
+        locked = []
+        for run_id, group in groups.items():
+            if len(groups) > 1 and not self._attempt(write, {run_id: group}, locked=True):
+                continue
+            if len(group) > 1 and not outages.is_contention(group[0].error):
+                for transition in group:
+                    self._attempt(write, {run_id: [transition]}, locked=True)
+            for transition in group:
+                if outages.is_contention(transition.error):
+                    transition.error = _run_locked(run_id, transition.error)
+                    locked.append(run_id)
+        if locked:
+            self.locked_runs()  # Forgets the old ones.
+            self._locked.update(dict.fromkeys(locked, time.monotonic()))
+
+    def _attempt_unlocked(self, write: _Write, groups: Groups) -> Groups:
+        """A run that several workers are writing would only lose the race again, so it is left for the lock."""
+        now, contended = time.monotonic(), self._contended
+        skipped = {id: groups.pop(id) for id in contended.keys() & groups if contended[id] > now}
+        lost = self._attempt(write, groups, locked=False) if groups else {}
+        if lost:
+            still = {id: until for id, until in contended.items() if until > now}
+            self._contended = still | dict.fromkeys(lost, now + CONTENDED_SECONDS)
+        return skipped | lost
+
+    def _attempt(self, write: _Write, groups: Groups, *, locked: bool) -> Groups:
+        """Returns the groups that have no certain outcome yet."""
+        conn = write.conn
+        try:
+            if locked:
+                with transaction(conn):
+                    call(conn, statements.LOCK, _array(groups), write.lock_timeout)
+                    written, unsettled = self._plan_and_write(write, groups, {}, locked=True)
+            else:
+                written, unsettled = self._plan_and_write(write, groups, write.kept, locked=False)
+        except Exception as error:
+            if conn.broken or outages.is_outage(error):
+                raise
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                write.lock_seconds = BRIEF_LOCK_SECONDS
+            for group in groups.values():
+                for transition in group:
+                    transition.error = error
+            return groups
+        for view in written:
+            self._announcer.note(view)
+            view.written()
+            if view.run.status not in ENDED_RUN and len(view) < MAX_KEPT_ROWS:
+                write.kept[view.run.id] = view
+        return unsettled
+
+    def _plan_and_write(
+        self, write: _Write, groups: Groups, kept: dict[str, RunView], *, locked: bool
+    ) -> tuple[list[RunView], Groups]:
+        conn = write.conn
+        old = {run_id: view for run_id in groups if (view := kept.pop(run_id, None)) is not None}
+        fresh = self._load(conn, [run_id for run_id in groups if run_id not in old])
+        now = self.db.now()
+        changed: list[RunView] = []
+        unsettled: Groups = {}
+        for run_id, group in groups.items():
+            view = old[run_id] if run_id in old else fresh.get(run_id)
+            if view is None:
+                for transition in group:
+                    transition.error = no_such_run(run_id)
+                continue
+            view.conn, view.now = conn, now
+            error = _plan(view, group)
+            if error is None and (view.changed or view.events):
+                changed.append(view)
+                continue
+            # With nothing to write, no guard vouches for what was read, so it must have been one snapshot.
+            consistent = locked or (run_id in fresh and not view.reads)
+            if not consistent or (error is not None and (len(group) > 1 or not isinstance(error, LedgerflowError))):
+                unsettled[run_id] = group
+        won = set(call(conn, *_statement(changed, new=False), write.lock_timeout)) if changed else set()
+        unsettled.update((view.run.id, groups[view.run.id]) for view in changed if view.run.id not in won)
+        return [view for view in changed if view.run.id in won], unsettled
+
+    def _load(self, conn: Connection, ids: list[str]) -> dict[str, RunView]:
+        views: dict[str, RunView] = {}
+        for fields, nodes, small_payloads in call(conn, statements.LOAD, _array(ids)) if ids else ():
+            run = Run(*fields)
+            rows = None if nodes is None else [Node(*node) for node in nodes]
+            view = views[run.id] = RunView(run, self.registry.graph(run.version, conn), rows)
+            view.payloads.update(small_payloads or ())
+        return views
+
+
+def _run_locked(run_id: str, cause: Any) -> RunLocked:
+    return RunLocked(
+        f"Run {run_id} could not be written in time: {outages.describe(cause)}. Nothing was changed. "
+        "Try again, and if it lasts, look in pg_stat_activity for a transaction that was left open."
+    )
+
+
+def _array(ids: Iterable[str]) -> bytes:
+    return f"{{{','.join(ids)}}}".encode()
+
+
+def _statement(views: Sequence[RunView], *, new: bool) -> tuple[str, bytes, bytes, bytes, bytes]:
+    for view in views:
+        view.seal()
+    events = [event for view in views for event in view.events]
+    return (
+        statements.write(new=new, webhooks=any(event.type in statements.TOPICS for event in events)),
+        _array(view.run.id for view in views),
+        orjson.dumps([view.run for view in views]),
+        orjson.dumps([node for view in views for node in view.changed.values()]),
+        orjson.dumps(events),
+    )
+
+
+def _plan(view: RunView, group: list[Transition]) -> Exception | None:
+    if len(group) > 1:
+        view.prefetch(transition.path for transition in group if transition.path is not None)
+    for transition in group:
+        view.readied.clear()
+        view.fanned.clear()
+        try:
+            transition.result, transition.error = transition.change(view), None
+        except psycopg.Error:
+            raise
+        except Exception as error:
+            transition.error = error
+            return error
+    return None

@@ -1,0 +1,226 @@
+"""One run as a transition sees it: rows are read on demand, and changes are kept until the ledger writes them."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import orjson
+
+from ledgerflow.common.errors import NotFound, suggest
+from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
+from ledgerflow.models.ledger import statements
+from ledgerflow.models.ledger.rows import ENDED_RUN, LIVE, Event, Node, Run, split_path
+from ledgerflow.models.postgres.database import Connection, call
+from ledgerflow.models.stores.processes import ALIVE
+from ledgerflow.models.values.payloads import storable
+
+INPUT = 1  # The first event holds the run's input.
+KEPT_PAYLOADS = 8
+
+
+class RunView:
+    conn: Connection  # Lent by the ledger for the length of a transition.
+    now: float
+
+    def __init__(self, run: Run, graph: Graph, nodes: Iterable[Node] | None) -> None:
+        """`nodes` are all of the run's rows, or None if they are to be read on demand."""
+        self.run, self.graph = run, graph
+        self.payloads: dict[int, str] = {}
+        self.changed: dict[str, Node] = {}
+        self.events: list[Event] = []
+        self.reads = 0  # Queries made since the run was loaded.
+        # The planner's notes on the current transition.
+        self.agenda: deque[tuple[str, Node]] = deque()
+        self.readied: list[Node] = []
+        self.fanned: set[str] = set()
+        self._complete = nodes is not None
+        self._rows: dict[str, Node] = {}
+        self._latest: dict[str, Node | None] = {}
+        self._counted: dict[str, tuple[bool, bool]] = {}
+        for node in nodes or ():
+            self._remember(node)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def spec(self, node: Node) -> Spec:
+        return self.graph.specs[node.spec]
+
+    def find(self, path: str) -> Node | None:
+        if path not in self._rows:
+            self.prefetch([path])
+        return self._rows.get(path)
+
+    def node(self, path: str) -> Node:
+        if node := self.find(path):
+            return node
+        known = (node.path for node in self.select("n.base <> '' LIMIT 200", lambda node: node.base != ROOT))
+        raise NotFound(f"Run {self.run.id} has no node {path!r}. {suggest(path, known, 'paths')}")
+
+    def prefetch(self, paths: Iterable[str]) -> None:
+        if self._complete:
+            return
+        if missing := [split_path(path) for path in paths if path not in self._rows]:
+            keys = orjson.dumps([{"base": base, "round": round} for base, round in missing])
+            self.reads += 1
+            for fields in call(self.conn, statements.SELECT_PATHS, self.run.id, keys):
+                self._remember(Node(*fields))
+
+    def latest(self, base: str) -> Node | None:
+        """The newest row of a name."""
+        if base not in self._latest and not self._complete:
+            found = self._read(statements.SELECT_NODES + "n.base = %(base)s ORDER BY n.round DESC LIMIT 1", base=base)
+            self._latest[base] = found[0] if found else None
+        return self._latest.get(base)
+
+    def previous(self, node: Node) -> Node | None:
+        """The row of the same name one round earlier."""
+        return None if node.round == 1 else self.find(node.base if node.round == 2 else f"{node.base}@{node.round - 1}")
+
+    def rounds(self, base: str) -> list[Node]:
+        """Every row of a name, oldest first."""
+        latest = self.latest(base)
+        paths = [base, *(f"{base}@{round}" for round in range(2, latest.round + 1))] if latest else []
+        self.prefetch(paths)
+        return [self._rows[path] for path in paths]
+
+    def ancestors(self, node: Node) -> Iterator[Node]:
+        while node.parent is not None:
+            node = self.node(node.parent)
+            yield node
+
+    def select(self, sql: str, test: Callable[[Node], bool], **params: Any) -> list[Node]:
+        """Rows in the order they were made. `sql` narrows the stored ones; `test` decides, on unwritten ones too."""
+        if self._complete:
+            candidates = self._rows
+        else:
+            candidates = {node.path: node for node in self._read(statements.SELECT_NODES + sql, **params)}
+            candidates.update(self.changed)
+        return sorted(filter(test, candidates.values()), key=lambda node: node.born)
+
+    def live(self, prefix: str = "") -> list[Node]:
+        """The rows that have not ended and whose path starts with `prefix`."""
+        return self.select(
+            "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.status = ANY (%(live)s)",
+            lambda node: node.status in LIVE and node.base.startswith(prefix),
+            prefix=prefix,
+            live=list(LIVE),
+        )
+
+    def actions(self, prefix: str, test: Callable[[Node], bool]) -> list[Node]:
+        """The actions that pass `test` and whose path starts with `prefix`."""
+        return self.select(
+            "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.kind = 'action'",
+            lambda node: node.kind == "action" and node.base.startswith(prefix) and test(node),
+            prefix=prefix,
+        )
+
+    def later_forks(self) -> list[Run]:
+        """The workflow's forks that were made after this run, oldest first."""
+        self.reads += 1
+        sql = f"""SELECT {statements.RUN} FROM ledgerflow.runs r
+            WHERE r.workflow = %s AND r.id > %s::uuid AND r.state::text LIKE '%%"fork"%%' ORDER BY r.id"""
+        runs = (Run(*fields) for (fields,) in self.conn.execute(sql, (self.run.workflow, self.run.id)))
+        return [run for run in runs if "fork" in run.state]
+
+    def is_alive(self, worker: str | None) -> bool:
+        """Whether it holds its lease."""
+        self.reads += 1
+        return bool(
+            self.conn.execute(f"SELECT FROM ledgerflow.processes WHERE id = %s AND {ALIVE}", (worker,)).rowcount
+        )
+
+    def payload(self, seq: int | None) -> str:
+        if seq is None:
+            return "null"
+        if seq in self.payloads:
+            return self.payloads[seq]
+        self.reads += 1
+        text: str = self.conn.execute(statements.PAYLOADS, (self.run.id, [seq])).fetchall()[0][1]
+        return text
+
+    def was_sent(self, node: Node) -> bool:
+        """Dispatch marks rows without moving `rev`, so a view that was kept may not have seen the mark."""
+        return node.sent or bool((stored := self.in_run(self.run.id, node.path)) and stored.sent)
+
+    def in_run(self, run_id: str, path: str) -> Node | None:
+        """A row of any run, as it is stored."""
+        self.reads += 1
+        base, round = split_path(path)
+        sql = statements.SELECT_NODES + "n.base = %(base)s AND n.round = %(round)s"
+        found = self.conn.execute(sql, {"run": run_id, "base": base, "round": round}).fetchone()
+        return Node(*found[0]) if found else None
+
+    def signal_by_key(self, key: str) -> tuple[int, str, str] | None:
+        """The event, name and payload of the signal that was sent with this key, unless it was refused."""
+        self.reads += 1
+        return self.conn.execute(statements.SIGNAL_BY_KEY, (self.run.id, key)).fetchone()
+
+    def add(self, node: Node) -> Node:
+        self.run.size += 1
+        node.born = self.run.size
+        path = node.path
+        self._rows[path] = self._latest[node.base] = self.changed[path] = node
+        self._counted[path] = (False, False)
+        return node
+
+    def save(self, node: Node) -> None:
+        self.changed[node.path] = node
+
+    def log(self, type: str, node: Node | None = None, payload: str | None = None, **data: Any) -> int:
+        """Append an event. Returns its number, by which rows point at its payload."""
+        run = self.run
+        run.seq += 1
+        details = {name: storable(value) for name, value in data.items() if value is not None} if data else None
+        event = Event(run.id, run.seq, self.now, type, data=details or None, payload=payload)
+        if node is not None:
+            event.path, event.attempt = node.path, node.attempt
+        self.events.append(event)
+        if payload is not None:
+            self.payloads[run.seq] = payload
+        return run.seq
+
+    def seal(self) -> None:
+        """Derive the run's counts and status from the changed rows, ready for the write."""
+        run = self.run
+        for path, node in self.changed.items():
+            was_active, was_human = self._counted[path]
+            active, human = self._counted[path] = node.is_active, node.needs_person
+            run.active += active - was_active
+            run.human += human - was_human
+        if run.status not in ENDED_RUN and (status := self._status()) != run.status:
+            run.status = status
+            self.log(f"run.{status}")
+        run.rev += 1
+        run.updated_at = self.now
+
+    def written(self) -> None:
+        self.changed, self.events = {}, []
+        while len(self.payloads) > KEPT_PAYLOADS:
+            del self.payloads[next(seq for seq in self.payloads if seq != INPUT)]
+
+    def _status(self) -> str:
+        run = self.run
+        if run.human and not run.active:
+            return "waiting_human"
+        if "cancel" in run.state and "rollback" not in run.state:
+            return "cancelling"
+        if not run.active:
+            return "waiting"
+        untouched = run.status == "pending" and not any(node.worker for node in self.changed.values())
+        return "pending" if untouched else "running"
+
+    def _read(self, sql: str, **params: Any) -> list[Node]:
+        self.reads += 1
+        rows = self.conn.execute(sql, {"run": self.run.id, **params})
+        return [self._remember(Node(*fields)) for (fields,) in rows]
+
+    def _remember(self, node: Node) -> Node:
+        path = node.path
+        if known := self._rows.get(path):
+            return known
+        self._rows[path] = node
+        self._counted[path] = node.is_active, node.needs_person
+        if self._complete and node.round > getattr(self._latest.get(node.base), "round", 0):
+            self._latest[node.base] = node
+        return node

@@ -1,0 +1,1 @@
+"""Connections to Postgres, its clock and its notifications."""

@@ -1,0 +1,244 @@
+"""Connections to the ledger's database, and its clock."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any
+
+import orjson
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
+from psycopg.types.json import set_json_loads
+
+from ledgerflow.common import outages
+from ledgerflow.common.errors import LedgerUnavailable, PendingMigration
+from ledgerflow.models.postgres.clock import Clock, elapsed
+
+Connection = psycopg.Connection[Any]
+Params = dict[str, Any] | tuple[Any, ...] | None
+
+SCHEMA_REVISION = "0002"
+OLDEST_POSTGRES = 13
+CONNECTION_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+# The engine's statements all look rows up by key. A plan cached while the tables were empty must do so too.
+LOOKUP_PLANS = (
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off;"
+    "SET jit = off; SET plan_cache_mode = force_generic_plan"
+)
+_STATE = """SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_backend_pid(),
+    date_part('epoch', clock_timestamp())"""
+_TUPLES_OK = ExecStatus.TUPLES_OK
+# A process that is paused inside a transaction must not keep its locks.
+BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+
+
+def connect(url: str) -> Connection:
+    """A new autocommit connection, whether or not the database is migrated."""
+    options = {**CONNECTION_DEFAULTS, "client_encoding": "utf8", **_parse(url)}
+    if "," in options.get("host", ""):  # After a failover, the first host that answers may be a standby.
+        options.setdefault("target_session_attrs", "read-write")
+    try:
+        conn = psycopg.connect(**options, autocommit=True)
+    except psycopg.OperationalError as error:
+        raise outages.unavailable(error) from None
+    if (major := conn.info.server_version // 10_000) < OLDEST_POSTGRES:
+        conn.close()
+        raise LedgerUnavailable(f"The database runs Postgres {major}. Upgrade it to {OLDEST_POSTGRES} or later.")
+    set_json_loads(orjson.loads, conn)
+    return conn
+
+
+def _parse(url: str) -> dict[str, Any]:
+    try:
+        return conninfo_to_dict(re.sub(r"^postgresql\+\w+:", "postgresql:", url))
+    except psycopg.ProgrammingError:
+        pass  # The parser's message may quote the address, password included.
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    given = re.findall(r"[?&](\w{1,40})=", url.rpartition("@")[2])
+    # What follows a password may be the rest of it.
+    for name in itertools.takewhile(lambda name: "password" not in name, given):
+        if name not in known:
+            raise LedgerUnavailable(
+                f"Postgres has no connection parameter {name!r}. Remove it from LEDGERFLOW_DATABASE_URL."
+                + (" A pooler is noticed without it." if name == "pgbouncer" else "")
+            )
+    raise LedgerUnavailable(
+        "The database address is malformed. LEDGERFLOW_DATABASE_URL should look like "
+        "postgresql://user:password@host:5432/db, with special characters percent-encoded."
+    )
+
+
+class Database:
+    """A few autocommit connections, opened on demand. `lookups` tunes them for the engine's own statements."""
+
+    def __init__(self, url: str, *, size: int = 8, lookups: bool = False, durable: bool = True) -> None:
+        self.url = url
+        self.pooled = False  # A pooler such as PgBouncer stands between us and Postgres.
+        self.skew = 0.0  # Seconds that a test has skipped ahead.
+        self._session = [LOOKUP_PLANS] * lookups + ["SET synchronous_commit = off"] * (not durable)
+        self._idle: list[tuple[Connection, float]] = []
+        self._pid = os.getpid()
+        self._room: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of the cost.
+        for _ in range(size):
+            self._room.put(None)
+        self._clock = Clock()
+        self._last_outage = float("-inf")
+
+    def now(self) -> float:
+        """The database's time, without a round trip."""
+        if not self._clock.is_set:
+            with self.connection():
+                pass
+        elif self._clock.may_have_stopped():
+            with contextlib.suppress(LedgerUnavailable):
+                self.open().close()  # Not from the pool, whose last connection the caller may hold.
+        return self._clock.now() + self.skew
+
+    @property
+    def seconds_since_outage(self) -> float:
+        return elapsed() - self._last_outage
+
+    def open(self) -> Connection:
+        conn = connect(self.url)
+        try:
+            self.pooled = self._check(conn) != conn.info.backend_pid
+            # Through a pooler, prepared statements and settings would reach other clients' sessions.
+            conn.prepare_threshold = None if self.pooled else 1
+            if self._session and not self.pooled:
+                conn.execute(";".join(self._session))
+        except BaseException as error:
+            conn.close()
+            if isinstance(error, psycopg.Error):
+                raise outages.unavailable(error) from None
+            raise
+        return conn
+
+    def _check(self, conn: Connection) -> int:
+        """Set the clock, and refuse a schema that is not this release's. Returns the server process's id."""
+        asked = elapsed()
+        try:
+            revision, pid, now = conn.execute(_STATE, prepare=False).fetchall()[0]
+        except psycopg.errors.UndefinedTable:
+            revision = None
+        if (revision or "") < SCHEMA_REVISION:
+            raise PendingMigration("The ledger's database has a pending migration. Run `ledgerflow migrate`.")
+        if revision > SCHEMA_REVISION:
+            raise LedgerUnavailable(f"A newer release migrated this database, to {revision}. Upgrade ledgerflow.")
+        if not self._clock.is_set and elapsed() - asked > 2:  # A pause here would leave this process's clock behind.
+            raise psycopg.OperationalError("it was too slow to answer")
+        self._clock.set(now, asked)
+        return int(pid)
+
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[Connection]:
+        """Errors that pass by themselves leave the block as `LedgerUnavailable`."""
+        self._room.get()
+        conn = None
+        try:
+            conn = self._reuse() or self.open()
+            if self._clock.needs_check:
+                self._check(conn)
+            yield conn
+        except psycopg.Error as error:
+            if conn is not None and (conn.broken or outages.is_outage(error)):
+                self._last_outage = elapsed()
+                conn.close()
+                self.close()  # The idle ones are dead too, or lead to a server that is no longer the primary.
+            elif not outages.is_contention(error):
+                raise
+            raise outages.unavailable(error) from None
+        finally:
+            if conn is None:
+                self._last_outage = elapsed()
+            elif conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                self._idle.append((conn, elapsed()))
+            else:
+                conn.close()
+            self._room.put(None)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.connection() as conn, transaction(conn):
+            yield conn
+
+    def query(self, sql: str, params: Params = None) -> list[Any]:
+        """Run one statement that is safe to repeat, and return its rows."""
+        reused = bool(self._idle)
+        try:
+            return self._query(sql, params)
+        except LedgerUnavailable:
+            if not reused:
+                raise
+            return self._query(sql, params)  # The connection may have died while it was idle.
+
+    def _reuse(self) -> Connection | None:
+        if self._pid != os.getpid():  # After a fork, the sockets belong to the parent.
+            self._idle, self._pid = [], os.getpid()
+        while True:
+            try:
+                conn, since = self._idle.pop()
+                if elapsed() - since > 0.2:
+                    # If the server has hung up, the first read gets its last words and the second fails.
+                    conn.pgconn.consume_input()
+                    conn.pgconn.consume_input()
+                return conn
+            except IndexError:
+                return None
+            except psycopg.OperationalError:
+                conn.close()
+
+    def _query(self, sql: str, params: Params) -> list[Any]:
+        with self.connection() as conn:
+            cursor = conn.execute(sql, params)
+            return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def close(self) -> None:
+        with contextlib.suppress(IndexError):  # One at a time, since another thread may be taking one.
+            while True:
+                self._idle.pop()[0].close()
+
+
+@contextlib.contextmanager
+def transaction(conn: Connection) -> Iterator[None]:
+    _checked(conn, conn.pgconn.exec_(BEGIN))
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(psycopg.Error):
+            conn.pgconn.exec_(b"ROLLBACK")
+        raise
+    _checked(conn, conn.pgconn.exec_(b"COMMIT"))
+
+
+def call(conn: Connection, sql: str, *params: bytes | str | float) -> list[Any]:
+    """Run a statement of the hot path, whose parameters are $1, $2... and whose one column is JSON.
+
+    It goes straight to libpq: a cursor would double the cost of a step in Python, and take the GIL back more often.
+    """
+    pgconn = conn.pgconn
+    values = [value if type(value) is bytes else str(value).encode() for value in params]
+    if conn.prepare_threshold is None:
+        result = pgconn.exec_params(sql.encode(), values)
+    else:
+        names = vars(conn).setdefault("ledgerflow_statements", {})
+        if (name := names.get(sql)) is None:
+            name = f"ledgerflow_{os.urandom(6).hex()}".encode()
+            _checked(conn, pgconn.prepare(name, sql.encode()))
+            names[sql] = name
+        result = pgconn.exec_prepared(name, values)
+    if result.status != _TUPLES_OK:
+        _checked(conn, result)
+    return [orjson.loads(result.get_value(row, 0) or b"null") for row in range(result.ntuples)]
+
+
+def _checked(conn: Connection, result: PGresult) -> None:
+    if result.status not in (_TUPLES_OK, ExecStatus.COMMAND_OK):
+        error = psycopg.errors.error_from_result(result)
+        if error.sqlstate is None:  # It comes from libpq, which has lost the server.
+            raise psycopg.OperationalError(str(error))
+        raise error

@@ -1,0 +1,1 @@
+"""Reads for people: runs, the inbox, statistics and metrics."""

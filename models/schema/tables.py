@@ -1,0 +1,232 @@
+"""The ledger's tables. A test checks that the migrations build exactly these."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
+
+from ledgerflow.models.ledger.rows import NODE_STATUSES, RUN_STATUSES
+
+SCHEMA = "ledgerflow"
+metadata = sa.MetaData(schema=SCHEMA)
+
+Time = sa.DateTime(timezone=True)
+Key = sa.Text(collation="C")  # Compared by bytes: quick, and a prefix is a range.
+Id = sa.Uuid(as_uuid=False)
+
+
+def _required(type_: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, type_, nullable=False) for name in names]
+
+
+def _optional(type_: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, type_) for name in names]
+
+
+def _one_of(column: str, values: tuple[str, ...]) -> sa.CheckConstraint:
+    return sa.CheckConstraint(f"{column} = ANY ('{{{','.join(values)}}}'::text[])", name=f"known_{column}")
+
+
+graphs = sa.Table(
+    "graphs",
+    metadata,
+    sa.Column("version", Key, primary_key=True),
+    *_required(Key, "workflow"),
+    *_required(sa.Text, "graph"),
+    *_required(Time, "registered_at"),  # When it last became current.
+)
+
+workflows = sa.Table(
+    "workflows",
+    metadata,
+    sa.Column("name", Key, primary_key=True),
+    sa.Column("version", Key, sa.ForeignKey(graphs.c.version), nullable=False),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    *_required(Time, "created_at", "updated_at"),
+    *_optional(Time, "ended_at"),
+    *_required(sa.Integer, "priority", "rev", "seq", "size", "active", "human"),
+    *_optional(sa.Integer, "output"),
+    *_required(Key, "workflow", "version", "trace_id", "tenant", "status"),
+    *_optional(Key, "key", "input_digest", "reason"),
+    *_optional(JSON, "error"),
+    *_required(JSON, "state"),
+    _one_of("status", RUN_STATUSES),
+    sa.Index("runs_by_key", "key", "workflow", unique=True, postgresql_where=sa.text("key IS NOT NULL")),
+    sa.Index("runs_by_workflow", "workflow", "id"),
+    sa.Index("runs_by_status", "status", "id"),
+    sa.Index("runs_live", "version", "id", postgresql_where=sa.text("ended_at IS NULL")),
+)
+
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    *_required(Id, "run_id"),
+    *_optional(Time, "due_at", "started_at", "ended_at"),
+    *_required(sa.Integer, "round", "lane", "born", "ticket", "token", "attempt", "rank"),
+    *_optional(sa.Integer, "data", "output"),
+    *_required(sa.Boolean, "last", "sent"),
+    *_required(Key, "base", "spec", "kind", "status", "phase"),
+    *_optional(Key, "parent", "fan", "worker", "route", "line", "slot"),
+    *_optional(JSON, "error"),
+    *_required(JSON, "state"),
+    sa.PrimaryKeyConstraint("run_id", "base", "round"),
+    _one_of("status", NODE_STATUSES),
+    # Partial indexes hold only live rows, so ended runs do not slow scheduling down.
+    sa.Index(
+        "nodes_ready", "route", "rank", "line", "due_at", postgresql_where=sa.text("status = 'pending' AND NOT sent")
+    ),
+    sa.Index(
+        "nodes_due",
+        "status",
+        "due_at",
+        postgresql_where=sa.text("sent OR status = ANY ('{running,waiting,waiting_human,unknown}'::text[])"),
+    ),
+    sa.Index(
+        "nodes_by_slot", "slot", "born", postgresql_where=sa.text("slot IS NOT NULL AND (sent OR status <> 'pending')")
+    ),
+)
+
+# Append-only. Payloads live here, once each, and the rows above point at them by `seq`.
+events = sa.Table(
+    "events",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(Time, "at"),
+    *_required(sa.Integer, "seq"),
+    *_optional(sa.Integer, "attempt"),
+    *_required(Key, "type"),
+    *_optional(Key, "path"),
+    *_optional(JSON, "data"),
+    *_optional(sa.Text, "payload"),
+    sa.PrimaryKeyConstraint("run_id", "seq"),
+)
+
+set_aside = sa.Table(
+    "set_aside",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(Key, "base"),
+    *_required(sa.Integer, "round"),
+    *_required(Key, "position"),  # Where the row stood. Once it has moved on, the entry no longer counts.
+    *_required(sa.Text, "message"),
+    *_required(Time, "retry_at"),
+    *_optional(sa.Integer, "ticket"),
+    *_optional(sa.Text, "result"),  # Of the finished action that had this ticket.
+    sa.PrimaryKeyConstraint("run_id", "base", "round"),
+)
+
+processes = sa.Table(
+    "processes",
+    metadata,
+    sa.Column("id", Key, primary_key=True),
+    *_required(Key, "role", "host"),
+    *_required(sa.Integer, "pid", "concurrency"),
+    *_required(JSONB, "identity"),
+    *_required(JSONB, "routes"),  # For a worker: each route that it serves, and the broker queue that reaches it.
+    *_required(Time, "started_at", "seen_at"),
+    *_required(Key, "status"),
+    _one_of("status", ("alive", "draining", "expired", "exited")),
+)
+
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("digest", Key, primary_key=True),
+    *_required(sa.LargeBinary, "content"),
+)
+
+artifacts = sa.Table(
+    "artifacts",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(Key, "path", "name"),
+    sa.Column("digest", Key, sa.ForeignKey(blobs.c.digest), nullable=False),
+    *_required(sa.BigInteger, "size"),
+    *_required(Time, "created_at"),
+    sa.PrimaryKeyConstraint("run_id", "path", "name", "digest"),
+    sa.Index("artifacts_by_digest", "digest"),
+)
+
+webhooks = sa.Table(
+    "webhooks",
+    metadata,
+    sa.Column("name", Key, primary_key=True),
+    *_required(sa.Text, "url", "secret"),
+    *_required(ARRAY(sa.Text), "topics"),
+)
+
+deliveries = sa.Table(
+    "deliveries",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(sa.Integer, "seq"),
+    sa.Column("webhook", Key, nullable=False),
+    *_required(Key, "topic"),
+    sa.Column("attempts", sa.Integer, nullable=False, server_default="0"),
+    *_optional(Time, "due_at"),  # Empty once it is given up.
+    *_optional(sa.Text, "error"),
+    sa.PrimaryKeyConstraint("run_id", "seq", "webhook"),
+    sa.Index("deliveries_due", "webhook", "due_at"),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("digest", Key, primary_key=True),
+    *_required(Key, "name"),
+    *_required(ARRAY(sa.Text), "roles", "groups"),
+    *_required(Time, "created_at"),
+    *_optional(Time, "expires_at", "revoked_at"),
+)
+
+refused_starts = sa.Table(
+    "refused_starts",
+    metadata,
+    sa.Column("id", Key, primary_key=True),
+    *_required(Time, "at"),
+    *_required(sa.Text, "workflow", "code", "message"),
+    *_optional(sa.Text, "key", "input"),
+)
+
+schedules = sa.Table(
+    "schedules",
+    metadata,
+    *_required(Key, "workflow", "name", "digest"),
+    *_required(sa.Text, "cron", "zone", "input", "missed"),
+    *_required(Time, "due_at"),
+    *_optional(sa.Text, "error"),  # Why it is set aside, until `retry_at`.
+    *_optional(Time, "retry_at"),
+    sa.PrimaryKeyConstraint("workflow", "name"),
+)
+
+# Each pairing of a graph and its schedules that a worker has started with, to tell old code from new.
+releases = sa.Table("releases", metadata, sa.Column("digest", Key, primary_key=True))
+
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    sa.Column("run_id", Id, primary_key=True),
+    *_required(Key, "workflow", "erased_by"),
+    *_required(Time, "at"),
+)
+
+model_limits = sa.Table(
+    "model_limits",
+    metadata,
+    sa.Column("model", Key, primary_key=True),
+    *_required(JSONB, "state"),
+)
+
+# One row, whose random id tells this ledger from any other.
+identity = sa.Table(
+    "identity",
+    metadata,
+    sa.Column("single", sa.Boolean, primary_key=True, server_default="true"),
+    sa.Column("id", Id, nullable=False, server_default=sa.text("gen_random_uuid()")),
+    sa.CheckConstraint("single", name="one_row"),
+)

@@ -1,0 +1,95 @@
+"""The stored schedules. Workers declare them, and a schedule fires only while a live worker still does."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger.set_aside import RETRY_SECONDS
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.stores.processes import ALIVE
+from ledgerflow.models.values import payloads
+
+_DECLARED = f"EXISTS (SELECT FROM ledgerflow.processes WHERE {ALIVE} AND identity->'schedules' ? s.digest)"
+_SELECT = f"""SELECT workflow, name, cron, zone, input, missed, date_part('epoch', due_at), {_DECLARED}, error
+    FROM ledgerflow.schedules s"""
+_UPSERT = """
+    INSERT INTO ledgerflow.schedules AS s (workflow, name, cron, zone, input, missed, digest, due_at)
+    VALUES (%s, %s, %s, %s, %s, %s, %s, to_timestamp(%s))
+    ON CONFLICT (workflow, name) DO UPDATE SET cron = excluded.cron, zone = excluded.zone, input = excluded.input,
+        missed = excluded.missed, digest = excluded.digest, error = NULL, retry_at = NULL,
+        due_at = CASE WHEN (s.cron, s.zone) = (excluded.cron, excluded.zone) THEN s.due_at ELSE excluded.due_at END"""
+
+
+class Definition(NamedTuple):
+    workflow: str
+    name: str
+    cron: str
+    zone: str
+    input: str
+    missed: str
+
+    @property
+    def digest(self) -> str:
+        return payloads.digest(self)
+
+
+class Stored(NamedTuple):
+    definition: Definition
+    due_at: float
+    declared: bool
+    error: str | None  # Why it is set aside.
+
+
+def adopt(db: Database, graph: Graph, definitions: Sequence[Definition], *, promote: bool = False) -> None:
+    """Replace a workflow's schedules, unless this code is old: its graph is not current, or it was seen before."""
+    release = payloads.digest([graph.version, *sorted(one.digest for one in definitions)])
+    ticks = [_first_tick(one, db.now()) for one in definitions]
+    with db.transaction() as conn:
+        current = conn.execute("SELECT version FROM ledgerflow.workflows WHERE name = %s FOR UPDATE", (graph.workflow,))
+        is_current = current.fetchall() == [(graph.version,)]
+        is_new = conn.execute("INSERT INTO ledgerflow.releases VALUES (%s) ON CONFLICT DO NOTHING", (release,)).rowcount
+        if is_current and (is_new or promote):
+            names = [one.name for one in definitions]
+            conn.execute(
+                "DELETE FROM ledgerflow.schedules WHERE workflow = %s AND name <> ALL (%s)", (graph.workflow, names)
+            )
+            for one, tick in zip(definitions, ticks, strict=True):
+                conn.execute(_UPSERT, (*one, one.digest, tick))
+
+
+def every(db: Database) -> list[Stored]:
+    return [Stored(Definition(*row[:6]), *row[6:]) for row in db.query(f"{_SELECT} ORDER BY workflow, name")]
+
+
+def due(db: Database, now: float) -> list[Stored]:
+    where = f"due_at <= to_timestamp(%s) AND (retry_at IS NULL OR retry_at <= now()) AND {_DECLARED}"
+    rows = db.query(f"{_SELECT} WHERE {where}", (now,))
+    return [Stored(Definition(*row[:6]), *row[6:]) for row in rows]
+
+
+def advance(db: Database, definition: Definition, tick: float) -> None:
+    _update(db, definition, "due_at = greatest(due_at, to_timestamp(%s)), error = NULL, retry_at = NULL", tick)
+
+
+def set_aside(db: Database, definition: Definition, error: str) -> None:
+    _update(db, definition, f"error = %s, retry_at = now() + interval '{RETRY_SECONDS} s'", error)
+
+
+def retry_now(db: Database) -> int:
+    return len(db.query("UPDATE ledgerflow.schedules SET retry_at = now() WHERE error IS NOT NULL RETURNING 1"))
+
+
+def _update(db: Database, definition: Definition, changes: str, value: object) -> None:
+    """A locked row is left for the next round, in which the ticks' keys start nothing twice."""
+    db.query(
+        f"""UPDATE ledgerflow.schedules SET {changes} WHERE (workflow, name) = (
+            SELECT workflow, name FROM ledgerflow.schedules WHERE workflow = %s AND name = %s AND digest = %s
+            FOR NO KEY UPDATE SKIP LOCKED)""",
+        (value, definition.workflow, definition.name, definition.digest),
+    )
+
+
+def _first_tick(definition: Definition, now: float) -> float:
+    from ledgerflow.models.stores.cron import Cron  # Only those who have schedules load the parser.
+
+    return Cron(definition.cron, definition.zone).after(now)

@@ -1,0 +1,183 @@
+"""Keeps secrets out of what people and logs see. A value is secret by its schema's `writeOnly`, or by its note."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import orjson
+
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.values import notes
+from ledgerflow.models.values.notes import MASK as MASK, Noted
+from ledgerflow.models.values.schemas import Schema, alternatives, of_item, of_property
+
+MIN_SCRUBBED = 4  # Replacing anything shorter would garble ordinary text.
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_AUTH)$")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
+Path = tuple[str | int, ...]
+
+
+def redact(data: Any, schema: Schema) -> Any:
+    return _map_secrets(data, schema, lambda value, path: MASK)
+
+
+def secrets_in(data: Any, schema: Schema) -> list[str]:
+    """`data` may have its notes."""
+    found: list[str] = []
+    _map_secrets(data, schema, lambda value, path: found.extend(_texts(value)))
+    for one in notes.all_in(data):
+        secret = one.note.get("secret", ())
+        found += _texts(one.value) if secret is True else secret
+    return found
+
+
+def noting(data: Any, schema: Schema) -> Any:
+    """With a note on each secret, for data that will be read under another schema."""
+    return _map_secrets(data, schema, lambda value, path: notes.noted(value, {"secret": True}))
+
+
+def noting_copies(data: Any, secrets: Iterable[str]) -> Any:
+    """With a note on each value that is one of these secrets, or quotes one."""
+    known = set(secrets) - {""}
+    quotable = sorted((one for one in known if len(one) >= MIN_SCRUBBED), key=len, reverse=True)
+
+    def walk(part: Any) -> Any:
+        value, note = notes.split(part)
+        if note.get("secret") is True:
+            return part
+        if type(value) is dict:
+            if any(key in quotable for key in value):
+                return notes.noted(part, {"secret": True})
+            value = {key: walk(item) for key, item in value.items()}
+        elif type(value) is list:
+            value = [walk(item) for item in value]
+        elif (value in known) if type(value) is str else (type(value) in (int, float) and str(value) in quotable):
+            return Noted(value, {**note, "secret": True})
+        elif type(value) is str and (quoted := [one for one in quotable if one in value]):
+            return Noted(value, {**note, "secret": quoted})
+        return notes.noted(value, note)
+
+    return walk(data) if known else data
+
+
+def restore(edited: Any, original: Any, schema: Schema, what: str) -> Any:
+    """Put the true values back where a person's edit still shows the mask."""
+
+    def true_value(value: Any, path: Path) -> Any:
+        if value != MASK:
+            return value
+        ours, theirs = original, edited
+        for key in path:
+            # In a list whose length changed, there is no telling whose secret a mask stands for.
+            if type(ours) is not type(theirs) or (
+                len(ours) != len(theirs) if isinstance(key, int) else key not in ours
+            ):
+                raise InvalidInput(f"{what} has a masked secret at {'.'.join(map(str, path))}. Type its value in.")
+            ours, theirs = ours[key], theirs[key]
+        return ours
+
+    return _map_secrets(edited, schema, true_value)
+
+
+def scrub(text: str, secrets: Iterable[str] = ()) -> str:
+    """Text without these secrets, the environment's, or passwords in addresses."""
+    return _scrubber(secrets)(text)
+
+
+def scrub_data(data: Any, secrets: Iterable[str] = ()) -> Any:
+    """Like `scrub`, for every text inside plain data."""
+    clean = _scrubber(secrets)
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {clean(key): walk(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [walk(item) for item in value]
+        return clean(value) if isinstance(value, str) else value
+
+    return walk(data)
+
+
+def has_secrets(schema: Schema) -> bool:
+    return b'"writeOnly"' in orjson.dumps(schema)
+
+
+def without_secret_defaults(root: Schema) -> Schema:
+    """Schemas are stored and shown, and a secret's default is as secret as its value."""
+
+    def walk(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return [walk(item) for item in part] if isinstance(part, list) else part
+        return clean(part)
+
+    def clean(schema: Schema) -> Schema:
+        secret = "default" in schema and secrets_in(schema["default"], {**schema, "$defs": root.get("$defs", {})})
+        return {key: parts(key, item) for key, item in schema.items() if not (secret and key == "default")}
+
+    def parts(key: str, item: Any) -> Any:
+        if key in ("properties", "$defs"):  # Their keys are names, which may be "default".
+            return {name: walk(one) for name, one in item.items()}
+        return walk(item) if key in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf") else item
+
+    return clean(root) if has_secrets(root) else root
+
+
+def narrow(root: Schema, path: Path) -> Schema:
+    """The schema of what lies at a path. A part of a secret is secret. `anyOf` is empty if nothing lies there."""
+    found: list[Any] = [root]
+    secret = False
+    for key in path:
+        options = [option for schema in found for option in alternatives(schema, root)]
+        secret = secret or any(option.get("writeOnly") for option in options)
+        parts = (of_item(one, key) if isinstance(key, int) else of_property(one, key) for one in options)
+        found = [{} if part is True else part for part in parts if part is True or isinstance(part, dict)]
+    return {"anyOf": found, "$defs": root.get("$defs", {}), **({"writeOnly": True} if secret else {})}
+
+
+def _scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
+    variables = (value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_VARIABLE.search(name))
+    known = (secret for secret in {*secrets, *variables} if len(secret) >= MIN_SCRUBBED)
+    spellings = {form for secret in known for form in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])}
+    longest_first = sorted(spellings, key=len, reverse=True)
+
+    def clean(text: str) -> str:
+        for secret in longest_first:
+            text = text.replace(secret, MASK)
+        return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+
+    return clean
+
+
+def _texts(value: Any) -> Iterator[str]:
+    value = notes.split(value)[0]
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _map_secrets(data: Any, root: Schema, change: Callable[[Any, Path], Any]) -> Any:
+    if not has_secrets(root):
+        return data
+
+    def walk(value: Any, schemas: list[Any], path: Path) -> Any:
+        options = [option for schema in schemas for option in alternatives(schema, root)]
+        if value is None or not options:
+            return value
+        if any(option.get("writeOnly") for option in options):
+            return change(value, path)
+        if type(value) is Noted:
+            hidden = {"hidden": walk(value.note["hidden"], schemas, path)} if "hidden" in value.note else {}
+            return notes.noted(walk(value.value, schemas, path), value.note | hidden)
+        if isinstance(value, dict):
+            return {
+                key: walk(item, [of_property(one, key) for one in options], (*path, key)) for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [walk(item, [of_item(one, i) for one in options], (*path, i)) for i, item in enumerate(value)]
+        return value
+
+    return walk(data, [root], ())

@@ -1,0 +1,1 @@
+"""The beat process: deadlines, job polls, schedules, webhook deliveries and retention."""

@@ -1,0 +1,112 @@
+"""What happens when a row's deadline passes or its worker is gone. Any number of processes may do this at once."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ledgerflow.common import outages
+from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.ledger import backlog, set_aside
+from ledgerflow.models.ledger.backlog import Due
+from ledgerflow.models.ledger.ledger import Ledger, Transition
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.orchestrator.engine import attempts, nodes, planner
+from ledgerflow.orchestrator.engine.kinds import approvals, jobs, waits
+from ledgerflow.orchestrator.engine.outcomes import Crashed, Succeeded, TimedOut
+
+BATCH = 200
+TIMEOUT_GRACE = 2.0  # A live worker reports its own timeouts sooner.
+OUTAGE_GRACE = 4.0  # After an outage, workers first get the time to hand in the results that they kept.
+TIMED_WAITS = ("wait_for", "approval", "ask", "job")
+RESULTS = 10  # Kept results may be large.
+
+
+def fire_timers(ledger: Ledger) -> int:
+    """Advance one batch of each kind of due row. Returns how many rows that was."""
+    db, now, locked = ledger.db, ledger.db.now(), ledger.locked_runs()
+    due = backlog.overdue(db, "waiting_human", now, BATCH, locked) + backlog.overdue(db, "waiting", now, BATCH, locked)
+    if db.seconds_since_outage > OUTAGE_GRACE:
+        due += backlog.overdue(db, "running", now - TIMEOUT_GRACE, BATCH, locked)
+    else:
+        backlog.check_writable(db)  # So that the grace begins when the outage ends, not when it was last met.
+    return _apply(ledger, due, _fall_due, "act on its deadline")
+
+
+def recover_abandoned(ledger: Ledger) -> int:
+    def crashed(view: RunView, node: Node) -> None:
+        attempts.report(view, node.path, node.ticket, Crashed())
+
+    return _apply(ledger, backlog.abandoned(ledger.db, BATCH, ledger.locked_runs()), crashed, "recover it")
+
+
+def resend(ledger: Ledger, lost: list[Due]) -> int:
+    """Void these rows' messages and offer the rows again, at the front of their lines."""
+
+    def offer(view: RunView, node: Node) -> None:
+        if node.status == "pending":
+            nodes.ready(view, node, node.phase, view.run.created_at - view.now)
+
+    return _apply(ledger, lost, offer, "send it again")
+
+
+def record_kept_results(ledger: Ledger) -> None:
+    """Try again to give runs the results that were set aside."""
+    for run_id, path, result in set_aside.due_results(ledger.db, RESULTS):
+        report = partial(attempts.report, path=path, ticket=result.ticket, outcome=Succeeded(result.payload))
+        ledger.apply([transition := Transition(run_id, report, path)])
+        if transition.error is None:
+            set_aside.remove(ledger.db, run_id, path)
+        set_aside_failures(ledger, [transition], "record its result")
+
+
+def set_aside_failures(ledger: Ledger, batch: list[Transition], doing: str) -> None:
+    for transition in batch:
+        if (error := transition.error) and not outages.passes(error):
+            set_aside.add(ledger.db, transition.run_id, transition.path or ROOT, doing, error)
+
+
+def drop_removed(view: RunView, node: Node) -> None:
+    """A wait keeps the deadline and the reminders that it began with, unless a deploy has removed them."""
+    options, state, due_at = view.spec(node).options, node.state, node.due_at
+    if node.kind == "job":
+        removed = options["deadline"] is None
+    else:
+        escalation = options.get("escalate") if state.get("escalated") else None
+        removed = (escalation or options).get("timeout") is None
+    if removed and state.get("deadline") is not None:
+        state["deadline"] = None
+        view.save(node)
+    if node.status == "waiting_human" and not options.get("remind_every"):
+        due_at = state["deadline"]
+    elif node.status == "waiting" and node.kind == "wait_for" and removed:
+        due_at = None
+    if due_at != node.due_at:
+        node.due_at = due_at
+        view.save(node)
+
+
+def _fall_due(view: RunView, node: Node) -> None:
+    if node.kind in TIMED_WAITS:
+        drop_removed(view, node)  # The previous release moved runs without doing so.
+    if node.due_at is None or node.due_at > view.now:
+        return
+    if node.status == "running":
+        attempts.report(view, node.path, node.ticket, TimedOut())
+    elif node.status == "waiting_human":
+        approvals.fall_due(view, node)
+    elif node.status == "waiting":
+        (jobs.wake if node.kind == "job" else waits.time_out)(view, node)
+
+
+def _apply(ledger: Ledger, rows: list[Due], change: Callable[[RunView, Node], None], doing: str = "advance it") -> int:
+    def guarded(row: Due, view: RunView) -> None:
+        node = view.find(row.path)
+        if node is not None and node.ticket == row.ticket:
+            change(view, node)
+            planner.proceed(view)
+
+    batch = [Transition(row.run_id, partial(guarded, row), row.path) for row in rows]
+    if batch:
+        ledger.apply(batch)
+    set_aside_failures(ledger, batch, doing)
+    return len(batch)

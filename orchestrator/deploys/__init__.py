@@ -1,0 +1,1 @@
+"""Whether new code can continue a run, and moving runs to it."""

@@ -1,0 +1,204 @@
+"""Whether a new graph can continue a run that an old one began. It is pure, and in doubt the answer is no."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ledgerflow.models.graphs import provenance
+from ledgerflow.models.graphs.fitting import fits
+from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
+from ledgerflow.models.ledger.rows import LIVE, Node, Run
+from ledgerflow.models.ledger.view import INPUT
+from ledgerflow.models.values import redaction
+from ledgerflow.orchestrator.engine import unsettled
+
+
+class Mark(NamedTuple):
+    """What matters about a row. Rows with equal marks, such as the items of an `each`, count once."""
+
+    spec: str
+    state: str  # "passed" over, "fresh" (ready, never begun), "live", "failed" or "done".
+    ends_lane: bool
+    branch: str | None  # The case or the handler that it took.
+    has_data: bool
+
+
+class Position(NamedTuple):
+    """How far a run has come. Runs at one position get one answer."""
+
+    marks: frozenset[Mark]
+    input_as_sent: bool  # So a field that is new gets its default.
+    borrows: bool  # It may yet take outputs from a fork's source or from signals that came early.
+    failed_unsettled: bool = False  # An action that failed may have taken effect.
+
+
+def position(run: Run, rows: Iterable[Node]) -> Position:
+    rows = [row for row in rows if row.kind != "rollback"]
+    as_sent = any(row.base == ROOT and row.data == INPUT for row in rows)
+    borrows = "fork" in run.state or bool(run.state.get("mail"))
+    failed_unsettled = any(row.status == "failed" and unsettled.of(row) for row in rows)
+    return Position(frozenset(map(mark, rows)), as_sent, borrows, failed_unsettled)
+
+
+def mark(row: Node) -> Mark:
+    if row.status == "skipped" and "by" not in row.state and not row.last:
+        state = "passed"
+    elif row.status == "pending" and row.phase in ("run", "prepare") and row.started_at is None and row.round == 1:
+        state = "fresh"
+    else:
+        state = "live" if row.status in LIVE else "failed" if row.status == "failed" else "done"
+    branch = row.state.get("case") or row.state.get("handler")
+    ends_lane = row.last and state == "done" and not row.stopping and row.status != "cancelled"
+    return Mark(row.spec, state, ends_lane, branch, row.data is not None)
+
+
+def problem(old: Graph, new: Graph, at: Position) -> str | None:
+    """Why `new` cannot continue the run, or None if it can."""
+    return next(Change(old, new).problems(at), None)
+
+
+class Change:
+    def __init__(self, old: Graph, new: Graph) -> None:
+        self.old, self.new = old, new
+        self._old_lists, self._new_lists = _lists(old), _lists(new)
+
+    def stand_in(self, id: str) -> str | None:
+        """What the new graph would begin in place of a fresh row: itself or another node. None if in doubt."""
+        if id not in self._old_lists:
+            return None
+        (owner, label), was, now = self._old_lists[id], self.old.specs[id], self.new.specs.get(id)
+        if was.repeats or (now and now.repeats) or owner not in self.new.specs:
+            return None  # A replaced row would count as one of its rounds.
+        done, steps = self._before(id), self.new.specs[owner].lists.get(label, [])
+        rest = next((steps[index:] for index, step in enumerate(steps) if step not in done), [])
+        if not rest or any(step in done for step in rest):
+            return None
+        spec = self.new.specs[rest[0]]
+        if spec.id == id and not (spec.kind == was.kind and ("prepare" in spec.reads) == ("prepare" in was.reads)):
+            return None
+        return spec.id
+
+    def problems(self, at: Position) -> Iterator[str]:
+        marks = sorted(at.marks, key=str)
+        for one in marks:
+            if (was := self.old.specs.get(one.spec)) is None:
+                continue  # An earlier deploy removed it.
+            now = self.new.specs.get(one.spec)
+            if now and was.repeats and not now.repeats:
+                yield f"{was.name!r} no longer repeats, and the run has rounds of it"
+            if one.state == "passed" or (one.state == "fresh" and self.stand_in(was.id)):
+                continue
+            if now is None:
+                yield from self._removed(was, one)
+            elif (was.kind, was.parent, self._old_lists.get(was.id)) != (
+                now.kind,
+                now.parent,
+                self._new_lists.get(now.id),
+            ):
+                yield f"{was.name!r} is of another kind, or in another block"
+            else:
+                yield from self._order(now, one)
+                yield from self._branches(was, now, one)
+                yield from self._promises(was, now, one)
+                if at.failed_unsettled and unsettled.handles_failures(now) and not unsettled.handles_failures(was):
+                    yield f"{was.name!r} would now go on after a failed action that may have taken effect"
+        yield from self._values(at, marks)
+
+    def _before(self, id: str) -> list[str]:
+        owner, label = self._old_lists[id]
+        steps = self.old.specs[owner].lists[label]
+        return steps[: steps.index(id)]
+
+    def _removed(self, was: Spec, one: Mark) -> Iterator[str]:
+        if one.state != "done" or one.ends_lane or was.id not in self._old_lists:
+            yield f"{was.name!r} was removed, and the run still needs it"
+        elif "compensate" in was.attached or any(spec.name == was.name for spec in self.new.specs.values()):
+            yield f"{was.name!r} was removed or moved after it ran"
+        elif redaction.has_secrets(was.output) or redaction.has_secrets(provenance.data_schema(was)):
+            yield f"{was.name!r} was removed, so the secrets that it stored would no longer be masked"
+
+    def _order(self, now: Spec, one: Mark) -> Iterator[str]:
+        if now.id not in self._new_lists:
+            return
+        owner, label = self._new_lists[now.id]
+        steps, done = self.new.specs[owner].lists[label], self._before(now.id)
+        for index, step in enumerate(steps):
+            name, earlier = self.new.specs[step].name, index < steps.index(now.id)
+            if earlier and step not in done:
+                yield f"{name!r} now comes before {now.name!r}, which the run has reached, so it would be skipped"
+            elif not earlier and step in done:
+                yield f"{name!r} has run, and now comes after {now.name!r}"
+        if one.ends_lane and now.next and one.branch not in ("on_reject", "on_timeout"):
+            yield f"{self.new.specs[now.next].name!r} now follows {now.name!r}, whose branch has already ended"
+
+    def _branches(self, was: Spec, now: Spec, one: Mark) -> Iterator[str]:
+        if one.state == "fresh":
+            return
+        if was.kind in ("parallel", "first") and list(was.lists) != list(now.lists):
+            yield f"the branches of {was.name!r} have changed since it began"
+        if was.kind == "guard" and one.state != "live" and now.lists.get("always") and not was.lists.get("always"):
+            yield f"{was.name!r} has ended, so its new always= would be skipped"
+        if one.branch is not None:
+            taken, instead = was.lists.get(one.branch), now.lists.get(one.branch)
+            if instead is None or bool(taken) != bool(instead):
+                yield f"the branch {one.branch!r} of {was.name!r}, which the run took, has changed"
+            elif was.kind == "route" and one.branch == "*" and now.lists.keys() - was.lists.keys():
+                yield f"{was.name!r} has a new case, which the run might have taken instead of the default"
+
+    def _promises(self, was: Spec, now: Spec, one: Mark) -> Iterator[str]:
+        if one.state == "fresh":
+            return
+        if "compensate" in was.attached and "compensate" not in now.attached:
+            yield f"{was.name!r} could no longer be rolled back"
+        if one.has_data and not fits(provenance.data_schema(was), provenance.data_schema(now)):
+            yield f"what {was.name!r} was given does not fit its new type"
+        if one.state == "done":
+            return
+        if was.unrepeatable != now.unrepeatable:
+            yield f"idempotent= of {was.name!r} has changed since it began"
+        if lost := was.reads.keys() - now.reads.keys() - {"when"}:
+            yield f"{was.name!r} has begun, and no longer has its {min(lost)} function"
+        if was.kind in ("approval", "each") and one.has_data and _sources(was) != _sources(now):
+            yield f"{was.name!r} has begun, and is now about something else"
+        if was.kind == "each" and was.options["on_error"] != now.options["on_error"]:
+            yield f"on_error of {was.name!r} has changed since it began"
+
+    def _values(self, at: Position, marks: list[Mark]) -> Iterator[str]:
+        old, new = self.old, self.new
+        if not fits(old.input | {"additionalProperties": False}, new.input | {"additionalProperties": True}):
+            yield "the stored input does not fit its new type"
+        shared = old.specs.keys() & new.specs.keys()
+        outputs = shared if at.borrows else {one.spec for one in marks if one.state == "done"} & shared
+        # An open approval's subject will be its output, and a block's finished lanes will be part of its own.
+        outputs |= {one.spec for one in marks if one.state == "live" and one.has_data} & {
+            id for id in shared if old.specs[id].kind == "approval"
+        }
+        data = {one.spec for one in marks if one.has_data} & shared
+        for id in sorted(outputs):
+            whole = redaction.has_secrets(old.specs[id].output) or any(m.spec == id and m.ends_lane for m in marks)
+            if whole and not fits(old.specs[id].output, new.specs[id].output):
+                yield f"the stored output of {old.specs[id].name!r} does not fit its new type"
+        over = {one.spec for one in marks if one.state == "done"}
+        for reader in new.specs.values():
+            if reader.id in over and not reader.repeats and "/" not in reader.id:
+                continue
+            for ref in (ref for refs in reader.reads.values() for ref in refs.values()):
+                for origin in provenance.origins(new, reader, ref):
+                    if origin.spec not in (outputs if origin.is_output else data):
+                        continue
+                    stored, wanted = (redaction.narrow(origin.whole(graph), origin.path) for graph in (old, new))
+                    if not stored["anyOf"] and wanted["anyOf"]:
+                        if (origin.spec == ROOT and at.input_as_sent) or (ref.optional and ref.fields):
+                            continue
+                        stored = {"type": "null"}  # What a path into nothing gives.
+                    if wanted["anyOf"] and not fits(stored, wanted):
+                        path = ".".join(filter(None, (ref.name, *ref.fields)))
+                        yield f"{reader.name!r} reads {path!r}, whose stored value does not fit its new type"
+
+
+def _lists(graph: Graph) -> dict[str, tuple[str, str]]:
+    """The block and the label of the list that each node is in."""
+    return {id: (spec.id, label) for spec in graph.specs.values() for label, ids in spec.lists.items() for id in ids}
+
+
+def _sources(spec: Spec) -> set[tuple[str, tuple[str, ...]]]:
+    return {(ref.name, ref.fields) for ref in spec.reads.get("prepare", {}).values()}

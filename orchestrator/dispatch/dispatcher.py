@@ -1,0 +1,180 @@
+"""Moves ready rows from Postgres to the broker, no faster than the workers take them.
+
+Priority decides first. Within a priority, lines (a workflow, a tenant and a limit) take turns.
+"""
+
+import itertools
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import orjson
+
+from ledgerflow.common import outages
+from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.ledger import backlog, set_aside
+from ledgerflow.models.ledger.backlog import Dispatch, Line
+from ledgerflow.models.ledger.registry import Registry
+from ledgerflow.models.postgres import wakeups
+from ledgerflow.models.postgres.database import Connection, Database
+from ledgerflow.models.stores import processes
+from ledgerflow.orchestrator.dispatch.publisher import BROKER_ERRORS, Publisher
+
+log = logging.getLogger(__name__)
+
+MESSAGE_SECONDS = 5.0  # A message that is not claimed by then is looked for, and sent again if it is lost.
+MAX_QUEUED = 500
+MAX_LINES = 200  # Of one route, looked at in one round.
+IDLE_SECONDS, FULL_SECONDS = 0.25, 0.05
+LOOK_AGAIN = wakeups.COALESCE_SECONDS * 1.25
+
+
+@dataclass
+class Queue:
+    """A broker queue with live workers."""
+
+    name: str
+    routes: set[str] = field(default_factory=set)
+    threads: int = 0
+    room: int = 0  # At least this many more messages fit, without asking the broker.
+
+
+def live_queues(db: Database) -> list[Queue]:
+    queues: dict[str, Queue] = {}
+    for worker in processes.alive(db):
+        if worker.status == "alive":
+            for route, name in worker.routes.items():
+                queues.setdefault(name, Queue(name)).routes.add(route)
+            for name in set(worker.routes.values()):
+                queues[name].threads += worker.concurrency
+    return list(queues.values())
+
+
+class Dispatcher:
+    def __init__(self, database_url: str, broker_url: str, registry: Registry) -> None:
+        # A mark that a crash takes back only costs a duplicate message, so it need not wait for the disk.
+        self._db = Database(database_url, size=2, lookups=True, durable=False)  # The second sets rows aside.
+        self._publisher = Publisher(broker_url, registry)
+        self._queues: list[Queue] = []
+        self._refreshed = -math.inf
+        self._turns: dict[Line, int] = {}
+        self._turn = itertools.count(1)
+        self._cursors: dict[str, Line] = {}
+        self._blocked_pause = LOOK_AGAIN
+        self._idle = False
+        self.last_round = time.monotonic()
+
+    def run(self, stop: threading.Event) -> None:
+        listener = wakeups.Listener(self._db, wakeups.READY)
+        notices: list[str] | None = None
+        while not stop.is_set():
+            try:
+                pause = self._round(notices or [])
+                self.last_round = time.monotonic()
+            except Exception as error:
+                foreseen = isinstance(error, (LedgerUnavailable, *BROKER_ERRORS))
+                log.warning("Dispatch is paused, and will be tried again: %s", error, exc_info=not foreseen)
+                self._refreshed = -math.inf
+                notices = None
+                stop.wait(1)
+                continue
+            notices = listener.wait(min(pause, LOOK_AGAIN) if notices else pause)
+            if notices and wakeups.WORKERS_CHANGED in notices:
+                self._refreshed = -math.inf
+        listener.close()
+
+    def _round(self, notices: list[str]) -> float:
+        """Send what can be sent. Returns how long to wait before looking again."""
+        if time.monotonic() - self._refreshed > 1:
+            self._queues, self._refreshed = live_queues(self._db), time.monotonic()
+            for queue in self._queues:
+                self._measure(queue)
+        if not self._queues:
+            return IDLE_SECONDS
+        sent, blocked = 0, False
+        with self._db.connection() as conn:
+            # With no backlog to weigh it against, a notice's line can go at once. The next round sees all lines.
+            named = {Line(*orjson.loads(notice)): 0.0 for notice in notices if self._idle and notice.startswith("[")}
+            heads = named or self._heads(conn)
+            now = self._db.now()
+            due = sorted((line for line, at in heads.items() if at <= now), key=self._place)
+            for queue in self._queues:
+                lines = [line for line in due if line.route in queue.routes]
+                sent += self._fill(conn, queue, lines, now) if lines else 0
+                blocked |= bool(lines) and queue.room <= 0
+        self._idle = not due and not self._cursors
+        if len(self._turns) > 100 * MAX_LINES:
+            self._turns = {line: turn for line, turn in self._turns.items() if line in heads}
+        if sent or self._cursors:
+            self._blocked_pause = LOOK_AGAIN
+            return LOOK_AGAIN if sent else FULL_SECONDS
+        pause = min([IDLE_SECONDS, *(at - now for at in heads.values() if at > now)])
+        if blocked:  # Nothing tells us when a worker takes a message.
+            self._blocked_pause = min(self._blocked_pause * 1.5, FULL_SECONDS)
+            return min(pause, self._blocked_pause)
+        return pause
+
+    def _heads(self, conn: Connection) -> dict[Line, float]:
+        """The first lines of every route and, where there are more, the next stretch of those in rotation."""
+        routes = {route for queue in self._queues for route in queue.routes}
+        heads = backlog.lines(conn, [backlog.first_line(route) for route in routes], MAX_LINES)
+        crowded = [route for route, count in Counter(line.route for line in heads).items() if count == MAX_LINES]
+        cursors, self._cursors = self._cursors, {}
+        for route in crowded:
+            end = max(line for line in heads if line.route == route)
+            more = backlog.lines(conn, [max(cursors.get(route, end), end)], MAX_LINES)
+            self._cursors[route] = max(more) if len(more) == MAX_LINES else end
+            heads.update(more)
+        return heads
+
+    def _place(self, line: Line) -> tuple[int, int]:
+        return line.rank, self._turns.get(line, 0)
+
+    def _measure(self, queue: Queue) -> None:
+        queue.room = min(queue.threads, MAX_QUEUED) - self._publisher.length(queue.name)
+
+    def _fill(self, conn: Connection, queue: Queue, lines: list[Line], now: float) -> int:
+        if queue.room <= min(queue.threads, MAX_QUEUED) // 2:
+            self._measure(queue)
+        deadline = now + MESSAGE_SECONDS
+        rows: list[Dispatch] = []
+        while lines and (room := queue.room - len(rows)) > 0:
+            peers = [line for line in lines if line.rank == lines[0].rank][:room]
+            shares = dict.fromkeys(peers, room // len(peers))
+            taken = self._take(conn, shares, now, deadline)
+            counts = Counter(Line(row.route, row.rank, row.line) for row in taken)
+            self._turns.update((line, next(self._turn)) for line in counts)
+            lines = sorted((line for line in lines if counts[line] == shares.get(line, 0)), key=self._place)
+            rows += taken
+        if rows:
+            queue.room -= len(rows)
+            self._publish(queue, rows, deadline)
+        return len(rows)
+
+    def _take(self, conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
+        """If that fails, takes one row from each line alone, until the row at fault is first and can be set aside."""
+        try:
+            return backlog.take(conn, shares, now, deadline)
+        except Exception as error:
+            if conn.broken or outages.passes(error):
+                raise
+            if sum(shares.values()) > 1:
+                return [row for line in shares for row in self._take(conn, {line: 1}, now, deadline)]
+            for run_id, path in backlog.first(conn, next(iter(shares)), now):
+                set_aside.add(self._db, run_id, path, "send it to a worker", error)
+            return []
+
+    def _publish(self, queue: Queue, rows: list[Dispatch], deadline: float) -> None:
+        try:
+            self._publisher.publish(queue.name, rows, deadline)
+        except (LedgerUnavailable, *BROKER_ERRORS):
+            raise
+        except Exception as error:
+            if len(rows) == 1:
+                set_aside.add(self._db, rows[0].run_id, rows[0].path, "send it to a worker", error)
+            else:
+                for row in rows:
+                    self._publish(queue, [row], deadline)

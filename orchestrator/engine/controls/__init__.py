@@ -1,0 +1,1 @@
+"""The transitions that callers ask for: starts, signals, repairs and forks."""

@@ -1,0 +1,119 @@
+"""Delivers a signal to the node that waits for it, or keeps it until one does."""
+
+import re
+from typing import Any
+
+from ledgerflow.common.errors import InvalidState, KeyConflict, NotFound, suggest
+from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.ledger import shown
+from ledgerflow.models.ledger.rows import ENDED_RUN, LIVE, Node, split_path
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.values import payloads
+from ledgerflow.models.values.offers import offer
+from ledgerflow.orchestrator.engine.kinds import jobs, waits
+from ledgerflow.orchestrator.engine.offers import Pending
+
+_SCOPES = {"each": r"\[(0|[1-9][0-9]{0,8})\]/", "workflow": "/"}
+
+
+def send(
+    view: RunView, address: str, payload: Any, key: str | None, seen: str | None, by: str | None
+) -> Pending | None:
+    """`address` is a node's name, or the path of one instance of it. `seen` is the `shown` id of the only receiver."""
+    run = view.run
+    name = split_path(address)[0].rpartition("/")[2]
+    receivers = [spec for spec in view.graph.specs.values() if spec.kind in ("wait_for", "job")]
+    specs = [spec for spec in receivers if spec.name == name]
+    if not specs:
+        hint = suggest(name, (spec.name for spec in receivers), "signals")
+        raise NotFound(f"Workflow {run.workflow!r} waits for no signal {name!r}. {hint}")
+    listener = _listener(view, address, name) if seen is None else _as_shown(view, address, shown.checked(seen))
+    if listener is None and address != name:
+        specs = _reachable(view, address, specs)
+    for spec in [view.spec(listener)] if listener else specs:
+        schema, has_validators = (spec.output, "verify" in spec.options) if spec.kind == "wait_for" else ({}, False)
+        text, needs_worker = offer(payload, schema, f"The payload of {name!r}", has_validators=has_validators)
+    if key is not None and (earlier := view.signal_by_key(key)):
+        seq, earlier_address, earlier_text = earlier
+        if earlier_address != address or not _is_same(earlier_text, text):
+            raise KeyConflict(f"The key {key!r} was already used for a different signal. Choose a new key.")
+        return _checking(view, seq) if needs_worker else None
+    if seen is not None and listener is None:
+        raise shown.stale(repr(address))
+    if run.status in ENDED_RUN:
+        raise InvalidState(f"Run {run.id} has ended ({run.status}), so it cannot take the signal {name!r}.")
+    if listener is None and len(run.state.get("mail", ())) >= waits.MAX_MAIL:
+        raise InvalidState(f"Run {run.id} already keeps {waits.MAX_MAIL} early signals. Send this one again later.")
+    seq = view.log("signal.received", None, text, name=address, key=key, by=by)
+    if listener is None:
+        run.state.setdefault("mail", []).append([address, seq])
+        return Pending(None, seq) if needs_worker else None
+    if listener.kind == "wait_for":
+        pending = waits.receive(view, listener, address, seq)
+        if seen is not None and pending:
+            listener.state["offer"]["only_here"] = True
+        return pending
+    if listener.status == "waiting":
+        jobs.wake(view, listener)
+    else:  # The poll that is under way may have looked too early.
+        listener.state["poll_again"] = True
+        view.save(listener)
+    return None
+
+
+def _is_same(one: str, other: str) -> bool:
+    return bool(payloads.loads(one, reveal=True) == payloads.loads(other, reveal=True))
+
+
+def _checking(view: RunView, seq: int) -> Pending | None:
+    """Of a signal that is sent again, and was not refused."""
+    if any(kept == seq for _, kept in view.run.state.get("mail", ())):
+        return Pending(None, seq)
+    rows = view.select("n.phase = 'verify'", lambda node: node.state.get("offer", {}).get("seq") == seq)
+    return Pending(rows[0].path, seq) if rows else None
+
+
+def _as_shown(view: RunView, address: str, seen: str) -> Node | None:
+    """The wait or job that was shown, if it is still as it was."""
+
+    def matches(node: Node) -> bool:
+        listens = node.kind == "job" or node.slot == waits.listener_slot(view, node.name)
+        named = address in (node.name, node.base, node.path)
+        return named and listens and node.status in LIVE and shown.of_node(node) == seen
+
+    return next(iter(view.select("n.born = %(born)s", matches, born=shown.born(seen))), None)
+
+
+def _reachable(view: RunView, path: str, specs: list[Spec]) -> list[Spec]:
+    """Those that can have this path. A signal for a path that never comes would be kept in silence."""
+    fitting = [spec for spec in specs if re.fullmatch(_paths_of(view, spec), path)]
+    if not fitting:
+        raise NotFound(
+            f"No node can have the path {path!r}. Send to {specs[0].name!r}, or to a path in the run's state."
+        )
+    for item in re.finditer(r"\[(\d+)\]", path):
+        block = view.find(path[: item.start()])
+        if block and int(item[1]) >= block.state.get("count", payloads.MAX_ITEMS):
+            raise NotFound(f"{block.path!r} has no item {item[1]}. Items are counted from 0.")
+    return fitting
+
+
+def _paths_of(view: RunView, spec: Spec) -> str:
+    def own(spec: Spec) -> str:
+        return re.escape(spec.name) + (r"(@([2-9]|[1-9][0-9]+))?" if spec.repeats else "")
+
+    pattern = own(spec)
+    while spec.parent:
+        spec = view.graph.specs[spec.parent]
+        if spec.kind in _SCOPES:
+            pattern = own(spec) + _SCOPES[spec.kind] + pattern
+    return pattern
+
+
+def _listener(view: RunView, address: str, name: str) -> Node | None:
+    slot = waits.listener_slot(view, name)
+    if address != name:
+        node = view.find(address) if "@" in address.rpartition("/")[2] else view.latest(address)
+        return node if node and node.slot == slot else None
+    sql = "n.slot = %(slot)s AND n.status <> 'pending' ORDER BY n.born LIMIT 1"
+    return next(iter(view.select(sql, lambda node: node.slot == slot, slot=slot)), None)

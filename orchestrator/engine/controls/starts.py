@@ -1,0 +1,145 @@
+"""Starts runs. The same workflow and key always give the same run."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ledgerflow.common.errors import InvalidInput, KeyConflict
+from ledgerflow.models.graphs.graph import ROOT, Graph
+from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.ledger.rows import Node, Run, new_run_id
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.postgres.database import Connection
+from ledgerflow.models.values import notes, payloads, schemas
+from ledgerflow.models.values.offers import offer, spelled
+from ledgerflow.orchestrator.engine import limits, nodes, offers, planner
+
+MAX_PRIORITY = 1000
+BATCH_RUNS, BATCH_BYTES = 500, 32 * 2**20
+_TRACE_ID = re.compile(r"[\x21-\x7e]{1,128}")
+
+
+@dataclass(frozen=True)
+class Start:
+    input: Any
+    key: str | None = None
+    trace_id: str | None = None
+    priority: int = 0
+    tenant: str | None = None
+    by: str | None = None
+    fork: dict[str, object] | None = None
+    checked: str | None = None  # For a fork: what the validators made of the input, which they must not see again.
+
+
+class Started(NamedTuple):
+    id: str
+    needs_worker: bool  # To check its input.
+
+
+def start(ledger: Ledger, workflow: str, starts: Sequence[Start], conn: Connection | None = None) -> list[Started]:
+    """In order. Every input is checked against the schema before any run starts."""
+    graph = ledger.registry.current(workflow)
+    what = "The input" if len(starts) == 1 else "Input {}"
+    views = [plan(graph, one, ledger.db.now(), f"{what.format(i)} for {workflow!r}") for i, one in enumerate(starts, 1)]
+    known = ledger.runs_by_key(workflow, [view.run.key for view in views], conn) if len(views) > 1 else {}
+    for view in views:
+        if view.run.key is not None:
+            _same_run(view.run, *known.setdefault(view.run.key, (view.run.id, view.run.input_digest)))
+    started = []
+    for batch in _batches(views):
+        found = _create(ledger, batch, conn)
+        started += [Started(found[view.run.id], _is_unchecked(view)) for view in batch]
+    return started
+
+
+def _create(ledger: Ledger, views: list[RunView], conn: Connection | None) -> dict[str, str]:
+    """For each planned run's id, that of the run which has its key."""
+    ids: dict[str, str] = {}
+    while views:  # A key can come free between the two statements, if its run's input is refused.
+        ids.update((id, id) for id in ledger.create(views, conn))
+        runs = [view.run for view in views if view.run.id not in ids]
+        taken = ledger.runs_by_key(views[0].run.workflow, [run.key for run in runs], conn)
+        ids.update((run.id, _same_run(run, *taken[run.key])) for run in runs if run.key in taken)
+        views = [view for view in views if view.run.id not in ids]
+    return ids
+
+
+def _is_unchecked(view: RunView) -> bool:
+    return view.node(ROOT).phase == offers.PHASE
+
+
+def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
+    has_validators = bool(graph.root.options.get("normalise_input"))
+    if start.checked is None:
+        text, needs_worker = offer(start.input, graph.input, what, has_validators=has_validators, is_input=True)
+    else:
+        text, needs_worker = payloads.dumps(start.input, what), False
+        if notes.OPENING not in text:  # The workflow may have changed since.
+            schemas.checked(start.input, graph.input, what)
+    tenant_field = graph.root.options.get("tenant")
+    data = payloads.loads(text, reveal=True) if start.key is not None or tenant_field or graph.limit_keys else None
+    if type(start.priority) is not int or abs(start.priority) > MAX_PRIORITY:
+        raise InvalidInput(f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
+    if start.trace_id is not None and not (isinstance(start.trace_id, str) and _TRACE_ID.fullmatch(start.trace_id)):
+        raise InvalidInput("The trace id must be 1 to 128 printable ASCII characters, with no spaces.")
+    tenant = limits.group(data, tenant_field) if tenant_field else ""
+    run = Run(
+        id=new_run_id(now),
+        workflow=graph.workflow,
+        version=graph.version,
+        key=None if start.key is None else payloads.label(start.key, "The key"),
+        input_digest=None if start.key is None else payloads.digest(_as_sent(graph, start, data)),
+        trace_id=start.trace_id or os.urandom(16).hex(),
+        priority=start.priority,
+        tenant=tenant if start.tenant is None else payloads.label(start.tenant, "The tenant"),
+        created_at=now,
+        updated_at=now,
+    )
+    if graph.limit_keys:
+        run.state["keys"] = limit_keys(graph, data)
+    if start.fork:
+        run.state["fork"] = start.fork
+    view = RunView(run, graph, [])
+    view.now = now
+    root = view.add(Node(run.id, ROOT, 1, ROOT, "workflow", None))
+    root.data = view.log("run.created", payload=text, by=start.by)
+    if needs_worker:
+        offers.submit(view, root, root.data)
+        return view
+    if start.checked is not None:
+        root.data = view.log("node.prepared", root, start.checked)
+    nodes.begin(view, root)
+    planner.proceed(view)
+    return view
+
+
+def limit_keys(graph: Graph, input: Any) -> dict[str, str]:
+    return {path: limits.group(input, path) for path in graph.limit_keys}
+
+
+def _as_sent(graph: Graph, start: Start, data: Any) -> Any:
+    """A key is bound to the input as its caller wrote it, however a later version of the workflow spells that."""
+    return spelled(start.input, {}, "The input", is_input=True) if schemas.may_respell(graph.input) else data
+
+
+def _same_run(run: Run, existing_id: str, existing_digest: str | None) -> str:
+    if existing_digest != run.input_digest:
+        raise KeyConflict(
+            f"The key {run.key!r} was already used for {run.workflow!r} with a different input. "
+            "Send the same input to get that run, or choose a new key."
+        )
+    return existing_id
+
+
+def _batches(views: list[RunView]) -> list[list[RunView]]:
+    batches: list[list[RunView]] = []
+    size = BATCH_BYTES
+    for view in views:
+        if size >= BATCH_BYTES or len(batches[-1]) == BATCH_RUNS:
+            batches.append([])
+            size = 0
+        batches[-1].append(view)
+        size += len(view.payload(1))
+    return batches

@@ -1,0 +1,1 @@
+"""How each kind of node begins, goes on and ends."""

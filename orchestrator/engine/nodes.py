@@ -1,0 +1,173 @@
+"""The few moves that a row can make. Everything else in the planner is built from these.
+
+A move never calls the planner back: what follows from it goes on the view's agenda.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ledgerflow.models.ledger import backlog, shown
+from ledgerflow.models.ledger.rows import LIVE, OPEN, Node
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.values.payloads import storable
+from ledgerflow.orchestrator.engine import limits
+
+FANS = ("parallel", "each")
+DO, FALLBACK, ALWAYS = 0, 1, 2  # A guard's lanes.
+NEW = "new"
+Error = dict[str, Any]
+
+
+def create(view: RunView, spec_id: str, base: str, parent: Node, lane: int = 0, *, repeats: bool = False) -> Node:
+    spec = view.graph.specs[spec_id]
+    previous = view.latest(base) if repeats or spec.repeats else None
+    round = previous.round + 1 if previous else 1
+    path = parent.path
+    fan = path if parent.kind in FANS else parent.fan
+    return view.add(Node(view.run.id, base, round, spec_id, spec.kind, path, lane, fan, phase=NEW))
+
+
+def begin(view: RunView, node: Node) -> Node:
+    """Have the planner start a row from the top."""
+    _set_status(view, node, "pending", NEW)
+    view.agenda.append(("begin", node))
+    return node
+
+
+def enter(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) -> Node:
+    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, lane)
+    view.agenda.append(("begin", node))
+    return node
+
+
+def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
+    """Offer a row to the workers."""
+    run, spec = view.run, view.spec(node)
+    _set_status(view, node, "pending", phase)
+    node.ticket += 1
+    node.due_at = view.now + delay
+    node.route, node.rank = f"{run.version}:{spec.queue}", -run.priority
+    size = 0
+    if (limit := spec.options.get("limit_to")) and phase in ("run", "resume", "admit"):
+        size = node.state["slot_size"] = limit["size"]
+        node.slot = limits.slot(view, node, limit)
+    node.line = backlog.line_name(limits.tenant(view, node), node.slot, size)
+    if phase != "verify" and (queue := limits.queue_for(view, node)) is not None:
+        _set_status(view, node, "waiting", phase)
+        queue.append(node.path)
+        return
+    view.readied.append(node)
+
+
+def readmit(view: RunView, workflow: Node) -> bool:
+    """Let a repaired workflow go on. False if it was not waiting to."""
+    if (paths := limits.end_queue(view, workflow)) is None:
+        return False
+    open_block(view, workflow)
+    for node in map(view.node, paths):
+        if node.status == "waiting":
+            ready(view, node, node.phase)
+    return True
+
+
+def revive_run(view: RunView) -> None:
+    run = view.run
+    run.status, run.reason, run.error, run.ended_at = "running", None, None, None
+    if "rollback" in run.state:
+        run.state["rollback"] = "running"
+    shown.renew(run)
+    view.log("run.running")
+
+
+def run_on(view: RunView, node: Node, worker: str, token: int, deadline: float) -> None:
+    node.status, node.worker, node.token, node.sent, node.due_at = "running", worker, token, False, deadline
+    node.started_at = node.started_at or view.now
+    view.save(node)
+
+
+def open_block(view: RunView, node: Node) -> None:
+    """From here on, the row's children do the work."""
+    slot = node.slot
+    _set_status(view, node, "running", OPEN)
+    node.started_at = node.started_at or view.now
+    node.attempt = node.attempt or 1
+    if node.kind == "workflow":
+        node.slot = slot  # It keeps its place until it ends.
+
+
+def wait(view: RunView, node: Node, status: str, until: float | None, phase: str = "wait") -> None:
+    _set_status(view, node, status, phase)
+    node.due_at = until
+    node.started_at = node.started_at or view.now
+    node.attempt = node.attempt or 1
+
+
+def end(view: RunView, node: Node, status: str, output: int | None = None, error: Error | None = None) -> None:
+    _set_status(view, node, status, node.phase)
+    node.output, node.error, node.ended_at = output, error, view.now
+    view.agenda.appendleft(("follow", node))
+
+
+def succeed(view: RunView, node: Node, payload: str, **data: Any) -> None:
+    end(view, node, "succeeded", view.log("node.succeeded", node, payload, **data))
+
+
+def fail(view: RunView, node: Node, code: str, message: str, **details: Any) -> None:
+    fail_with(view, node, error_of(node, code, message, **details))
+
+
+def fail_with(view: RunView, node: Node, error: Error) -> None:
+    view.log("node.failed", node, error=error)
+    shown.renew(view.run)
+    end(view, node, "failed", error=error)
+
+
+def cancel(view: RunView, node: Node, error: Error | None = None, **data: Any) -> None:
+    view.log("node.cancelled", node, error=error, **data)
+    end(view, node, "cancelled", error=error)
+
+
+def error_of(node: Node, code: str, message: str, **details: Any) -> Error:
+    error: Error = storable({"code": code, "message": message, "node": node.name, "path": node.path, **details})
+    return error
+
+
+def pass_over(view: RunView, ids: Iterable[str], keep: Iterable[str], parent: Node, scope: str, lane: int = 0) -> None:
+    """Show nodes as skipped, which also hides their outputs from earlier rounds. Names in `keep` will run."""
+    seen = {spec.name for spec in view.graph.within(list(keep))}
+    for spec in view.graph.within(list(ids)):
+        if spec.name not in seen:
+            seen.add(spec.name)
+            skipped(view, spec.id, parent, scope, lane)
+
+
+def skipped(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) -> None:
+    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, lane)
+    node.status, node.phase, node.ended_at = "skipped", "", view.now
+    view.log("node.skipped", node)
+
+
+def _set_status(view: RunView, node: Node, status: str, phase: str) -> None:
+    needed_person = node.needs_person
+    if node.status not in LIVE and status in LIVE:
+        shown.renew(view.run, node)
+    node.status, node.phase = status, phase
+    node.worker = node.slot = node.due_at = node.route = node.line = node.ended_at = None
+    node.sent = False
+    view.save(node)
+    if node.fan is not None and node.needs_person != needed_person:
+        _count_parked(view, node, -1 if needed_person else 1)
+
+
+def _count_parked(view: RunView, node: Node, change: int) -> None:
+    """An item that waits for a person does not count against its `each`'s limit."""
+    top = node
+    for block in view.ancestors(node):
+        if block.kind == "each":
+            before = top.state.get("people", 0)
+            top.state["people"] = before + change
+            block.state["parked"] += (before + change > 0) - (before > 0)
+            view.save(top)
+            view.save(block)
+            view.agenda.append(("fill", block))
+        top = block

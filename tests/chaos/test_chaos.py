@@ -1,0 +1,59 @@
+"""The short form of `python -m tests.chaos`, and proof that its checker can fail."""
+
+import uuid
+
+import pytest
+
+from tests import soak
+from tests.chaos import app, checker
+from tests.chaos.faults import DECK
+from tests.chaos.load import Load, world
+from tests.chaos.sabotage import GUARDS
+from tests.chaos.trial import trial
+from tests.support.journal import Journal
+
+
+def kinds(problems):
+    return {kind for kind, _ in problems}
+
+
+def test_the_guarantees_hold_under_every_kind_of_fault():
+    report = trial(seed=1, runs=150, faults=len(DECK), pace=0.4)
+    assert report.problems == []
+    assert len(report.faults) == len(set(DECK))
+    assert report.seen["actions in doubt"] > 0
+
+
+def test_the_checker_fails_when_guards_are_taken_out():
+    with world("worker", "orchestrator", "beat", lease=10, without=GUARDS) as (servers, model):
+        load = Load(servers, seed=1)
+        for _ in range(140):
+            load.start_one()
+        load.settle()
+        problems = checker.check(servers.client, load.journal, load.started, model.requests)
+    effects = {"repeated action", "fallback after an effect", "unapproved tool call", "lost compensation"}
+    assert {*effects, "overspent budget"} <= kinds(problems)
+
+
+def test_the_checker_notices_each_other_kind_of_problem(kit, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+    rounds, journal = next(flow for flow in app.WORKFLOWS if flow.name == "rounds"), Journal(tmp_path)
+    run = kit.run(rounds, {"n": 1})
+
+    def found(n, run_id):
+        return kinds(checker.check(kit.client, journal, [(n, "rounds", run_id)], []))
+
+    assert found(1, run.id) == set()
+    assert found(2, run.id) == {"wrong output"}
+    assert found(1, str(uuid.UUID(int=1))) == {"lost run"}
+    assert found(1, kit.start(rounds, {"n": 1}).id) == {"stuck run"}
+    journal.add("executions", run.id, "seed", 2)
+    assert found(1, run.id) == {"result computed again"}
+
+
+@pytest.mark.parametrize("name", soak.ALLOWED)
+def test_the_soak_notices_steady_growth(name):
+    flat = [dict.fromkeys(soak.ALLOWED, 100)] * soak.WINDOWS
+    leaking = [{**sample, name: 100 + 50 * index} for index, sample in enumerate(flat)]
+    assert list(soak.growth(flat)) == []
+    assert [problem.partition(" grew")[0] for problem in soak.growth(leaking)] == [name]

@@ -1,0 +1,213 @@
+"""One request: admitted, debited and recorded before it leaves; settled and recorded with the attempt's outcome."""
+
+import copy
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ledgerflow.authoring.kinds.llm import ModelCode
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.queries import model_calls
+from ledgerflow.models.queries.model_calls import Message
+from ledgerflow.models.values import payloads, redaction
+from ledgerflow.orchestrator.engine import budgets
+from ledgerflow.orchestrator.engine.budgets import Amounts, Granted
+from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome
+from ledgerflow.worker.agents.pacing import Pace, parked
+from ledgerflow.worker.execution.attempt import Attempt
+from ledgerflow.worker.execution.ending import Ended, refusal
+from ledgerflow.worker.gateway import ModelError, ModelRequest, Reply, TagReader, Usage, estimate_usage
+from ledgerflow.worker.gateway.request import encode
+from ledgerflow.worker.telemetry import model_spans
+
+MAX_RECORD_BYTES = 64 * 2**20
+MAX_BUDGET_WAIT = 2.0
+
+
+class Request:
+    """Sends `earlier`, the history that ends at the event `after`, followed by `new`."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        code: ModelCode,
+        after: int | None,
+        earlier: list[Message],
+        new: list[Message],
+        tools: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        self._attempt, self._models, self._after = attempt, attempt.host.models, after
+        settings, self._seconds = code.element.settings, code.seconds
+        self._model = self._models.gateway.resolve(settings["model"])
+        self._output = copy.copy(self._models.output(code))
+        self._output.instructions = ""  # They are in the history already.
+        self._request = ModelRequest(
+            model_calls.extended(earlier, new),
+            self._model,
+            output=self._output,
+            tools=tools,
+            temperature=settings["temperature"],
+            max_tokens=settings["max_tokens"],
+            label=code.element.name,
+        )
+        self._new = record_of(attempt, messages=new)
+        self._most = estimate_usage(self._request)
+        self._pace = Pace(attempt, self._model, self._most.input_tokens, settings["max_tokens"])
+        self._granted = Granted()
+        self._seq: int | None = None
+        self._ending: tuple[str, str, dict[str, Any], Amounts | None] | None = None
+
+    @property
+    def sent(self) -> bool:
+        return self._seq is not None
+
+    def send(self) -> Reply:
+        """Whatever happens here, `record` must go with the attempt's outcome."""
+        while True:
+            self._pace.admit()
+            self._debit()
+            self._pace.await_start()
+            try:
+                reply = self._complete()
+            except ModelError as error:
+                self._note_failure(error)
+                if not error.adapted:
+                    raise Ended(self._outcome_of(error)) from None
+                self._attempt.transact(self.record)
+                self._after, self._new, self._ending = self._seq, record_of(self._attempt, messages=[]), None
+            else:
+                self._pace.used(reply.usage.total_tokens)
+                return reply
+
+    def note_reply(self, reply: Reply, message: Message, **more: Any) -> None:
+        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        payload = record_of(self._attempt, messages=[message], text=reply.text, tool_calls=calls, raw=reply.raw, **more)
+        facts = {"after": self._seq, "finish_reason": reply.finish_reason[:64], "seconds": round(reply.seconds, 4)}
+        self._ending = (
+            model_calls.REPLIED,
+            payload,
+            facts | _facts(reply.usage, reply.cost),
+            _used(reply.usage, reply.cost),
+        )
+
+    def record(self, view: RunView, node: Node) -> None:
+        if "hold" not in node.state or not self.sent:
+            return
+        if self._ending is None:
+            _give_up(view, node)
+            return
+        type_, payload, facts, used = self._ending
+        budgets.settle(view, node, used)
+        seq = view.log(type_, node, payload, model=self._model.name, **facts)
+        if type_ == model_calls.REPLIED:
+            node.state["head"] = seq
+        if facts.get("error", {}).get("code") != "model_rate_limited":
+            node.state.pop("throttled", None)
+
+    def _debit(self) -> None:
+        price, previous = self._model.price, self._seq
+        wanted = budgets.Wanted(self._most.input_tokens, self._most.output_tokens, price.cost if price else None)
+        mark = [self._attempt.node.ticket, previous]
+        verdict: Granted | budgets.Refused | budgets.Busy = Granted()
+
+        def debit(view: RunView, node: Node) -> int | None:
+            nonlocal verdict
+            state = node.state
+            if state.get("debit") == mark:  # The commit landed, but its reply was lost.
+                return int(state["head"])
+            if "hold" in state:
+                _give_up(view, node)
+            verdict = budgets.debit(view, node, wanted)
+            if not isinstance(verdict, Granted):
+                return None
+            for wait in ("booked", "crowded"):
+                state.pop(wait, None)
+            seq = view.log(model_calls.REQUESTED, node, self._new, model=self._model.name, after=self._after)
+            state.update(debit=mark, head=seq)
+            return seq
+
+        seq = self._attempt.transact(debit)
+        if isinstance(verdict, budgets.Refused):
+            raise Ended(Failed(verdict.code, verdict.message, True, {"budget": verdict.budget}))
+        if isinstance(verdict, budgets.Busy):
+            count = self._attempt.node.state.get("crowded", 0) + 1
+            wait = min(0.05 * 1.5 ** min(count, 20), MAX_BUDGET_WAIT) * random.uniform(0.5, 1)
+            raise Ended(parked(wait, crowded=count))
+        self._seq, self._granted = seq, verdict
+
+    def _complete(self) -> Reply:
+        attempt, request = self._attempt, self._request
+        left = (attempt.node.due_at or 0) - attempt.host.ledger.db.now() - 1
+        max_tokens = self._granted.max_tokens or request.max_tokens
+        request = replace(request, max_tokens=max_tokens, timeout=max(0.001, min(self._seconds, left)))
+        # A secret that is split over two pieces could not be scrubbed.
+        watched = not attempt.workflow.graph.has_secrets and self._models.live.watched()
+        on_delta = self._publisher() if watched else None
+        complete = self._models.gateway.complete
+        return model_spans.chat(self._model, request, lambda: attempt.run_request(lambda: complete(request, on_delta)))
+
+    def _publisher(self) -> Callable[[str], None]:
+        node, live = self._attempt.node, self._models.live
+        reader = TagReader(self._output.tags) if self._output.tags else None
+
+        def publish(text: str) -> None:
+            live.publish(node.run_id, node.path, text)
+            for section in reader.feed(text) if reader else ():
+                live.publish(node.run_id, node.path, section.text, section.name)
+
+        return publish
+
+    def _note_failure(self, error: ModelError) -> None:
+        used: Amounts | None = None
+        if error.code == "model_not_configured":
+            used = {"requests": -1}  # It never left.
+        elif error.usage:
+            used = _used(error.usage, error.cost)
+            self._pace.used(error.usage.total_tokens)
+        elif error.status and error.status >= 400 and error.code != "model_timeout":
+            used = {}
+        said = {"code": error.code, "message": redaction.scrub(error.message, self._attempt.secrets())}
+        facts = {"error": said, "seconds": round(error.seconds, 4), **_facts(error.usage, error.cost)}
+        self._ending = model_calls.FAILED, record_of(self._attempt, text=error.text or None, raw=error.raw), facts, used
+
+    def _outcome_of(self, error: ModelError) -> Outcome:
+        details = {"raw": error.text} if error.text else {}
+        if error.code == "model_truncated" and self._granted.short is not None:
+            message = (
+                f"The reply was cut off at {self._granted.max_tokens} tokens, all that the budget had left. "
+                "Retry the run with add_budget= to go on."
+            )
+            return Failed(budgets.EXHAUSTED, message, True, {**details, "budget": self._granted.short})
+        if error.code == "model_rate_limited":
+            return self._pace.throttled(error) or Failed(error.code, error.message, True)
+        if not details and error.raw is not None:
+            details["raw"] = error.raw if isinstance(error.raw, str) else encode(error.raw).decode()
+        again = error.retryable or error.code == "model_bad_tool_call"
+        return Failed(error.code, error.message, not again, details, min(error.retry_after or 0, 3600))
+
+
+def record_of(attempt: Attempt, **fields: Any) -> str:
+    try:
+        return payloads.dumps(fields, f"A message of {attempt.node.name!r}", MAX_RECORD_BYTES)
+    except InvalidInput as error:
+        raise refusal(error) from None
+
+
+def _give_up(view: RunView, node: Node) -> None:
+    """The provider may have done the work, so all that was held for the request is spent."""
+    error = {"code": "interrupted", "message": "The attempt ended before a reply was recorded."}
+    view.log(model_calls.FAILED, node, "{}", error=error, **budgets.settle(view, node, None))
+
+
+def _used(usage: Usage, cost: float | None) -> Amounts:
+    return {"tokens": usage.total_tokens, "cost": cost or 0}
+
+
+def _facts(usage: Usage | None, cost: float | None) -> dict[str, Any]:
+    if usage is None:
+        return {}
+    tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "tokens": usage.total_tokens}
+    return {**tokens, "cost": cost, "estimated": usage.estimated or None}

@@ -1,0 +1,1 @@
+"""One attempt: its arguments, the calls of users' code, and its outcome."""

@@ -1,0 +1,229 @@
+"""One claimed attempt inside a worker: its code, its arguments, and the calls to user functions."""
+
+import contextlib
+import importlib
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ledgerflow.authoring.building.functions import Function
+from ledgerflow.authoring.context import Artifacts, Context
+from ledgerflow.authoring.workflow import Workflow
+from ledgerflow.common import traces
+from ledgerflow.common.service import patiently
+from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.stores import artifacts
+from ledgerflow.orchestrator.engine import attempts, outcomes
+from ledgerflow.orchestrator.engine.attempts import Claim
+from ledgerflow.orchestrator.engine.outcomes import Released
+from ledgerflow.worker.execution import arguments, event_loop
+from ledgerflow.worker.execution.contexts import Snapshot
+from ledgerflow.worker.execution.ending import Ended
+from ledgerflow.worker.execution.event_loop import Running
+from ledgerflow.worker.execution.resources import Resources
+from ledgerflow.worker.execution.spawned import Spawned
+from ledgerflow.worker.execution.values import Values
+
+if TYPE_CHECKING:
+    from ledgerflow.worker.agents.shared import Models
+
+T = TypeVar("T")
+WITHDRAW_SECONDS = 0.3  # This close to its timeout, an attempt that the loop has not begun is given back.
+
+
+@dataclass
+class Host:
+    """What the attempts in one process share. `transact` waits out an outage, so its change may run twice."""
+
+    workflows: dict[str, Workflow]  # By version.
+    ledger: Ledger
+    transact: Callable[[str, Callable[[RunView], Any]], Any]
+    holds_lease: Callable[[str | None], bool] = lambda worker: True
+    resources: Resources = field(default_factory=Resources)
+    snapshot: Snapshot | None = None  # What each attempt's context starts from, if not from its caller's.
+    enforces_timeouts: bool = False
+    avoids_loop: Callable[[], bool] = lambda: False  # The loop is stalled, and an attempt can run elsewhere.
+
+    def __post_init__(self) -> None:
+        self.values = Values(self.ledger.db)
+        if load_model_code(self.workflows.values()):
+            _ = self.models  # Before there are threads to race for it.
+
+    @cached_property
+    def models(self) -> "Models":
+        from ledgerflow.worker.agents.shared import Models
+
+        return Models(self.ledger.db)
+
+    def close(self) -> None:
+        self.resources.close()
+        if "models" in vars(self) and event_loop.started("models"):
+            Running(self.models.gateway.aclose, "models").result()
+
+
+def load_model_code(workflows: Iterable[Workflow]) -> bool:
+    """Import what model calls need, if there are any: it is too slow for a first call, and too big for other apps."""
+    needed = any(spec.kind in ("llm", "agent") for flow in workflows for spec in flow.graph.specs.values())
+    for module in ("openai", "aiohttp", "ledgerflow.worker.agents.agent") if needed else ():
+        importlib.import_module(module)
+    return needed
+
+
+class Attempt:
+    def __init__(self, host: Host, claim: Claim) -> None:
+        self.host, self.claim, self.node = host, claim, claim.node
+        self.workflow = host.workflows[claim.version]
+        self.spec = self.workflow.graph.specs[claim.node.spec]
+        self.code = self.workflow.code[claim.node.spec]
+        self.called = False  # Whether any of the user's functions has been entered.
+        self.received: dict[str, Any] = {}  # The arguments of the latest call.
+        self.returned = False
+        self.timed_out = False
+        self.acts = self.spec.kind == "action" and self.node.phase == "run"
+        self.spawned: Spawned | None = None  # What the latest async function started.
+        self.still_running = False  # The action has failed, but not all that it started has ended.
+        self.on_interrupt: Callable[[], object] | None = None
+        self._interrupted = False
+        self._stop: threading.Event | None = None
+        self._running: Running[Any] | None = None
+        self._cancelling = threading.Lock()  # So that a cancellation is queued once, before `interrupt` returns.
+
+    @cached_property
+    def context(self) -> Context:
+        node, db = self.node, self.host.ledger.db
+        store = Artifacts(
+            lambda name, content: patiently(lambda: artifacts.put(db, node.run_id, node.path, name, content)),
+            lambda digest: patiently(lambda: artifacts.get(db, digest)),
+        )
+        stop = self._stop = threading.Event()
+        if self._interrupted:
+            stop.set()
+        ids = {"run_id": node.run_id, "trace_id": traces.trace_id(self.claim.trace_id), "path": node.path}
+        return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop, key_of=node.state.get("key_of"))
+
+    def interrupt(self, *, timed_out: bool = False) -> None:
+        """Tell the code to stop. Async code is cancelled, except an action that still has time to finish."""
+        with self._cancelling:
+            if self.timed_out or (self._interrupted and not timed_out):
+                return
+            self._interrupted, self.timed_out = True, timed_out
+            if self._stop:
+                self._stop.set()
+            if (running := self._running) and self._cancellable:
+                running.cancel()
+        if self.on_interrupt:
+            self.on_interrupt()
+
+    def call(self, role: str) -> Any:
+        """Call one of the node's functions with the values that its parameters name."""
+        function = self.code.functions[role]
+        values = self.arguments(role)
+        if not any(parameter.resource for parameter in function.parameters):
+            return self.invoke(function, **values)
+        with contextlib.ExitStack() as cleanup:
+            for parameter in function.parameters:
+                if parameter.resource:
+                    values[parameter.name] = self.host.resources.get(parameter.resource, cleanup, self._result)
+            return self.invoke(function, **values)
+
+    def invoke(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if function.is_async:
+            return self.run_async(lambda: function.call(*args, **kwargs), function.call)
+        self._begin()
+        result = function.call(*args, **kwargs)
+        return self.run_async(lambda: result, function.call) if inspect.iscoroutine(result) else result
+
+    def run_async(self, work: Callable[[], Awaitable[T]], source: object = None) -> T:
+        """Run the user's async code. `source` is the function to blame if it blocks the loop."""
+
+        def begin() -> Awaitable[T]:
+            self._begin()  # On the loop, since the wait for the loop can be long.
+            return work()
+
+        def wait_for_spawned() -> None:
+            # A step's thread cannot be killed either, and waiting for it lets the watchdog count it as stuck.
+            if self.acts or self.timed_out:
+                self.still_running = not spawned.wait()
+
+        overdue = self._overdue if self.acts and self.host.enforces_timeouts else None
+        spawned = self.spawned = Spawned(source, acts=self.acts, overdue=overdue)
+        return self._interruptibly(lambda: Running(begin, owner=spawned), wait_for_spawned)
+
+    def run_request(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run a model request, on the loop that users' code cannot block."""
+        self.called = True
+        return self._interruptibly(lambda: Running(work, "models"))
+
+    @property
+    def is_waiting_for_loop(self) -> bool:
+        """Whether its async code has begun, and may still finish in time."""
+        return self.spawned is not None and not self.spawned.closed and self.called and not self.timed_out
+
+    def transact(self, change: Callable[[RunView, Node], T]) -> T:
+        """Write to the ledger in the middle of the attempt. Ends the attempt if it no longer counts."""
+        path, ticket = self.node.path, self.node.ticket
+
+        def guarded(view: RunView) -> list[T]:
+            node = attempts.current(view, path, ticket)
+            return [] if node is None else [change(view, node)]
+
+        results: list[T] = self.host.transact(self.node.run_id, guarded)
+        if not results:
+            raise Ended(Released())
+        return results[0]
+
+    def arguments(self, role: str) -> dict[str, Any]:
+        return arguments.for_call(self, role)
+
+    def secrets(self) -> list[str]:
+        return arguments.secrets(self)
+
+    @property
+    def _cancellable(self) -> bool:
+        return self.timed_out or (self.spec.kind != "action" and self.node.phase in ("run", "resume"))
+
+    def _interruptibly(self, start: Callable[[], Running[T]], after_failure: Callable[[], object] | None = None) -> T:
+        with self._cancelling:
+            running = self._running = start()
+            if self._interrupted and self._cancellable:
+                running.cancel()
+        try:
+            return self._result(running, after_failure)
+        finally:
+            self._running = None
+
+    def _result(self, running: Running[T], after_failure: Callable[[], object] | None = None) -> T:
+        def stalled() -> bool:
+            return self.host.avoids_loop() or self._seconds_left() < WITHDRAW_SECONDS
+
+        if not self.called and self.host.enforces_timeouts and running.withdraw_if(stalled):
+            raise Ended(Released())
+        return running.result(after_failure)
+
+    def _begin(self) -> None:
+        """Ends the attempt if it was held up for so long that the ledger may have given it up."""
+        late = self.timed_out
+        if self.acts and self.spec.unrepeatable:
+            late = self._seconds_left() <= 0
+            if not self.called and (late or not self.host.holds_lease(self.node.worker)):
+                raise Ended(Released())
+        elif self.acts and self.host.enforces_timeouts:
+            late = self._seconds_left() <= 0
+        if late:
+            timeout = outcomes.timeout(self.node.name, self.spec.timeout)
+            raise Ended(replace(timeout, before_call=not self.called))
+        self.called = True
+
+    def _overdue(self) -> bool:
+        """Does not wait for the watchdog to notice, since that may have been held up too."""
+        if self.timed_out or self._seconds_left() <= 0:
+            self.interrupt(timed_out=True)
+        return self.timed_out
+
+    def _seconds_left(self) -> float:
+        return (self.node.due_at or 0) - self.host.ledger.db.now()

@@ -1,0 +1,75 @@
+"""From an exception in an attempt to the outcome that is recorded."""
+
+import asyncio
+import traceback
+
+from ledgerflow.authoring.values import Cancelled, Fail
+from ledgerflow.models.values import redaction
+from ledgerflow.orchestrator.engine import outcomes
+from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Stopped
+from ledgerflow.worker.execution.attempt import Attempt
+from ledgerflow.worker.execution.ending import Ended
+from ledgerflow.worker.execution.spawned import gave_up, leaves
+
+MAX_MESSAGE, MAX_TRACEBACK, MAX_RAW = 4000, 4000, 64_000
+_CONDITIONS = ("prepare", "until")
+
+
+def outcome_of(attempt: Attempt, error: BaseException) -> Outcome:
+    if isinstance(error, Ended):
+        return error.outcome
+    meant = _meaning(attempt, error)
+    outcome: Outcome
+    if isinstance(meant, Fail):
+        outcome = Failed(meant.code, meant.message, definite=True)
+    elif isinstance(meant, Cancelled):
+        outcome = outcomes.timeout(attempt.node.name, attempt.spec.timeout) if attempt.timed_out else Stopped()
+    else:
+        outcome = _unexpected(attempt, error)
+    if isinstance(outcome, Failed):
+        outcome.still_running = attempt.still_running
+    return outcome
+
+
+def _meaning(attempt: Attempt, error: BaseException) -> Fail | Cancelled | None:
+    """The `Fail` or `Cancelled` that speaks for the whole attempt, though a task group may have wrapped it."""
+    if attempt.acts and not _proves_no_effect(attempt, error):
+        return None
+    raised = leaves(error)
+    if fail := next((one for one in raised if isinstance(one, Fail)), None):
+        return fail
+    return raised[0] if isinstance(raised[0], Cancelled) and gave_up(error) else None
+
+
+def _proves_no_effect(attempt: Attempt, error: BaseException) -> bool:
+    if attempt.spawned is None:  # A `def` may run a task group on a loop of its own, whose other tasks we never saw.
+        return not isinstance(error, BaseExceptionGroup)
+    return gave_up(error) and not (attempt.spawned.may_have_acted or attempt.still_running)
+
+
+def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
+    node, raised = attempt.node, leaves(error)
+    if isinstance(error, asyncio.CancelledError) and attempt.timed_out:
+        return outcomes.timeout(node.name, attempt.spec.timeout)
+    if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and node.kind != "action":
+        return Stopped()
+    frames = [frame for frame in traceback.extract_tb(raised[0].__traceback__) if not _is_ours(frame.filename)]
+    details = {"type": type(error).__name__, "traceback": "".join(traceback.format_list(frames))[-MAX_TRACEBACK:]}
+    message = "; ".join("".join(traceback.format_exception_only(one)).strip() for one in raised)
+    if node.phase in _CONDITIONS:
+        return Failed("condition_error", f"A function of {node.name!r} raised {message}", True, details)
+    if attempt.acts and any(map(gave_up, raised)):
+        message += " (Other tasks or threads of the action ran beside this one, and may have taken effect.)"
+    return Failed("error", message, details=details, before_call=not attempt.called)
+
+
+def _is_ours(filename: str) -> bool:
+    return filename.startswith(__file__.removesuffix("execution/failures.py")) or "concurrent/futures" in filename
+
+
+def scrub(attempt: Attempt, failed: Failed) -> None:
+    secrets = attempt.secrets()
+    failed.message = redaction.scrub(failed.message, secrets)[:MAX_MESSAGE]
+    for name, value in failed.details.items():
+        if isinstance(value, str):
+            failed.details[name] = redaction.scrub(value, secrets)[:MAX_RAW]

@@ -1,0 +1,129 @@
+"""Loads the stored values that a node's parameters name."""
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ledgerflow.authoring.building.builder import Code
+from ledgerflow.authoring.building.codec import Codec
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.service import patiently
+from ledgerflow.models.graphs.graph import ROOT, Ref
+from ledgerflow.models.ledger.view import INPUT
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries import reads
+from ledgerflow.models.values import notes
+from ledgerflow.models.values.notes import Noted
+from ledgerflow.models.values.shapes import Misfit, Shape
+from ledgerflow.orchestrator.engine.attempts import Claim
+from ledgerflow.orchestrator.engine.sources import Source
+
+KEPT_BYTES = 32 * 2**20
+KEPT_ENTRIES = 2000
+_UNDECLARED = Codec(Any, "A value")
+
+
+class Parsed(NamedTuple):
+    data: Any
+    has_notes: bool
+    has_secrets: bool  # In its notes.
+
+
+class Stored(NamedTuple):
+    """Data of the caller's own, with the shape that wrote it."""
+
+    shape: Shape
+    data: Any
+    has_notes: bool
+    has_secrets: bool
+
+
+class Values:
+    """Keeps recently parsed payloads, so that the items of a long list do not each parse the whole list."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._parsed: OrderedDict[tuple[str, int | None], tuple[Parsed, int]] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._parsing = threading.RLock()
+
+    def texts(self, run_id: str, seqs: list[int | None], at_hand: dict[int, str] | None = None) -> list[str]:
+        found = at_hand or {}
+        if missing := [seq for seq in seqs if seq is not None and seq not in found]:
+            found = found | patiently(lambda: reads.payloads(self._db, run_id, missing))
+        return ["null" if seq is None else found[seq] for seq in seqs]
+
+    def stored(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source, codec: Codec) -> Stored:
+        """What a parameter reads in one round. `codec` is that of the whole value which `ref` names."""
+        shape, path = codec.shape, ref.fields
+        if ref.source == "input":
+            workflow = code[source.owner or ROOT]
+            shape, path, whole = workflow.data.shape, (ref.name, *path), self.input(claim, workflow, source.seq)
+        elif path or source.item is not None:
+            whole = self._shared(claim, source.seq, _parsed)
+        else:
+            return Stored(shape, *_parsed(self.texts(claim.node.run_id, [source.seq], claim.payloads)[0]))
+        data = whole.data
+        if ref.source == "data" and ref.name:  # One of a tool's arguments.
+            data, path = _element(data, path[0]), path[1:]
+        elif source.item is not None:
+            data = _element(data, source.item)
+        try:
+            for name in path:
+                shape, data = shape.part(data, name)
+        except Misfit as misfit:
+            raise InvalidInput(f"The stored value of {ref.name!r} cannot be read: {misfit}") from None
+        return Stored(shape, copy.deepcopy(data), whole.has_notes or type(data) is Noted, whole.has_secrets)
+
+    def load(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source) -> Any:
+        """What a parameter reads, as plain data for people to see."""
+        if source.rounds is not None:
+            return [self.load(claim, code, ref, Source(seq)) for seq in source.rounds]
+        return notes.plain(self.stored(claim, code, ref, source, _UNDECLARED).data, masked=True)
+
+    def input(self, claim: Claim, workflow: Code, seq: int | None) -> Parsed:
+        """A workflow's input with its defaults filled in. Only the run's own first event is still as it was sent."""
+
+        def admit(text: str) -> Parsed:
+            codec = workflow.data
+            return Parsed(codec.store(codec.admit(notes.parse(text), "The input"), "The input"), True, False)
+
+        return self._shared(claim, seq, admit if seq == INPUT else _parsed)
+
+    def _shared(self, claim: Claim, seq: int | None, parse: Callable[[str], Parsed]) -> Parsed:
+        key = claim.node.run_id, seq
+        if (entry := self._recall(key)) is None and seq in claim.payloads and len(claim.payloads[seq]) < 4096:
+            return parse(claim.payloads[seq])
+        if entry is None:
+            with self._parsing:  # The members of a chord all ask for their list at once.
+                if (entry := self._recall(key)) is None:
+                    text = self.texts(key[0], [seq], claim.payloads)[0]
+                    entry = self._keep(key, (parse(text), len(text)))
+        return entry[0]
+
+    def _recall(self, key: tuple[str, int | None]) -> tuple[Parsed, int] | None:
+        with self._lock:
+            if (entry := self._parsed.get(key)) is not None:
+                self._parsed.move_to_end(key)
+            return entry
+
+    def _keep(self, key: tuple[str, int | None], entry: tuple[Parsed, int]) -> tuple[Parsed, int]:
+        with self._lock:
+            self._parsed[key] = entry
+            self._bytes += entry[1]
+            while len(self._parsed) > KEPT_ENTRIES or (self._bytes > KEPT_BYTES and len(self._parsed) > 4):
+                self._bytes -= self._parsed.popitem(last=False)[1][1]
+        return entry
+
+
+def _parsed(text: str) -> Parsed:
+    has_notes = notes.OPENING in text
+    return Parsed(notes.parse(text), has_notes, has_notes and '"secret":' in text)
+
+
+def _element(data: Any, key: str | int) -> Any:
+    whole, note = notes.split(data)
+    return notes.inherited(note, whole[key])

@@ -1,0 +1,1 @@
+"""The worker process: its Celery tasks, its threads, its commits and its lease."""

@@ -1,0 +1,112 @@
+"""The worker process."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+
+from ledgerflow.authoring import app as user_app
+from ledgerflow.common import settings
+from ledgerflow.common.errors import LedgerflowError, LedgerUnavailable, suggest
+from ledgerflow.common.service import every, patiently
+from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.postgres import wakeups
+from ledgerflow.models.stores.processes import Lease
+from ledgerflow.orchestrator.broker import consumer, names
+from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.intake import Intake
+from ledgerflow.orchestrator.broker.ownership import Identity
+from ledgerflow.worker.process import isolation, tasks
+from ledgerflow.worker.process.runtime import Runtime
+from ledgerflow.worker.process.watchdog import Watchdog
+from ledgerflow.worker.telemetry import tracing
+
+log = logging.getLogger(__name__)
+DEFAULT_CONCURRENCY = 100
+
+
+class Worker(consumer.Hooks):
+    """Serves `queues`, or every queue that the workflows use. With `prefork`, each attempt gets its own process."""
+
+    def __init__(self, concurrency: int | None = None, queues: Sequence[str] = (), *, prefork: bool = False) -> None:
+        database_url = settings.database_url()
+        self._concurrency = concurrency or (os.cpu_count() or 1 if prefork else DEFAULT_CONCURRENCY)
+        self._app = App(settings.broker_url(), self._concurrency)
+        self._code = user_app.read()
+        workflows = self._code.workflows
+        self._graphs = [workflow.graph for workflow in workflows]
+        used = {spec.queue for graph in self._graphs for spec in graph.specs.values()}
+        for queue in set(queues) - used:
+            raise LedgerflowError(f"No node uses the queue {queue!r}. {suggest(queue, used, 'queues')}")
+        self._ledger = Ledger(database_url, connections=6)
+        identity = patiently(lambda: Identity.read(self._ledger.db))
+        self._intake = Intake(settings.broker_url(), identity)
+        # A ledger's workers with the same graphs share queues, so a message never reaches code that cannot run it.
+        deployment = identity.digest(*sorted(graph.version for graph in self._graphs))
+        self._queues = {names.queue(queue, deployment): queue for queue in queues or used}
+        routes = {f"{graph.version}:{queue}": name for graph in self._graphs for name, queue in self._queues.items()}
+        declared = [one.digest for one in self._code.schedules]
+        self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes, schedules=declared)
+        self._runtime = Runtime(workflows, self._ledger, self._lease, prefork=prefork)
+        self._stop = threading.Event()
+        self._prefork, self._restart = prefork, False
+
+    def run(self) -> None:
+        start_queues = self._intake.open()
+        promote = settings.get("PROMOTE") == "1"
+        patiently(lambda: self._code.publish(self._ledger, promote=promote))
+        self._warn_of_old_code()
+        tasks.register(self._app, self._runtime, self._queues, self._intake.ownership)
+        if self._prefork:
+            isolation.warm_up()
+        consumer.work(self._app, "worker", [*self._queues, *start_queues], self._concurrency, self)
+        self._runtime.close()
+        self._stop.set()
+        if not self._runtime.errands:
+            with contextlib.suppress(LedgerUnavailable):
+                self._lease.release()
+        self._leave()
+
+    def _warn_of_old_code(self) -> None:
+        current = patiently(self._ledger.registry.versions)
+        if old := [graph.workflow for graph in self._graphs if current[graph.workflow] != graph.version]:
+            log.warning(
+                "This worker takes no new runs of %s: they get another version, and wait if no worker has it. "
+                "To go back to this code, run `ledgerflow promote` with it.",
+                ", ".join(old),
+            )
+
+    def on_ready(self, consumer: consumer.Consumer) -> None:
+        runtime, lease, stop = self._runtime, self._lease, self._stop
+        runtime.monitor.consumer = consumer
+        self._intake.start(consumer, stop)
+        patiently(lease.renew)
+        Watchdog(runtime, self._concurrency, self._replace, self._leave).start(stop)
+        every(0.25, "monitor", runtime.monitor.flush, stop)
+        gc.freeze()  # The imported modules never become garbage, and walking them costs every full collection.
+        patiently(lambda: wakeups.announce_workers(self._ledger.db))
+        log.info("The worker is ready, with %s", ", ".join(graph.workflow for graph in self._graphs))
+
+    def on_shutdown(self) -> None:
+        self._lease.status = "draining"
+
+    def on_unusable(self, message_id: str | None, task: str, content_type: str) -> None:
+        tasks.refuse(self._ledger, message_id, task, content_type)
+
+    def _replace(self) -> None:
+        self._restart, self._lease.status = True, "draining"
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def _leave(self) -> None:
+        """Without waiting for threads: those that are left will never end."""
+        self._runtime.close()
+        tracing.flush()
+        logging.shutdown()
+        sys.stdout.flush()
+        if self._restart:
+            os.execv(sys.executable, sys.orig_argv)
+        os._exit(0)

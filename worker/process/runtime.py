@@ -1,0 +1,170 @@
+"""Serves one broker message: claim, run, report, and go on in place for as long as hand-off allows."""
+
+import itertools
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ledgerflow.authoring.workflow import Workflow
+from ledgerflow.common import settings
+from ledgerflow.common.errors import NotFound
+from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.stores.processes import Lease
+from ledgerflow.orchestrator.engine import attempts
+from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
+from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Released, Succeeded
+from ledgerflow.worker.execution.attempt import Attempt, Host
+from ledgerflow.worker.execution.contexts import Snapshot
+from ledgerflow.worker.execution.stalls import Stalls
+from ledgerflow.worker.process import isolation
+from ledgerflow.worker.process.committer import Committer
+from ledgerflow.worker.process.companion import Companion
+from ledgerflow.worker.telemetry import observe
+from ledgerflow.worker.telemetry.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, slots=True)
+class Errand:
+    """What one thread is doing for one message."""
+
+    run_id: str
+    queue: str
+    chord: str | None  # The fan-out whose chord the message belongs to.
+    hands_off_until: float
+    attempt: Attempt | None = None
+    offer: Claim | None = None  # The latest claim that a transition made, whether or not it has landed.
+
+
+class Runtime:
+    def __init__(self, workflows: list[Workflow], ledger: Ledger, lease: Lease, *, prefork: bool = False) -> None:
+        self.lease, self.committer, self.monitor = lease, Committer(ledger), Monitor()
+        by_version = {workflow.graph.version: workflow for workflow in workflows}
+        self.stalls, self._fork_server = Stalls(), isolation.ForkServer(by_version)
+        self.host = Host(
+            by_version,
+            ledger,
+            self.committer.transact,
+            lambda worker: lease.holds and lease.id == worker,
+            snapshot=Snapshot(),
+            enforces_timeouts=True,
+            avoids_loop=lambda: self.stalls.since is not None and not self._fork_server.failed,
+        )
+        self.companion: Companion | None = None
+        self.errands: set[Errand] = set()
+        self._prefork = prefork
+        self._slice = 0 if prefork else settings.handoff_seconds()
+        self._tokens = itertools.count(1)
+        self._errands_by_run: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def serve(
+        self,
+        run_id: str,
+        path: str,
+        ticket: int | None,
+        queue: str,
+        chord: str | None,
+        in_place: Callable[[Errand], None],
+    ) -> None:
+        """`in_place` must call `advance`. It is there so that a handed-off node is a Celery task of its own."""
+        errand = Errand(run_id, queue, chord, time.monotonic() + self._slice)
+        while not self.lease.holds:
+            time.sleep(0.05)  # A claim made now would be taken for a dead worker's.
+        with self._lock:
+            self.errands.add(errand)
+            self._errands_by_run[run_id] += 1
+        try:
+            self._commit(errand, path, lambda view, claimant: self._claim(view, path, ticket, claimant), claims=True)
+            if errand.attempt:
+                self.advance(errand)
+            while attempt := errand.attempt:
+                in_place(errand)
+                if errand.attempt is attempt:
+                    break  # It raised. The watchdog recovers the claim.
+        except NotFound:
+            log.info("Run %s was erased, so its message is dropped", run_id)
+        finally:
+            with self._lock:
+                self.errands.remove(errand)
+                self._errands_by_run[run_id] -= 1
+                if not self._errands_by_run[run_id]:
+                    del self._errands_by_run[run_id]
+                    self.committer.forget(run_id)
+
+    def advance(self, errand: Errand) -> None:
+        """Run the errand's attempt and report it, which may give the errand its next attempt."""
+        attempt = errand.attempt
+        assert attempt is not None
+        watched = self.monitor.started(attempt)
+        outcome = self._execute(attempt)
+        attempt.returned = True
+        try:
+            self._report(errand, attempt, outcome)
+        except NotFound:
+            raise
+        except Exception as error:
+            if attempt.spec.kind == "action" and isinstance(outcome, Succeeded):
+                self.committer.keep_result(attempt.claim.key, outcome.payload, error)
+                errand.attempt = None
+            else:
+                log.exception("Could not record %s of run %s", attempt.node.path, errand.run_id)
+                outcome = Failed("internal_error", f"The result could not be recorded: {type(error).__name__}.")
+                self._report(errand, attempt, outcome)
+        if watched:
+            self.monitor.ended(attempt, outcome, watched)
+
+    def close(self) -> None:
+        self.host.close()
+        if self.companion:
+            self.companion.close()
+
+    def _execute(self, attempt: Attempt) -> Outcome:
+        if self._prefork or attempt.node.state.get("crashes", 0) >= attempts.ISOLATE_AFTER:
+            return isolation.execute(attempt, bounded=not self._prefork)
+        if self.stalls.threatens(attempt) and not self._fork_server.failed:
+            return isolation.execute(attempt, bounded=True) if self._fork_server.is_ready_for(attempt) else Released()
+        return observe.execute(attempt)
+
+    def _claim(self, view: RunView, path: str, ticket: int | None, claimant: Claimant) -> Claim | None:
+        return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
+
+    def _report(self, errand: Errand, attempt: Attempt, outcome: Outcome) -> None:
+        path, ticket = attempt.node.path, attempt.node.ticket
+
+        def report(view: RunView, claimant: Claimant) -> Claim | None:
+            attempts.report(view, path, ticket, outcome)
+            goes_on = time.monotonic() < errand.hands_off_until and self.lease.status == "alive" and self.lease.holds
+            goes_on = goes_on and view.run.version in self.host.workflows
+            return attempts.hand_off(view, claimant if goes_on else None, errand.queue, errand.chord)
+
+        self._commit(errand, path, report, size=len(outcome.payload) if isinstance(outcome, Succeeded) else 0)
+
+    def _commit(
+        self,
+        errand: Errand,
+        path: str,
+        change: Callable[[RunView, Claimant], Claim | None],
+        *,
+        size: int = 0,
+        claims: bool = False,
+    ) -> None:
+        token = next(self._tokens) % 2**31
+        errand.offer = None
+
+        def once(view: RunView) -> Claim | None:
+            # If the reply to an earlier try was lost, its claim may stand. Then that is the outcome.
+            if errand.offer is None or not attempts.holds(view, errand.offer):
+                errand.offer = change(view, Claimant(self.lease.id, token))
+            return errand.offer
+
+        if claims:
+            claim = self.committer.claim(errand.run_id, once, path)
+        else:
+            claim = self.committer.transact(errand.run_id, once, path, size)
+        errand.attempt = Attempt(self.host, claim) if claim else None

@@ -1,0 +1,98 @@
+"""Watches a worker's own attempts: timeouts, cancels, lost claims, and threads that never come back."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary, WeakSet
+
+from ledgerflow.common.service import every
+from ledgerflow.models.ledger import backlog
+from ledgerflow.models.ledger.ledger import Transition
+from ledgerflow.models.stores.processes import BEATS_PER_LEASE
+from ledgerflow.orchestrator.engine import attempts
+from ledgerflow.orchestrator.engine.outcomes import Crashed, Outcome, TimedOut
+from ledgerflow.worker.execution import stalls
+from ledgerflow.worker.execution.attempt import Attempt
+from ledgerflow.worker.process.companion import Companion
+from ledgerflow.worker.process.runtime import Runtime
+
+log = logging.getLogger(__name__)
+HUNG_SECONDS = 3.0  # This long after it was told of its timeout, a thread counts as lost.
+STUCK_LEASES = 3  # Stalled for this long, the event loop counts as lost.
+
+
+class Watchdog:
+    def __init__(
+        self, runtime: Runtime, concurrency: int, replace: Callable[[], None], leave: Callable[[], None]
+    ) -> None:
+        self._runtime, self._replace, self._leave = runtime, replace, leave
+        self._most_hung = (concurrency + 1) // 2
+        self._draining_since: float | None = None
+        self._given_up: WeakSet[Attempt] = WeakSet()
+        self._timed_out: WeakKeyDictionary[Attempt, float] = WeakKeyDictionary()
+
+    def start(self, stop: threading.Event) -> None:
+        """Keep the lease and watch the attempts until `stop`."""
+        runtime, beat = self._runtime, self._runtime.lease.seconds / BEATS_PER_LEASE
+        runtime.companion = Companion(runtime.lease)
+        every(beat, "heartbeat", lambda: runtime.lease.renew(runtime.stalls.names), stop)
+        every(beat, "companion's heartbeat", runtime.companion.beat, stop, first=0)
+        every(beat, "claim check", self.compare_with_ledger, stop)
+        every(0.1, "timeout check", self.enforce_timeouts, stop)
+        every(stalls.CHECK_SECONDS, "event loop check", runtime.stalls.check, stop)
+
+    def enforce_timeouts(self) -> None:
+        runtime = self._runtime
+        now = runtime.host.ledger.db.now()
+        # One that has returned has its result, and may only be waiting for the database.
+        overdue = [a for a in self._attempts() if not a.returned and (a.node.due_at or now) < now]
+        fresh = [attempt for attempt in overdue if attempt not in self._timed_out]
+        for attempt in fresh:
+            self._timed_out[attempt] = time.monotonic()
+            attempt.interrupt(timed_out=True)
+        self._report([attempt.claim.key for attempt in fresh], TimedOut())
+        hung = sum(not a.returned and time.monotonic() - self._timed_out[a] > HUNG_SECONDS for a in overdue)
+        if runtime.lease.status == "draining":
+            self._draining_since = self._draining_since or time.monotonic()
+            if hung and hung == len(runtime.errands) and time.monotonic() - self._draining_since > 1:
+                self._leave()
+        elif hung >= self._most_hung:
+            log.warning("%d threads are stuck past their timeouts, so this worker drains and starts afresh", hung)
+            self._replace()
+        elif self._loop_is_lost():
+            log.warning("The event loop is still blocked, so this worker drains and starts afresh")
+            self._replace()
+
+    def compare_with_ledger(self) -> None:
+        runtime = self._runtime
+        before = self._attempts()
+        rows = backlog.held_by(runtime.host.ledger.db, runtime.lease.id)
+        stopping = {(run_id, path, ticket): stop for run_id, path, ticket, stop in rows}
+        lost = [a for a in before if a.claim.key not in stopping and not a.returned and a not in self._given_up]
+        # Given up in the ledger first. A row of an expired lease may still be there, and would fail as cancelled.
+        self._report([attempt.claim.key for attempt in lost], Crashed())
+        self._given_up.update(lost)
+        # A poll that gave up because of the cancel would pass for the remote side's confirmation.
+        cancelled = [a for a in before if stopping.get(a.claim.key) and a.node.phase not in attempts.AFTERCARE]
+        for attempt in (*lost, *cancelled):
+            attempt.interrupt()
+        # A claim is an offer before it is an attempt, so reading them in this order misses none.
+        held = {claim.key for errand in list(runtime.errands) if (claim := errand.offer)}
+        held.update(attempt.claim.key for attempt in (*before, *self._attempts()))
+        self._report([key for key in stopping if key not in held], Crashed())
+
+    def _loop_is_lost(self) -> bool:
+        """Not while an attempt on it has time left: the worker would take no work for as long as that one lasts."""
+        since = self._runtime.stalls.since
+        stuck = since is not None and time.monotonic() - since > STUCK_LEASES * self._runtime.lease.seconds
+        return stuck and not any(attempt.is_waiting_for_loop for attempt in self._attempts())
+
+    def _attempts(self) -> list[Attempt]:
+        return [attempt for errand in list(self._runtime.errands) if (attempt := errand.attempt)]
+
+    def _report(self, keys: list[tuple[str, str, int]], outcome: Outcome) -> None:
+        report = partial(attempts.report, outcome=outcome)
+        if batch := [Transition(run, partial(report, path=path, ticket=ticket), path) for run, path, ticket in keys]:
+            self._runtime.host.ledger.apply(batch)

@@ -1,0 +1,1 @@
+"""What an attempt tells the outside: logs, hooks, spans and Flower's events."""

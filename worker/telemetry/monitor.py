@@ -1,0 +1,72 @@
+"""Celery task events for Flower: each node under its own name with its true outcome, and no payloads.
+
+They are made only after a monitor has asked for them, and sent in batches away from the threads that do the work.
+"""
+
+import time
+from collections import deque
+from typing import Any
+
+from ledgerflow.orchestrator.broker import names
+from ledgerflow.orchestrator.engine.outcomes import Outcome
+from ledgerflow.worker.execution.attempt import Attempt
+from ledgerflow.worker.telemetry import observe
+
+MAX_UNSENT = 50_000
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self.consumer: Any = None  # Celery's, once the worker is ready.
+        self._wanted = False
+        self._unsent: deque[tuple[str, dict[str, Any]]] = deque(maxlen=MAX_UNSENT)
+        self._dispatcher: Any = None
+
+    def started(self, attempt: Attempt) -> float | None:
+        """The time, if anyone is watching."""
+        if not self._wanted:
+            return None
+        node, now = attempt.node, time.time()
+        task = {"uuid": _task_id(attempt), "timestamp": now}
+        name = f"{attempt.claim.workflow}.{attempt.spec.name}"
+        about = {"name": name, "args": f"({node.run_id!r}, {node.path!r})", "kwargs": "{}", "retries": node.attempt - 1}
+        self._unsent.append(("task-received", task | about))
+        self._unsent.append(("task-started", task))
+        return now
+
+    def ended(self, attempt: Attempt, outcome: Outcome, started: float) -> None:
+        now = time.time()
+        task = {"uuid": _task_id(attempt), "timestamp": now}
+        status, code = observe.verdict(attempt, outcome)
+        if status == "cancelled":
+            self._unsent.append(("task-revoked", task | {"terminated": False, "signum": None, "expired": False}))
+        elif code or status == "unknown":
+            exception = code if status == "failed" else f"unknown outcome ({code or 'not reconciled'})"
+            self._unsent.append(("task-failed", task | {"exception": exception, "traceback": ""}))
+        else:
+            self._unsent.append(("task-succeeded", task | {"result": status, "runtime": now - started}))
+
+    def flush(self) -> None:
+        theirs = self.consumer and self.consumer.event_dispatcher
+        self._wanted = bool(theirs and (not theirs.groups or "task" in theirs.groups))
+        if not self._unsent:
+            return
+        dispatcher, self._dispatcher = self._dispatcher, None  # If this fails, the next flush connects afresh.
+        if dispatcher is None:
+            app = self.consumer.app
+            dispatcher = app.events.Dispatcher(
+                app.connection_for_write(),
+                hostname=self.consumer.hostname,
+                buffer_group=["task"],
+                buffer_limit=500,
+                buffer_while_offline=False,
+            )
+        for _ in range(len(self._unsent)):
+            type, fields = self._unsent.popleft()
+            dispatcher.send(type, **fields)
+        dispatcher.flush()
+        self._dispatcher = dispatcher
+
+
+def _task_id(attempt: Attempt) -> str:
+    return names.task_id(attempt.node.run_id, attempt.node.born, attempt.node.ticket)
