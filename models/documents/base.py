@@ -1,0 +1,43 @@
+"""What all documents share. The hooks for pydantic need no import of it, so the client stays light."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot read the one in `typing`.
+
+
+class Document(TypedDict):
+    """A plain dict of JSON data. The docstring of a field is also its description in the OpenAPI document."""
+
+
+Document.__pydantic_config__ = {"use_attribute_docstrings": True}  # type: ignore[attr-defined]
+
+
+class _DateTimeFormat:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {**handler(schema), "format": "date-time"}
+
+
+Time = Annotated[str, _DateTimeFormat()]
+"""A moment in ISO 8601 and UTC, such as `2031-12-24T09:00:00.000+00:00`. `datetime.fromisoformat` reads it."""
+
+JsonSchema = dict[str, Any]
+"""A JSON Schema, made from one of the workflow's own types."""
+
+
+def time(seconds: float) -> Time:
+    """`seconds` since the epoch, as documents give times."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def optional_time(seconds: float | None) -> Time | None:
+    return None if seconds is None else time(seconds)
+
+
+class Cause(Document):
+    """Why something failed or was refused."""
+
+    code: str
+    """Stable, for programs."""
+    message: str
+    """The cause and the remedy, for people."""

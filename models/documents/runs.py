@@ -1,0 +1,74 @@
+"""A run, from a line in a list to its whole record."""
+
+from typing import Any, Literal
+
+from ledgerflow.models.documents.base import Document, Time
+from ledgerflow.models.documents.model_calls import Spent
+from ledgerflow.models.documents.nodes import Event, Node, NodeError, NodeRecord, Rollback
+
+RunStatus = Literal["pending", "running", "waiting", "waiting_human", "cancelling", "completed", "failed", "cancelled"]
+
+
+class Summary(Document):
+    """A run as lists show it."""
+
+    id: str
+    workflow: str
+    version: str
+    """The version of the workflow that it follows."""
+    key: str | None
+    status: RunStatus
+    reason: str | None
+    """The code of the node that stopped the run, or of what it waits for."""
+    error: NodeError | None
+    trace_id: str
+    priority: int
+    created_at: Time
+    updated_at: Time
+    ended_at: Time | None
+    rollback: Rollback | None
+    forked_from: str | None
+    """The id of the run that it is a fork of."""
+    finished_by: str | None
+    """The `finish` that ended it early."""
+
+
+class Overview(Summary):
+    """What the state and the record of a run have in common."""
+
+    output: Any
+    spent: Spent
+    node_count: int
+    last_event: int
+    """Pass it as `after` to follow the run from this state on."""
+    shown: str
+    """Stands for the run's present situation. Pass it to a control that has no path."""
+
+
+class State(Overview):
+    """Where a run stands, with a page of its nodes."""
+
+    nodes: list[Node]
+    next_offset: int | None
+    """Pass it as `offset` for more nodes."""
+
+
+class Artifact(Document):
+    """A file that a node has stored."""
+
+    path: str
+    """The node that stored it."""
+    name: str
+    digest: str
+    """The SHA-256 of its content, by which it is read."""
+    size: int
+    """In bytes."""
+
+
+class Record(Overview):
+    """All of a run."""
+
+    input: Any
+    nodes: list[NodeRecord]
+    events: list[Event]
+    artifacts: list[Artifact]
