@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
 import orjson
 
+from ledgerflow.models.graphs.kinds import TRAITS, Traits
+from ledgerflow.models.graphs.options import Options
 from ledgerflow.models.values.schemas import Schema
 
 ROOT = ""
@@ -37,7 +39,7 @@ class Spec:
 
     id: str
     name: str
-    kind: str
+    kind: Any  # TEMPORARY: will be Kind
     parent: str | None = None
     next: str | None = None
     # A block's lists of children, by label: "do", "fallback", a case, a branch's number.
@@ -46,7 +48,7 @@ class Spec:
     attached: dict[str, str] = field(default_factory=dict)
     # The parameters of each of its functions, by role: "run", "prepare", "when", "until", "poll".
     reads: dict[str, dict[str, Ref]] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
     attempts: int = 1
     backoff: float = 0.5
     timeout: float = 300
@@ -56,12 +58,42 @@ class Spec:
     output: Schema = field(default_factory=dict)
 
     @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
+
+    def dump(self) -> dict[str, Any]:
+        """Plain data, as it is stored."""
+        reads = {role: {name: _stored(ref) for name, ref in refs.items()} for role, refs in self.reads.items()}
+        return _stored(self) | {"reads": reads, "options": self.options.dump()}
+
+    @property
     def takes_output_by_hand(self) -> bool:
         return self.kind in BY_HAND
 
     @property
     def unrepeatable(self) -> bool:
-        return self.kind == "action" and not self.options.get("idempotent")
+        return self.traits.has_effects and not self.options.idempotent
+
+
+# Release 0.1 stored these even at their defaults. Any later field is left out at its default, so that adding one
+# changes no graph's version.
+_ALWAYS_STORED = {
+    Ref: {"source", "name", "up", "fields", "optional", "history", "earlier", "since", "decision"},
+    Spec: {
+        "id", "name", "kind", "parent", "next", "lists", "attached", "reads", "options",
+        "attempts", "backoff", "timeout", "queue", "repeats", "doc", "output",
+    },
+}  # fmt: skip
+
+
+def _stored(part: Ref | Spec) -> dict[str, Any]:
+    always = _ALWAYS_STORED[Ref if isinstance(part, Ref) else Spec]
+    return {
+        one.name: getattr(part, one.name)
+        for one in fields(part)
+        if one.name in always
+        or getattr(part, one.name) != (one.default_factory() if callable(one.default_factory) else one.default)
+    }
 
 
 @dataclass
@@ -81,8 +113,8 @@ class Graph:
     @cached_property
     def limit_keys(self) -> set[str]:
         """The input's fields that concurrency limits are counted by."""
-        limits = (spec.options.get("limit_to") for spec in self.specs.values())
-        return {limit["key"] for limit in limits if limit and limit["key"]}
+        limits = (spec.options.concurrency for spec in self.specs.values())
+        return {limit.key for limit in limits if limit and limit.key}
 
     @cached_property
     def has_secrets(self) -> bool:
@@ -92,21 +124,22 @@ class Graph:
         """These nodes and those inside them that share their scope."""
         for spec in map(self.specs.__getitem__, ids):
             yield spec
-            if spec.kind not in ("each", "workflow"):
+            if not spec.traits.opens_scope:
                 for children in spec.lists.values():
                     yield from self.within(children)
 
     def to_json(self) -> str:
-        specs = {id: {name: getattr(spec, name) for name in Spec.__annotations__} for id, spec in self.specs.items()}
+        specs = {id: spec.dump() for id, spec in self.specs.items()}
         return orjson.dumps({"workflow": self.workflow, "input": self.input, "specs": specs}).decode()
 
     @classmethod
     def from_json(cls, text: str, version: str) -> "Graph":
         data = orjson.loads(text)
         for spec in data["specs"].values():
+            spec["options"] = Options.load(spec["options"])
             for refs in spec["reads"].values():
                 for parameter, ref in refs.items():
                     refs[parameter] = Ref(**{**ref, "fields": tuple(ref["fields"])})
         graph = cls(data["workflow"], data["input"], {id: Spec(**spec) for id, spec in data["specs"].items()})
-        graph.version = version  # A later release may add fields to `Spec`; stored versions must not move.
+        graph.version = version
         return graph

@@ -22,7 +22,7 @@ class Origin(NamedTuple):
 
 def data_schema(spec: Spec) -> Schema:
     """Of what a row holds besides its output: a workflow's input, the items of an `each`, an approval's subject."""
-    return next((spec.options[name] for name in ("input", "items", "subject") if name in spec.options), {})
+    return spec.options.input_schema or spec.options.items_schema or spec.options.subject_schema
 
 
 def origins(graph: Graph, reader: Spec, ref: Ref) -> Iterator[Origin]:
@@ -48,6 +48,6 @@ def _scope(graph: Graph, spec: Spec) -> str:
     """The nearest workflow or `each` around a spec."""
     while spec.parent is not None:
         spec = graph.specs[spec.parent]
-        if spec.kind in ("workflow", "each"):
+        if spec.traits.opens_scope:
             break
     return spec.id

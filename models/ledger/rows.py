@@ -7,15 +7,26 @@ A helper with a row of its own hangs off its owner's path: `deploy.compensate`.
 import hashlib
 import os
 import re
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-ENDED_RUN = ("completed", "failed", "cancelled")
-RUN_STATUSES = ("pending", "running", "waiting", "waiting_human", "cancelling", *ENDED_RUN)
-LIVE = ("pending", "running", "waiting", "waiting_human", "unknown")
-NODE_STATUSES = (*LIVE, "succeeded", "failed", "skipped", "cancelled")
-OPEN = "open"  # The phase of a block whose children are at work.
+from ledgerflow.models.graphs.kinds import TRAITS, Kind, Traits
+from ledgerflow.models.ledger.errors import Error
+from ledgerflow.models.ledger.events import Event as Event  # TEMPORARY
+from ledgerflow.models.ledger.state import NodeState, RunState
+from ledgerflow.models.ledger.statuses import (  # TEMPORARY: the "as" names
+    ENDED_RUN as ENDED_RUN,
+    LIVE as LIVE,
+    NODE_STATUSES as NODE_STATUSES,
+    OPEN as OPEN,
+    RUN_STATUSES as RUN_STATUSES,
+    NodeStatus,
+    Phase,
+    RunStatus,
+)
+
+# The fields whose column has another name.
+COLUMN_NAMES = {"branch": "lane", "fan_out": "fan", "ordinal": "born", "fair_queue": "line"}
 
 _ROUND = re.compile(r"(.*)@([1-9][0-9]{0,8})", re.DOTALL)
 
@@ -33,16 +44,22 @@ class Run:
     created_at: float
     updated_at: float
     ended_at: float | None = None
-    status: str = "pending"
+    status: RunStatus = "pending"
     reason: str | None = None
-    error: dict[str, Any] | None = None
+    error: Any = None  # TEMPORARY: will be Error | None
     output: int | None = None  # The event that holds it.
     rev: int = 0  # Every write checks it and moves it on.
     seq: int = 0  # The last event.
     size: int = 0  # Node rows.
     active: int = 0  # Nodes that are ready or running.
     human: int = 0  # Nodes that wait for a person.
-    state: dict[str, Any] = field(default_factory=dict)
+    state: RunState = field(default_factory=RunState)
+
+    def __post_init__(self) -> None:
+        """A query gives the JSON columns as plain data."""
+        self.state = RunState.load(self.state)
+        if self.error is not None:
+            self.error = Error.load(self.error)
 
 
 @dataclass
@@ -51,35 +68,52 @@ class Node:
     base: str  # The path without the round.
     round: int
     spec: str
-    kind: str
+    kind: Kind
     parent: str | None
-    lane: int = 0  # Which of the parent's branches or items.
-    fan: str | None = None  # The nearest enclosing fan-out.
-    born: int = 0  # Its place in the order in which the run's rows were made.
-    status: str = "pending"
-    phase: str = ""
+    branch: int = 0  # Which of the parent's branches or items.
+    fan_out: str | None = None  # The nearest enclosing fan-out.
+    ordinal: int = 0  # Its place in the order in which the run's rows were made.
+    status: NodeStatus = "pending"
+    phase: Phase = ""
     ticket: int = 0  # Goes up whenever the row becomes ready, which voids older messages and results.
     attempt: int = 0
-    last: bool = False  # It ended its lane.
+    last: bool = False  # It ended its branch.
     data: int | None = None  # The event that holds its subject, items or arguments.
     output: int | None = None
-    error: dict[str, Any] | None = None
-    state: dict[str, Any] = field(default_factory=dict)
+    error: Error | None = None
+    state: NodeState = field(default_factory=NodeState)
     worker: str | None = None
     token: int = 0  # Tells the claims of one worker apart.
     route: str | None = None  # "version:queue": which workers can take it.
     rank: int = 0  # Lower goes first.
-    line: str | None = None  # Lines of one rank take turns.
+    fair_queue: str | None = None  # Its tenant and its limit. The fair queues of one rank take turns.
     slot: str | None = None  # The limit that it counts against, or the signal that it listens for.
     sent: bool = False
     due_at: float | None = None  # When it may start; or when its message, attempt or wait runs out.
     started_at: float | None = None
     ended_at: float | None = None
 
+    def __post_init__(self) -> None:
+        """A query gives the JSON columns as plain data."""
+        self.state = NodeState.load(self.state)
+        if self.error is not None:
+            self.error = Error.load(self.error)
+
     def copy(self) -> "Node":
-        twin = Node(*vars(self).values())
-        twin.state = deepcopy(self.state) if self.state else {}
+        twin = object.__new__(Node)
+        twin.__dict__ = self.__dict__.copy()
+        twin.state = self.state.clone()
         return twin
+
+    # TEMPORARY: the old names.
+    lane = property(lambda self: self.branch)
+    fan = property(lambda self: self.fan_out)
+    born = property(lambda self: self.ordinal)
+    line = property(lambda self: self.fair_queue)
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
 
     @property
     def path(self) -> str:
@@ -100,7 +134,7 @@ class Node:
 
     @property
     def stopping(self) -> bool:
-        return "stopping" in self.state
+        return self.state.stopping
 
     @property
     def needs_person(self) -> bool:
@@ -109,18 +143,6 @@ class Node:
     @property
     def is_active(self) -> bool:
         return self.status in ("pending", "running") and self.phase not in (OPEN, "poll")
-
-
-@dataclass
-class Event:
-    run_id: str
-    seq: int
-    at: float
-    type: str
-    path: str | None = None
-    attempt: int | None = None
-    data: dict[str, Any] | None = None
-    payload: str | None = None
 
 
 def split_path(path: str) -> tuple[str, int]:

@@ -5,9 +5,11 @@ Rows travel as one JSON parameter each way, so that a batch of any size is one p
 
 from dataclasses import fields
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
-from ledgerflow.models.ledger.rows import Event, Node, Run
+from ledgerflow.models.ledger.events import Event
+from ledgerflow.models.ledger.rows import COLUMN_NAMES, Node, Run
+from ledgerflow.models.record import Record
 
 SMALL_RUN = 64  # A run with no more rows than this is read whole.
 RECENT_EVENTS = 12  # Their small payloads come along, since the next node most likely reads one of them.
@@ -21,18 +23,21 @@ TOPICS = {
 _IDS = "ANY ($1::uuid[])"
 # Bounds every later wait for a row's lock in this transaction. Unlike a session's setting, it works through a pooler.
 _LOCK_TIMEOUT = "(SELECT set_config('lock_timeout', ${}, true)) IS NOT NULL"
-_SQL_TYPES = {"dict": "json", "float": "float8", "bool": "bool", "int": "int", "str": "text"}
+_SQL_TYPES = {float: "float8", bool: "bool", int: "int"}
 _NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
 _RUN_CONSTANTS = ("id", "workflow", "input_digest", "trace_id", "priority", "tenant", "created_at")
 
 
 def _columns(row: Any) -> dict[str, str]:
-    return {
-        column.name: "uuid"
-        if column.name in ("id", "run_id")
-        else next(sql for python, sql in _SQL_TYPES.items() if python in str(column.type))
-        for column in fields(row)
-    }
+    """The SQL type of each field."""
+    return {field.name: "uuid" if field.name in ("id", "run_id") else _sql_type(field.type) for field in fields(row)}
+
+
+def _sql_type(annotation: Any) -> str:
+    if annotation is Any:  # TEMPORARY
+        return "json"
+    python = next(iter(get_args(annotation)), annotation)  # Of `X | None`, X. Of a Literal, its first value.
+    return "json" if isinstance(python, type) and issubclass(python, Record) else _SQL_TYPES.get(python, "text")
 
 
 def _incoming(row: Any, parameter: int) -> str:
@@ -41,7 +46,11 @@ def _incoming(row: Any, parameter: int) -> str:
 
 
 def _values(row: Any) -> dict[str, str]:
-    return {name: f"to_timestamp(x.{name})" if sql == "float8" else f"x.{name}" for name, sql in _columns(row).items()}
+    """What to write, by column."""
+    return {
+        COLUMN_NAMES.get(name, name): f"to_timestamp(x.{name})" if sql == "float8" else f"x.{name}"
+        for name, sql in _columns(row).items()
+    }
 
 
 def _insert(table: str, row: Any, parameter: int) -> str:
@@ -54,7 +63,7 @@ def _insert(table: str, row: Any, parameter: int) -> str:
 
 def as_array(row: Any, alias: str) -> str:
     """A select-list entry that gives `row`'s fields in order, as in `Node(*array)`."""
-    columns = _columns(row).items()
+    columns = ((COLUMN_NAMES.get(name, name), sql) for name, sql in _columns(row).items())
     values = (f"date_part('epoch', {alias}.{name})" if sql == "float8" else f"{alias}.{name}" for name, sql in columns)
     return f"json_build_array({', '.join(values)})"
 
@@ -74,7 +83,7 @@ def write(*, new: bool, webhooks: bool) -> str:
             f" WHERE {_LOCK_TIMEOUT.format(5)} AND r.id = {_IDS} AND r.id = x.id AND r.rev = x.rev - 1 RETURNING r.id"
         )
     won = "WHERE x.run_id = ANY (ARRAY(SELECT id FROM won))"
-    changes = ", ".join(f"{name} = excluded.{name}" for name in _columns(Node) if name not in _NODE_CONSTANTS)
+    changes = ", ".join(f"{name} = excluded.{name}" for name in _values(Node) if name not in _NODE_CONSTANTS)
     nodes = f"{_insert('nodes', Node, 3)} {won} ON CONFLICT (run_id, base, round) DO UPDATE SET {changes}"
     events = f"{_insert('events', Event, 4)} {won}"
     if webhooks:

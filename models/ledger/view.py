@@ -9,7 +9,9 @@ import orjson
 from ledgerflow.common.errors import NotFound, suggest
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.ledger import statements
-from ledgerflow.models.ledger.rows import ENDED_RUN, LIVE, Event, Node, Run, split_path
+from ledgerflow.models.ledger.events import Event, EventData
+from ledgerflow.models.ledger.rows import Node, Run, split_path
+from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
 from ledgerflow.models.postgres.database import Connection, call
 from ledgerflow.models.stores.processes import ALIVE
 from ledgerflow.models.values.payloads import storable
@@ -96,7 +98,7 @@ class RunView:
         else:
             candidates = {node.path: node for node in self._read(statements.SELECT_NODES + sql, **params)}
             candidates.update(self.changed)
-        return sorted(filter(test, candidates.values()), key=lambda node: node.born)
+        return sorted(filter(test, candidates.values()), key=lambda node: node.ordinal)
 
     def live(self, prefix: str = "") -> list[Node]:
         """The rows that have not ended and whose path starts with `prefix`."""
@@ -158,7 +160,7 @@ class RunView:
 
     def add(self, node: Node) -> Node:
         self.run.size += 1
-        node.born = self.run.size
+        node.ordinal = self.run.size
         path = node.path
         self._rows[path] = self._latest[node.base] = self.changed[path] = node
         self._counted[path] = (False, False)
@@ -167,12 +169,14 @@ class RunView:
     def save(self, node: Node) -> None:
         self.changed[node.path] = node
 
-    def log(self, type: str, node: Node | None = None, payload: str | None = None, **data: Any) -> int:
+    def log(self, type: Any, node: Node | None = None, payload: str | None = None, **data: Any) -> int:
         """Append an event. Returns its number, by which rows point at its payload."""
         run = self.run
         run.seq += 1
         details = {name: storable(value) for name, value in data.items() if value is not None} if data else None
-        event = Event(run.id, run.seq, self.now, type, data=details or None, payload=payload)
+        event = Event(
+            run.id, run.seq, self.now, type, data=EventData.load(details) if details else None, payload=payload
+        )
         if node is not None:
             event.path, event.attempt = node.path, node.attempt
         self.events.append(event)
@@ -199,7 +203,7 @@ class RunView:
         while len(self.payloads) > KEPT_PAYLOADS:
             del self.payloads[next(seq for seq in self.payloads if seq != INPUT)]
 
-    def _status(self) -> str:
+    def _status(self) -> RunStatus:
         run = self.run
         if run.human and not run.active:
             return "waiting_human"

@@ -65,7 +65,7 @@ def move(view: RunView, judges: Sequence[Judge]) -> bool:
 def _replan(view: RunView, node: Node, stand_in: str) -> None:
     """The row is shown as skipped until the new graph gets to it, if it does, and makes it afresh."""
     node.status, node.phase, node.sent, node.ended_at = "skipped", "", False, view.now
-    node.route = node.line = node.slot = node.due_at = None
+    node.route = node.fair_queue = node.slot = node.due_at = None
     view.save(node)
     view.log("node.replanned", node, instead=view.graph.specs[stand_in].name)
     if node.spec in view.graph.specs and node.born == view.run.size:

@@ -14,8 +14,8 @@ from ledgerflow.orchestrator.engine import limits
 
 FANS = ("parallel", "each")
 DO, FALLBACK, ALWAYS = 0, 1, 2  # A guard's lanes.
-NEW = "new"
-Error = dict[str, Any]
+NEW: Any = "new"
+Error = Any
 
 
 def create(view: RunView, spec_id: str, base: str, parent: Node, lane: int = 0, *, repeats: bool = False) -> Node:
@@ -40,7 +40,7 @@ def enter(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) 
     return node
 
 
-def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
+def ready(view: RunView, node: Node, phase: Any, delay: float = 0) -> None:
     """Offer a row to the workers."""
     run, spec = view.run, view.spec(node)
     _set_status(view, node, "pending", phase)
@@ -51,7 +51,7 @@ def ready(view: RunView, node: Node, phase: str, delay: float = 0) -> None:
     if (limit := spec.options.get("limit_to")) and phase in ("run", "resume", "admit"):
         size = node.state["slot_size"] = limit["size"]
         node.slot = limits.slot(view, node, limit)
-    node.line = backlog.line_name(limits.tenant(view, node), node.slot, size)
+    node.fair_queue = backlog.line_name(limits.tenant(view, node), node.slot, size)
     if phase != "verify" and (queue := limits.queue_for(view, node)) is not None:
         _set_status(view, node, "waiting", phase)
         queue.append(node.path)
@@ -95,14 +95,14 @@ def open_block(view: RunView, node: Node) -> None:
         node.slot = slot  # It keeps its place until it ends.
 
 
-def wait(view: RunView, node: Node, status: str, until: float | None, phase: str = "wait") -> None:
+def wait(view: RunView, node: Node, status: Any, until: float | None, phase: Any = "wait") -> None:
     _set_status(view, node, status, phase)
     node.due_at = until
     node.started_at = node.started_at or view.now
     node.attempt = node.attempt or 1
 
 
-def end(view: RunView, node: Node, status: str, output: int | None = None, error: Error | None = None) -> None:
+def end(view: RunView, node: Node, status: Any, output: int | None = None, error: Error | None = None) -> None:
     _set_status(view, node, status, node.phase)
     node.output, node.error, node.ended_at = output, error, view.now
     view.agenda.appendleft(("follow", node))
@@ -147,12 +147,12 @@ def skipped(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0
     view.log("node.skipped", node)
 
 
-def _set_status(view: RunView, node: Node, status: str, phase: str) -> None:
+def _set_status(view: RunView, node: Node, status: Any, phase: Any) -> None:
     needed_person = node.needs_person
     if node.status not in LIVE and status in LIVE:
         shown.renew(view.run, node)
     node.status, node.phase = status, phase
-    node.worker = node.slot = node.due_at = node.route = node.line = node.ended_at = None
+    node.worker = node.slot = node.due_at = node.route = node.fair_queue = node.ended_at = None
     node.sent = False
     view.save(node)
     if node.fan is not None and node.needs_person != needed_person:

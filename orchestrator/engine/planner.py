@@ -143,5 +143,5 @@ def _end_run(view: RunView, top: Node) -> None:
         if status == "failed" and view.graph.root.options.get("rollback") == "auto" and rollback.is_needed(view):
             rollback.start(view, status, by=None)
             return
-    run.status, run.ended_at = status, view.now
+    run.status, run.ended_at = status, view.now  # type: ignore[assignment]
     view.log(f"run.{status}", reason=run.reason, error=run.error)

@@ -5,6 +5,7 @@ Each compensation is an action with its own row, key and result. Its `owner` is 
 
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import nodes, unknowns, unsettled
 from ledgerflow.orchestrator.engine.kinds import blocks
@@ -30,7 +31,7 @@ def start_inside(view: RunView, workflow: Node) -> None:
     workflow.state["rollback"] = "running"
     view.save(workflow)
     view.log("node.rollback_started", workflow)
-    block = Node(view.run.id, f"{workflow.path}/{PATH}", 1, ROOT, "rollback", workflow.path, fan=workflow.fan)
+    block = Node(view.run.id, f"{workflow.path}/{PATH}", 1, ROOT, "rollback", workflow.path, fan_out=workflow.fan)
     advance(view, view.add(block))
 
 
@@ -53,7 +54,7 @@ def advance(view: RunView, block: Node) -> None:
         again = "late" in action.state or "compensated" in action.state
         node = nodes.create(view, spec, f"{action.path}.compensate", block, repeats=again)
         node.data = action.data
-        node.status, node.state = "waiting", {"then": then, "owner": output, "as_of": action.born}
+        node.status, node.state = "waiting", NodeState(next_compensation=then, undoes=output, as_of=action.born)
         if block.parent is not None:  # If this one fails, an outer rollback makes another row.
             action.state["compensated"] = True
             view.save(action)

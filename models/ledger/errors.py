@@ -1,0 +1,62 @@
+"""Why a node or a run failed, as it is stored."""
+
+from enum import StrEnum, auto
+
+from ledgerflow.models.record import Record, stored
+
+
+class Reason(StrEnum):
+    """The engine's own codes. Users add theirs with `Fail`, and the gateway those of a model's errors."""
+
+    # An attempt.
+    ERROR = auto()
+    TIMEOUT = auto()
+    WORKER_CRASHED = auto()
+    CANCELLED = auto()
+    INTERNAL_ERROR = auto()
+    NOT_DONE = auto()
+    # Values.
+    INVALID_INPUT = auto()
+    MISSING_INPUT = auto()
+    INVALID_OUTPUT = auto()
+    OUTPUT_TOO_LARGE = auto()
+    CHECK_FAILED = auto()
+    # Blocks.
+    CONDITION_ERROR = auto()
+    NO_ROUTE = auto()
+    NOT_A_LIST = auto()
+    TOO_MANY_ITEMS = auto()
+    TOO_MANY_FAILURES = auto()
+    ATTEMPT_LIMIT = auto()
+    # Waits.
+    REJECTED = auto()
+    APPROVAL_TIMEOUT = auto()
+    SIGNAL_TIMEOUT = auto()
+    JOB_DEADLINE = auto()
+    JOB_ABANDONED = auto()
+    JOB_CANCELLED = auto()
+    # Models and agents.
+    INVALID_PROMPT = auto()
+    MODEL_BUDGET_EXHAUSTED = auto()
+    MODEL_PRICE_UNKNOWN = auto()
+    TURN_LIMIT = auto()
+    REPEATED_CALL = auto()
+    HANDOFF_LIMIT = auto()
+    # A run as a whole.
+    ROLLED_BACK = auto()
+    COMPENSATION_FAILED = auto()
+    NO_COMPATIBLE_WORKER = auto()
+    SET_ASIDE = auto()
+
+
+class Error(Record):
+    code: str  # A `Reason`, or a code of the user's or the gateway's. Branch on this, never on the message.
+    message: str = stored("", always=True)
+    node: str | None = None  # The name of the node at which it began.
+    path: str | None = None  # That node's path.
+    type: str | None = None  # The class of the exception.
+    traceback: str | None = None  # The frames of the user's code.
+    raw: str | None = None  # The output or the model's reply that was refused.
+    budget: str | None = None  # The path of the row whose budget ran out.
+    by: str | None = None  # Who rejected it.
+    comment: str | None = None  # What they said.
