@@ -14,12 +14,15 @@ class Artifact(BaseModel, frozen=True):
     """A reference to stored data. Return it from a node, and read it in any later one."""
 
     digest: str
+    """The SHA-256 of the content."""
     name: str
+    """As given to `ctx.artifacts.put`, which makes an artifact."""
     size: int
+    """In bytes."""
 
 
 class Artifacts:
-    """Large data and snapshots. Equal content is stored once. With no ledger behind it, it keeps them in memory."""
+    """Stores large data, as `ctx.artifacts`. Equal content is stored once. In a unit test it is kept in memory."""
 
     def __init__(
         self, store: Callable[[str, bytes], str] | None = None, fetch: Callable[[str], bytes] | None = None
@@ -28,15 +31,18 @@ class Artifacts:
         self._store, self._fetch = store or self._keep, fetch or self._memory.__getitem__
 
     def put(self, name: str, content: bytes | str) -> Artifact:
+        """Store bytes or text, and return a reference to them. `name` is for people to see."""
         if not isinstance(content, bytes | str):
             raise TypeError(f"An artifact holds bytes or text, not {type(content).__name__}. Serialise it first.")
         data = content.encode("utf-8", "surrogatepass") if isinstance(content, str) else content
         return Artifact(digest=self._store(name, data), name=name, size=len(data))
 
     def get(self, artifact: Artifact) -> bytes:
+        """The content, as bytes."""
         return self._fetch(artifact.digest)
 
     def text(self, artifact: Artifact) -> str:
+        """The content, read as UTF-8."""
         return self.get(artifact).decode("utf-8", "surrogatepass")
 
     def _keep(self, name: str, content: bytes) -> str:
@@ -47,7 +53,16 @@ class Artifacts:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Give a parameter this type to receive it. `Context()` makes one for a unit test."""
+    """What a node can know about its attempt. Give a parameter this type to receive it.
+
+    - `run_id`, `trace_id`: those of the run.
+    - `path`: the node's place in the run, such as `docs[3]/draft`.
+    - `attempt`: the attempt's number, from 1.
+    - `artifacts`: stores large data, with `put(name, content)`, `get(artifact)` and `text(artifact)`.
+    - `stop`: a `threading.Event` that is set when `cancelled` becomes true. Wait on it in place of sleeping.
+
+    `Context()` makes one for a unit test.
+    """
 
     run_id: str = "test"
     trace_id: str = "test"
@@ -64,5 +79,5 @@ class Context:
 
     @property
     def cancelled(self) -> bool:
-        """The run was cancelled or this attempt timed out. Long work should look, and raise `Cancelled`."""
+        """Whether the run was cancelled or this attempt timed out. Long work should check, and raise `Cancelled`."""
         return self.stop.is_set()

@@ -17,7 +17,11 @@ _GATEWAY_FIELDS = {"model", "messages", "stream", "tools", "n", "max_tokens", "m
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """What a million tokens cost, in the currency of your budgets. Cached input costs `input` unless given."""
+    """What a million tokens cost, in the currency of your budgets. A `Budget(cost=...)` needs it.
+
+    - `input`, `output`: for the tokens that the model reads, and those that it writes.
+    - `cached_input`: for input that the provider had cached. By default, the same as `input`.
+    """
 
     input: float
     output: float
@@ -29,6 +33,7 @@ class Price:
                 raise ValueError(f"A price is the cost of a million tokens, a number of 0 or more; got {amount!r}.")
 
     def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        """The cost of one request. `cached_tokens` are those of the `input_tokens` that were cached."""
         cached = self.input if self.cached_input is None else self.cached_input
         return (
             (input_tokens - cached_tokens) * self.input + cached_tokens * cached + output_tokens * self.output
@@ -37,12 +42,15 @@ class Price:
 
 @dataclass(frozen=True)
 class Model:
-    """A model on an OpenAI-compatible endpoint. Without `base_url`, that is OPENAI_BASE_URL, or else OpenAI.
+    """A model on an OpenAI-compatible endpoint, for the `model=` of an `@llm` or an `@agent`.
 
-    Only that default endpoint gets OPENAI_API_KEY. For another, `api_key_env` names the variable with its key.
-
-    The limits hold across all workers. `timeout` is the deadline for one whole request, in seconds. `extra_body` adds
-    a provider's own parameters to each request, such as `{"reasoning_effort": "low"}`.
+    - `name`: what the endpoint calls it.
+    - `base_url`: the endpoint. By default it is OPENAI_BASE_URL, or else OpenAI.
+    - `api_key_env`: the environment variable that holds its key. Only the default endpoint gets OPENAI_API_KEY.
+    - `price`: a `Price`, by which its requests are costed.
+    - `requests_per_minute`, `tokens_per_minute`, `in_flight`: limits that hold across all workers.
+    - `timeout`: the deadline of one whole request, in seconds.
+    - `extra_body`: a provider's own parameters, added to each request, such as `{"reasoning_effort": "low"}`.
     """
 
     name: str
@@ -90,12 +98,15 @@ def check_base_url(url: str, subject: str) -> None:
 
 
 class Tags(BaseModel):
-    """Output as named XML tags: subclass it, with one field per tag, in the order the model should write them.
+    """An `output=` type for which the model writes XML tags in place of JSON, so that long text needs no escaping.
+
+    Subclass it, with one field for each tag, in the order in which the model should write them:
 
         class Draft(Tags):
             analysis: str
             reply: str = Field(description="what the customer will read")
 
+    The model is told to write `<analysis>...</analysis>` and `<reply>...</reply>`, and the node's output is a `Draft`.
     A `str` field takes its tag's text as written; other types are read as JSON. A field with a default may be left out.
     """
 
@@ -107,4 +118,5 @@ class Tags(BaseModel):
 
     @classmethod
     def tag_names(cls) -> list[str]:
+        """The tags, in order: each field's alias, or else its name."""
         return [info.alias or name for name, info in cls.model_fields.items()]

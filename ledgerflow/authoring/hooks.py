@@ -9,7 +9,20 @@ from ledgerflow.common.errors import BuildError
 
 @dataclass(frozen=True, kw_only=True)
 class NodeCall:
-    """What a hook is told. `arguments` and `output` are copies as plain data, with secrets masked."""
+    """What a hook is told about one attempt.
+
+    - `workflow`, `run_id`, `trace_id`: those of the run.
+    - `node`, `path`, `kind`, `attempt`: the node's name, its place in the run, its kind, and the attempt's number.
+    - `phase`: "run" for a node's own function; otherwise "prepare", "poll", "reconcile", "resume" and so on.
+    - `arguments`: a copy of what the node reads, as plain data with secrets masked.
+
+    These are set only for `after`:
+
+    - `status`: "succeeded", "failed", "cancelled", "unknown", or "continues" if the node has more to do.
+    - `output`: a copy like `arguments`.
+    - `error`: its `code` and `message`.
+    - `seconds`: how long the attempt took.
+    """
 
     workflow: str
     run_id: str
@@ -17,21 +30,21 @@ class NodeCall:
     node: str
     path: str
     kind: str
-    phase: str  # "run" for a node's own function; also "prepare", "poll", "reconcile", "resume" and others.
+    phase: str
     attempt: int
     arguments: dict[str, Any]
-    # The rest is set for `after`.
-    status: str | None = None  # "succeeded", "failed", "cancelled", "unknown", or "continues" if there is more to do.
+    status: str | None = None
     output: Any = None
-    error: dict[str, str] | None = None  # Its code and message.
+    error: dict[str, str] | None = None
     seconds: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Hooks:
-    """As a global of the app's module, they apply to all its workflows; as `Workflow(hooks=[...])`, to one.
+    """Functions that are called `before` and `after` each attempt at a node, with a `NodeCall`.
 
-    They may be `def` or `async def`. One that raises is logged, and the run goes on.
+    As a global of the app's module, they apply to all its workflows; as `Workflow(hooks=[...])`, to one. They may be
+    `def` or `async def`. One that raises is logged, and the run goes on.
     """
 
     before: Callable[[NodeCall], object] | None = None

@@ -34,7 +34,11 @@ def count(value: int, what: str, least: int = 1) -> int:
 
 @dataclass(frozen=True)
 class Retry:
-    """`attempts` in all. The wait starts at `backoff` and doubles, up to five minutes."""
+    """How often a node is tried, for its `retry=`.
+
+    - `attempts`: how many in all, the first included.
+    - `backoff`: the pause before the second attempt. It then doubles, up to five minutes, and holds no worker.
+    """
 
     attempts: int = 3
     backoff: Duration = 0.5
@@ -46,7 +50,15 @@ class Retry:
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """The most that the model calls inside a workflow, block or node may use."""
+    """The most that the model calls inside a workflow, block or node may use, for its `budget=`.
+
+    - `requests`: requests sent, repairs and retries included.
+    - `tokens`: input and output tokens together.
+    - `cost`: money, by each model's `Price`.
+
+    A request that does not fit is not sent, and its node fails with `model_budget_exhausted`.
+    `run.retry(add_budget=...)` goes on from there.
+    """
 
     requests: int | None = None
     tokens: int | None = None
@@ -60,14 +72,17 @@ class Budget:
                 raise BuildError(f"A Budget's {name} must be a number, zero or more, not {amount!r}.")
 
     def amounts(self) -> dict[str, float]:
+        """The limits that are set, by name."""
         return {name: amount for name, amount in vars(self).items() if amount is not None}
 
 
 @dataclass(frozen=True)
 class Limit:
-    """At most `size` at a time, across all workers.
+    """A cap on how many run at once across all workers, for the `limit=` of a node or a workflow.
 
-    With `key`, a dotted path into the run's input, each value has its own limit. Limits with one `name` are shared.
+    - `size`: how many.
+    - `key`: a dotted path into the run's input. Each value there gets a limit of its own.
+    - `name`: limits with the same name are counted together, also across workflows.
     """
 
     size: int
@@ -89,10 +104,11 @@ class Limit:
 
 @dataclass(frozen=True)
 class Resource:
-    """Injects what `factory` gives, as in `db: Annotated[Session, Resource(open_session)]`.
+    """Injects an object into a node, as in `db: Annotated[Session, Resource(open_session)]`.
 
-    The factory is called for each attempt; one that yields cleans up after its `yield`. With `shared`, it is called
-    once in each worker process, and all threads get the same object.
+    - `factory`: gives the object, and is called for each attempt. It may be async. One that yields can clean up after
+      its `yield`.
+    - `shared`: call it once in each worker process, and give all threads the same object.
     """
 
     factory: Callable[[], Any]

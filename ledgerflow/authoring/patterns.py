@@ -10,12 +10,16 @@ from pydantic_core import to_json
 
 from ledgerflow.authoring import options
 from ledgerflow.authoring.building import typecheck
-from ledgerflow.authoring.building.builder import Builder, Element, Steps
+from ledgerflow.authoring.building.builder import Builder, Element, Steps, use
 from ledgerflow.authoring.building.names import Visible
 from ledgerflow.authoring.endpoints import Model
-from ledgerflow.authoring.kinds.blocks import case_label, each, guard, route
-from ledgerflow.authoring.kinds.llm import llm
-from ledgerflow.authoring.kinds.tasks import Task, step, use
+from ledgerflow.authoring.kinds.ai.llm import llm
+from ledgerflow.authoring.kinds.flow.cases import case_label
+from ledgerflow.authoring.kinds.flow.each import each
+from ledgerflow.authoring.kinds.flow.guard import guard
+from ledgerflow.authoring.kinds.flow.route import route
+from ledgerflow.authoring.kinds.functions.step import Step, step
+from ledgerflow.authoring.kinds.functions.task import Task
 from ledgerflow.authoring.values import Fail, Ok
 from ledgerflow.common.errors import BuildError, suggest
 from ledgerflow.models.graphs.graph import Spec
@@ -52,9 +56,15 @@ def classify(
     instructions: str = "",
     model: Model | str | None = None,
 ) -> Steps:
-    """A model labels the value at the path `of`, and that label's case runs. Branches can read `NAME_guess`.
+    """Let a model label a value, and run that label's case. The branches can read its `Guess` as `NAME_guess`.
 
-    `default` runs if no label fits, or if the model's confidence is below `min_confidence`.
+    - `of`: the dotted path of the value. Anything but text is sent as JSON.
+    - `cases`: the steps for each label.
+    - `default`: the steps that run if no label fits, or if the model is not confident enough.
+    - `describe`: what each label means, for the model.
+    - `min_confidence`: from 0 to 1. It is compared with the model's own estimate.
+    - `instructions`: more text for the system prompt.
+    - `model`: a name or a `Model`.
     """
     if not isinstance(of, str):
         raise BuildError(f"of= of {name!r} takes the dotted path of what to classify, such as 'ticket.body'.")
@@ -102,10 +112,13 @@ def vote(
     agree: int | None = None,
     key: Callable[[Any], object] | None = None,
 ) -> Steps:
-    """Each voter answers `times` times, side by side, and can read its number as `seat`. The output is a `Vote`.
+    """Ask several voters side by side, and take the leading answer. The output is a `Vote`.
 
-    One answer must lead with at least `agree` ballots, by default more than half, or it fails with `no_majority`.
-    Answers are compared by `key`, and text despite case and spacing.
+    - `voters`: a node or a workflow, or a list of them. Each can read its ballot's number as `seat: int`.
+    - `times`: how many ballots each voter casts.
+    - `agree`: the ballots that the leading answer needs; by default, more than half. With fewer, or with a tie, it
+      fails with `no_majority`.
+    - `key`: a function that gives the part of an answer to compare. Text is compared ignoring case and spacing.
     """
     panel = _elements(name, "voters", voters)
     ballots = len(panel) * options.count(times, f"times of {name!r}")
@@ -135,8 +148,8 @@ def vote(
     def seats() -> list[int]:
         return list(range(ballots))
 
-    turns, last = dict(enumerate(panel[:-1])), panel[-1]
-    do = last if not turns else route("voter", on=lambda seat: seat % len(panel), cases=turns, default=last)
+    others, last = dict(enumerate(panel[:-1])), panel[-1]
+    do = last if not others else route("voter", on=lambda seat: seat % len(panel), cases=others, default=last)
     return [
         each(f"{name}_ballots", over=seats, item="seat", do=do, on_error="collect", max_failures=ballots - needed),
         use(_GenericStep(count, _vote_over), name=name, bind={"cast": f"{name}_ballots"}),
@@ -150,9 +163,10 @@ def _vote_over(ballots: Any) -> Any:
 
 
 def cascade(name: str, tiers: Sequence[Element], *, accept: Callable[[Any], object] | None = None) -> Element:
-    """Try the tiers in order, cheapest first, until one succeeds with an output that `accept` likes.
+    """Try nodes in order, cheapest first, until one gives an acceptable output.
 
-    The last tier's output is final, and so is its failure.
+    - `tiers`: at least two nodes or workflows. The last one's output is final, and so is its failure.
+    - `accept`: a function of a tier's output. If it gives False, or the tier fails, the next tier runs.
     """
     chain = [use(tier, name=f"{name}_{n}") for n, tier in enumerate(_elements(name, "tiers", tiers), 1)]
     if len(chain) < 2:
@@ -176,13 +190,13 @@ def _gate(tier: str, accept: Callable[[Any], object]) -> Element:
     return use(_GenericStep(gate, lambda same: same), name=f"{tier}_accepted", bind={"answer": tier})
 
 
-class _GenericStep(Task[..., Any]):
+class _GenericStep(Step[..., Any]):
     """A step of one parameter, whose output type follows from the type that it turns out to read."""
 
     returns_checked_values = True
 
     def __init__(self, function: Callable[[Any], Any], returns: Callable[[Any], Any]) -> None:
-        super().__init__("step", function, **step(function).settings)
+        super().__init__(function, **step(function).settings)
         self._returns = returns
 
     def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:

@@ -13,10 +13,15 @@ from ledgerflow.models.values.offers import offer
 
 
 class Schedule:
-    """Assign it to a global of the app's module, as in `Schedule("nightly", report, cron="0 2 * * *")`.
+    """Starts a workflow at set times. Assign it to a global of the app's module.
 
-    `missed` is about ticks that passed while nothing could fire them: "latest" starts one run for the last of them,
-    "all" starts one for each, and "skip" drops those that are over a minute late.
+        nightly = Schedule("nightly", report, cron="0 2 * * *")
+
+    - `cron`: minute, hour, day of month, month and day of week.
+    - `timezone`: the zone in which that is read, such as "Europe/Paris".
+    - `input`: the input of each run.
+    - `missed`: what to do about times that passed while nothing could start a run. "latest" starts one run for the last
+      of them, "all" starts one for each, and "skip" drops those that are over a minute late.
     """
 
     def __init__(

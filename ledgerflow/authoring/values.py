@@ -21,9 +21,12 @@ class Approved(BaseModel, Generic[T]):
 
     value: T
     by: str | None = None
+    """Who decided."""
     comment: str = ""
+    """What they said."""
     auto: bool = False
     approvers: list[str] = []
+    """Everyone who approved."""
     decision: Literal["approved"] = "approved"
 
 
@@ -31,8 +34,11 @@ class Rejected(BaseModel, Generic[T]):
     """What a handler, or a node that was sent back to, learns of a rejection or a timeout."""
 
     value: T
+    """What was to be approved."""
     by: str | None = None
+    """Who rejected it."""
     comment: str = ""
+    """What they said."""
     decision: Literal["rejected", "timed_out"] = "rejected"
 
 
@@ -60,7 +66,11 @@ class Err(Failure):
 
 
 class Fail(Exception):
-    """A definite failure: it is never retried, and from an action it means that nothing happened."""
+    """Raise it to fail a node for good. It is never retried, and from an action it means that nothing happened.
+
+    - `code`: a short word for programs to branch on. It becomes the run's `reason`.
+    - `message`: for people.
+    """
 
     def __init__(self, code: str, message: str = "") -> None:
         if not isinstance(code, str) or not re.fullmatch(r"[\w.:-]{1,64}", code):
@@ -70,22 +80,23 @@ class Fail(Exception):
 
 
 class Cancelled(Exception):
-    """From a job's `poll`: the remote side cancelled the job. From a node: it stopped because of `ctx.cancelled`."""
+    """Raise it from a node that stops because of `ctx.cancelled`, or from a job's `poll` if the job was cancelled."""
 
 
 @dataclass(frozen=True)
 class Done(Generic[T]):
-    """From `reconcile`: the action took effect, and this is its output."""
+    """Return it from `reconcile` if the action took effect. `value` becomes the action's output."""
 
     value: T
 
 
 class NotDone:
-    """From `reconcile`: the action took no effect. Return the class or an instance."""
+    """Return it, or an instance, from `reconcile` if the action took no effect."""
 
 
 class Unknown:
-    """From `reconcile`: there is no telling yet. Return the class or an instance."""
+    """Return it, or an instance, from `reconcile` if the remote side cannot tell yet."""
 
 
 Verdict: TypeAlias = Done[Any] | NotDone | Unknown | type[NotDone] | type[Unknown]
+"""The return type of a `reconcile` function: `Done(output)`, `NotDone` or `Unknown`."""

@@ -108,7 +108,7 @@ REFUSED = {
     "Nothing can follow": lambda: [finish("end"), a],
     "cannot finish": lambda: [guard("g", do=a, always=finish("end"))],
     "nearly the name": lambda: [words, finish("end", output="word")],
-    "must start with one of": lambda: [first("f", cases={"x": a, "y": sleep("nap", 1)})],
+    "must start with a wait": lambda: [first("f", cases={"x": a, "y": sleep("nap", 1)})],
     "'w' needs a name of its own": lambda: [
         first("f", cases={"x": wait_for("w"), "y": [sleep("nap", 1), guard("g", do=wait_for("w"), fallback=[])]})
     ],

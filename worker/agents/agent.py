@@ -4,7 +4,7 @@ import contextlib
 import json
 from typing import Any
 
-from ledgerflow.authoring.kinds.agents import TRANSFER
+from ledgerflow.authoring.kinds.ai.tools import TRANSFER_PREFIX, AgentCode
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.common.service import patiently
 from ledgerflow.models.graphs.graph import Spec
@@ -25,6 +25,7 @@ _BAD_ARGUMENTS = (InvalidInput, ValueError, RecursionError)
 
 
 class AgentTurn(Turn):
+    code: AgentCode
     handoff: dict[str, str] | None = None
 
     def take(self) -> Outcome:
@@ -195,7 +196,7 @@ class AgentTurn(Turn):
         if offer.spec is None:
             if self.handoff:
                 return "Error: the work can be handed to only one agent."
-            self.handoff = {"to": call["name"].removeprefix(TRANSFER), **payloads.loads(arguments)}
+            self.handoff = {"to": call["name"].removeprefix(TRANSFER_PREFIX), **payloads.loads(arguments)}
             return "Handed over."
         if repeated or self.state.get("repeats", 0) > 1:
             return "Error: you have just made this same call, so it did not run again. Use its result."

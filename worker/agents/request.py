@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ledgerflow.authoring.kinds.llm import ModelCode
+from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ledgerflow.authoring.kinds.llm import ModelCode
+from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.postgres.live import Publisher
 from ledgerflow.models.stores.model_limits import Pacer

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ledgerflow.authoring.kinds.llm import ModelCode
+from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.authoring.values import Fail
 from ledgerflow.common.service import patiently
 from ledgerflow.models.ledger.rows import Node

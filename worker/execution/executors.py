@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ledgerflow.authoring.kinds.blocks import DEFAULT_CASE, case_label
-from ledgerflow.authoring.kinds.waits import wake_time
+from ledgerflow.authoring.kinds.flow.cases import DEFAULT_CASE, case_label
+from ledgerflow.authoring.kinds.waiting.sleep import wake_time
 from ledgerflow.authoring.values import Done, NotDone
 from ledgerflow.common.errors import BuildError, PayloadTooLarge
 from ledgerflow.common.service import patiently

@@ -5,7 +5,7 @@ import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from ledgerflow.authoring import options
 from ledgerflow.authoring.building import names, typecheck
@@ -22,9 +22,13 @@ MAX_PATH_BYTES = 1500  # With rounds and indexes added, a path must fit in an in
 
 
 class Element:
-    """Anything that can stand in a list of steps. `use` copies one with other `settings`."""
+    """Anything that can stand in a list of steps: a node, a block or a workflow.
+
+    Use it to annotate your own functions that take or return such parts. `use` copies one with another name or options.
+    """
 
     kind: str
+    only_reads = False  # It is a function with no effects, so it can also serve as a condition.
     returns_checked_values = False  # Its function is ours, and builds its output from its arguments.
 
     def __init__(self, name: str, **settings: Any) -> None:
@@ -52,6 +56,21 @@ class Element:
 
 
 Steps: TypeAlias = Element | Sequence["Steps"]
+"""A node, or a list of nodes that run in order. A list inside the list is flattened."""
+E = TypeVar("E", bound=Element)
+
+
+def use(element: E, /, *, name: str | None = None, bind: Mapping[str, str] | None = None, **settings: Any) -> E:
+    """Copy a node, a block or a workflow, to use it again or in another way.
+
+    - `name`: the copy's name, by which later nodes read its output.
+    - `bind`: for a parameter, the dotted path that it reads instead of its own name, as in `{"text": "ticket.body"}`.
+
+    Any other option, such as `timeout`, overrides the original's.
+    """
+    if not isinstance(element, Element):
+        raise BuildError(f"use() takes a node or a workflow, not {element!r}. Decorate a function with @step first.")
+    return element.using(name, bind, settings)
 
 
 @dataclass
@@ -157,7 +176,8 @@ class Builder:
 
     def set_output(self, spec: Spec, type_: Any) -> Any:
         code, stored = self.code[spec.id], Any if type_ is ENDS else type_
-        code.output = code.data if spec.kind == "finish" else Codec(stored, f"The output of {spec.name!r}")
+        if not hasattr(code, "output"):  # The kind may have set its own.
+            code.output = Codec(stored, f"The output of {spec.name!r}")
         spec.output = code.output.schema
         if spec.takes_output_by_hand and code.output.needs_worker:
             spec.options["verify"] = True
@@ -200,7 +220,7 @@ class Builder:
         """
         if isinstance(source, Element):
             earlier = any(source.name in scope.visible for scope in self.scope.chain())
-            if earlier or source.kind != "step" or not callable(source):  # Any other step serves as a function.
+            if earlier or not source.only_reads or not callable(source):  # Any other step serves as a function.
                 source = source.name
         if not isinstance(source, str):
             return self.function(spec, role, source, extra).returns

@@ -83,7 +83,7 @@ class Reading:
             if (name := scope.declared.get(head)) is None:
                 continue
             theirs = name.place
-            if any(dict(theirs.branches).get(block, lane) != lane for block, lane in place.branches):
+            if any(dict(theirs.branches).get(block, ours) != ours for block, ours in place.branches):
                 raise BuildError(f"{self.what} reads {head!r}, which runs beside it. Move it after the parallel block.")
             loops = [loop for loop in theirs.loops if loop in place.loops]
             first, last = sorted((place.position, theirs.position))

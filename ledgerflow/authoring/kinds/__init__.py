@@ -1,1 +1,1 @@
-"""The nodes and blocks that a workflow is written with."""
+"""One module for each kind of node: how it is declared, built and drawn. `base.Kind` is their interface."""

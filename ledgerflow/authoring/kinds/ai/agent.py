@@ -1,0 +1,73 @@
+"""`@agent`: a model that calls tools until it has an answer."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from ledgerflow.authoring import options
+from ledgerflow.authoring.building.builder import Builder
+from ledgerflow.authoring.building.names import Visible
+from ledgerflow.authoring.kinds.ai.llm import ModelOptions, ModelTask, llm
+from ledgerflow.authoring.kinds.ai.tools import AgentCode, Tool, attach_tool, offer_tool, tool
+from ledgerflow.authoring.kinds.functions.task import Task
+from ledgerflow.common.errors import BuildError
+from ledgerflow.models.graphs.graph import Spec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Agent(ModelTask[P, R]):
+    kind = "agent"
+    calls_helpers = iterates = True
+    code_class = AgentCode
+
+    def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:
+        output = super().build(builder, spec, extra)
+        spec.options["max_turns"] = options.count(self.settings["max_turns"], f"max_turns of {spec.name!r}")
+        if conversation := self.settings["conversation"]:
+            if spec.name != self.name:
+                raise BuildError(f"{self.name!r} is a tool or a team's member here, so it cannot have conversation=.")
+            spec.options["conversation"] = conversation
+        if not isinstance(self.settings["tools"], Iterable):
+            raise BuildError(f"tools= of {spec.name!r} takes a list, even of one tool.")
+        for one in self.settings["tools"]:
+            given = one if isinstance(one, Tool) else tool(one)
+            offer_tool(builder, spec, given.task.name, attach_tool(builder, spec, self.name, given))
+        return output
+
+    @classmethod
+    def caption(cls, spec: Spec) -> list[str]:
+        return ["agent", f"up to {spec.options['max_turns']} turns"]
+
+
+@overload
+def agent(function: Callable[P, R], /) -> Agent[P, R]: ...
+@overload
+def agent(
+    *,
+    tools: Sequence[Tool | Task[..., Any]] = ...,
+    max_turns: int = ...,
+    conversation: str | None = ...,
+    **settings: Unpack[ModelOptions],
+) -> Callable[[Callable[P, R]], Agent[P, R]]: ...
+def agent(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    tools: Sequence[Tool | Task[..., Any]] = (),
+    max_turns: int = 5,
+    conversation: str | None = None,
+    **settings: Unpack[ModelOptions],
+) -> Any:
+    """Make a node in which a model calls tools until it has an answer. The function returns the prompt.
+
+    - `tools`: steps, actions and other agents, as they are or wrapped in `tool(...)`.
+    - `max_turns`: the most replies that the model may give. After that, the node fails with `turn_limit`.
+    - `conversation`: agents with the same name here, in one scope, carry on one history across rounds.
+
+    It also takes every option of `@llm`.
+    """
+    defaults = llm(lambda: "").using("@agent", None, {}).using(None, None, dict(settings)).settings
+    make = functools.partial(Agent, **defaults, tools=tools, max_turns=max_turns, conversation=conversation)
+    return make if function is None else make(function)

@@ -1,0 +1,119 @@
+"""`@llm`: a function that returns a prompt, as a node whose output is the model's answer."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from ledgerflow.authoring import options
+from ledgerflow.authoring.building.builder import Builder, Code
+from ledgerflow.authoring.building.names import Visible
+from ledgerflow.authoring.chart import Shape
+from ledgerflow.authoring.endpoints import DEFAULT_TIMEOUT, Model
+from ledgerflow.authoring.kinds.functions.task import Task
+from ledgerflow.authoring.options import Budget, Duration, Limit, Retry
+from ledgerflow.common.errors import BuildError
+from ledgerflow.models.graphs.graph import DEFAULT_QUEUE, Spec
+from ledgerflow.models.values import payloads
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+ONE_MORE = Retry(attempts=2)
+GRACE_SECONDS = 5.0  # An attempt outlasts its request, so that a request which timed out is still recorded.
+
+
+class ModelOptions(TypedDict, total=False):
+    output: Any
+    model: Model | str | None
+    system: str | None
+    temperature: float | None
+    max_tokens: int | None
+    retry: Retry
+    timeout: Duration | None
+    check: Callable[[Any], object] | None
+    queue: str
+    limit: int | Limit | None
+    budget: Budget | None
+
+
+@dataclass
+class ModelCode(Code):
+    """What a worker needs for a node that calls a model."""
+
+    seconds: float = DEFAULT_TIMEOUT  # The deadline of one request.
+
+
+class ModelTask(Task[P, R]):
+    """Calling it returns the prompt, with no engine and no model."""
+
+    kind = "llm"
+    shape = Shape.MODEL
+    calls_model = True
+    code_class: type[ModelCode] = ModelCode
+
+    def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:
+        settings, model = self.settings, self.settings["model"]
+        self._check(spec.name)
+        code = builder.code[spec.id] = self.code_class(self)
+        if settings["timeout"] is not None:
+            code.seconds = options.seconds(settings["timeout"], f"The timeout of {spec.name!r}")
+        elif isinstance(model, Model):
+            code.seconds = model.timeout
+        self.using(None, None, {"timeout": code.seconds + GRACE_SECONDS}).configure(builder, spec)
+        if isinstance(model, Model) and model.in_flight:
+            if settings["limit"] is not None:
+                raise BuildError(f"{spec.name!r} has limit=, and its model has in_flight=. Keep one of the two.")
+            builder.limit(spec, Limit(model.in_flight, name=f"model.m{payloads.digest(model.key)[:12]}"))
+        builder.function(spec, "run", self.function, extra)
+        return settings["output"]
+
+    def _check(self, name: str) -> None:
+        settings, temperature = self.settings, self.settings["temperature"]
+        if not isinstance(settings["model"], Model | str | None):
+            raise BuildError(f"model= of {name!r} takes a model's name or a Model, not {settings['model']!r}.")
+        if not isinstance(settings["system"], str | None):
+            raise BuildError(f"system= of {name!r} takes text. For one that varies, return a list of messages.")
+        if temperature is not None and not (isinstance(temperature, int | float) and 0 <= temperature <= 2):
+            raise BuildError(f"temperature= of {name!r} is a number from 0 to 2, or None, not {temperature!r}.")
+        if settings["max_tokens"] is not None:
+            options.count(settings["max_tokens"], f"max_tokens of {name!r}")
+
+
+@overload
+def llm(function: Callable[P, R], /) -> ModelTask[P, R]: ...
+@overload
+def llm(**settings: Unpack[ModelOptions]) -> Callable[[Callable[P, R]], ModelTask[P, R]]: ...
+def llm(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    output: Any = str,
+    model: Model | str | None = None,
+    system: str | None = None,
+    temperature: float | None = 0,
+    max_tokens: int | None = None,
+    retry: Retry = ONE_MORE,
+    timeout: Duration | None = None,
+    check: Callable[[Any], object] | None = None,
+    queue: str = DEFAULT_QUEUE,
+    limit: int | Limit | None = None,
+    budget: Budget | None = None,
+) -> Any:
+    """Make a node that calls a model once. The function returns the prompt: text, or a list of chat messages.
+
+    - `output`: the type of the node's output: `str`, a `Tags` class, or any type that pydantic can validate. If a reply
+      does not fit, the model is asked to repair it.
+    - `model`: a name or a `Model`. By default, the one that LEDGERFLOW_MODEL names.
+    - `system`: the system prompt, unless the function's messages start with their own.
+    - `temperature`, `max_tokens`: sent to the model. None leaves either to the provider.
+    - `retry`: how many attempts it gets, repairs and retries together.
+    - `timeout`: the deadline of one request. By default, the model's.
+    - `check`: a function of the output. A false result or a `ValueError` asks the model for a repair.
+    - `queue`, `limit`: as on `@step`.
+    - `budget`: the most that its requests may use.
+    """
+    request: dict[str, Any] = {"model": model, "system": system, "temperature": temperature, "max_tokens": max_tokens}
+    running: dict[str, Any] = {"retry": retry, "timeout": timeout, "queue": queue, "limit": limit, "budget": budget}
+    make = functools.partial(ModelTask, output=output, check=check, **request, **running)
+    return make if function is None else make(function)

@@ -1,0 +1,55 @@
+"""`ask`: a person gives a value."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ledgerflow.authoring.building.builder import Builder, Element
+from ledgerflow.authoring.building.functions import Function, Parameter
+from ledgerflow.authoring.chart import Shape
+from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.waiting.people import Approvers, set_audience, set_subject, verify_later
+from ledgerflow.authoring.options import Duration
+from ledgerflow.models.graphs.graph import Spec
+
+
+def ask(
+    name: str,
+    *,
+    output: Any = str,
+    show: str | Sequence[str] | Callable[..., Any] | None = None,
+    approvers: Approvers = None,
+    timeout: Duration | None = None,
+    remind_every: Duration | None = None,
+    description: str = "",
+) -> Element:
+    """Wait for a person's answer, which is the node's output. If they decline, it fails with `rejected`.
+
+    - `output`: the type of the answer.
+    - `show`: what the person sees: a dotted path, a list of them, or a function.
+    - `timeout`: how long to wait before it fails. By default there is no limit.
+    - `approvers`: the names of people or groups who may respond. By default, anyone.
+    - `remind_every`: how often to send a reminder, as an event and a webhook.
+    - `description`: shown to the person.
+    """
+    who = {"approvers": approvers, "timeout": timeout, "remind_every": remind_every, "description": description}
+    return Ask(name, output=output, show=show, **who)
+
+
+class Ask(Kind):
+    kind = "ask"
+    shape = Shape.PERSON
+    is_wait = verifies_input = True
+
+    def define(self, builder: Builder, spec: Spec, output: Any, show: Any, **who: Any) -> Any:
+        if isinstance(show, list | tuple):
+            parameters = [Parameter(path, path=path) for path in show]
+            builder.function(spec, "prepare", Function(dict, parameters, passes_on=True))
+            set_subject(builder, spec, Any)
+            fields = {one.name: one.codec.schema for one in parameters if hasattr(one, "codec")}
+            definitions = {name: part for schema in fields.values() for name, part in schema.get("$defs", {}).items()}
+            spec.options["subject"] = {"type": "object", "properties": fields, "$defs": definitions}
+        else:
+            set_subject(builder, spec, builder.value(spec, "prepare", show or (lambda: None), passes_on=True))
+        set_audience(spec, **who)
+        verify_later(spec, output)
+        return output
