@@ -20,7 +20,7 @@ def _unchecked_calls(graph: Graph, ids: list[str], chain: list[str], found: list
     """Returns the model calls since the last check, along the path that has the most."""
     for spec in map(graph.specs.__getitem__, ids):
         kind = kind_of(spec)
-        if kind.calls_model:
+        if spec.traits.calls_model:
             chain = [*chain, spec.name]
             if len(chain) == MAX_UNCHECKED_CALLS + 1:
                 message = (
@@ -28,9 +28,9 @@ def _unchecked_calls(graph: Graph, ids: list[str], chain: list[str], found: list
                     "early mistake is built on. Give one of them check=, or add a step or an approval that verifies."
                 )
                 found.append(Advice("unchecked_model_calls", spec.id, message))
-        if kind.verifies_input or spec.options.get("checked"):
+        if kind.verifies_input or spec.options.checked:
             chain = []
-        if not kind.calls_model:
+        if not spec.traits.calls_model:
             ends = [_unchecked_calls(graph, inner, chain, found) for inner in spec.lists.values()]
             chain = [] if kind.verifies_output else max(ends, key=len, default=chain)
     return chain
@@ -38,9 +38,9 @@ def _unchecked_calls(graph: Graph, ids: list[str], chain: list[str], found: list
 
 def _unbudgeted(graph: Graph) -> Iterator[Advice]:
     loops: dict[str, Spec] = {}
-    for call in (spec for spec in graph.specs.values() if kind_of(spec).calls_model):
+    for call in (spec for spec in graph.specs.values() if spec.traits.calls_model):
         around = [call, *enclosing(graph, call)]
-        if not any(spec.options.get("budget") for spec in around):
+        if not any(spec.options.budget for spec in around):
             outermost = [spec for spec in around if kind_of(spec).iterates][-1:]
             loops.update({spec.id: spec for spec in outermost})
     for spec in loops.values():

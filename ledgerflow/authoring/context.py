@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from ledgerflow.models.ledger import rows
 
 
+# A model's docstring goes into the schemas of users' graphs, so changing it would change their versions.
 class Artifact(BaseModel, frozen=True):
     """A reference to stored data. Return it from a node, and read it in any later one."""
 

@@ -29,12 +29,16 @@ T = TypeVar("T")
 MAX_BALLOTS = 1000
 
 
+# A model's docstring goes into the schemas of users' graphs, so changing it would change their versions.
 class Guess(BaseModel):
     """The reasoning comes first, so that the label can follow from it."""
 
     reasoning: str
+    """Why the model of a `classify` chose as it did."""
     label: str | None
+    """One of the cases, or None if none fits."""
     confidence: float = Field(ge=0, le=1)
+    """The model's own estimate, from 0 to 1."""
 
 
 class Vote(BaseModel, Generic[T]):

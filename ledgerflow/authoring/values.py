@@ -16,6 +16,7 @@ Secret = Field(json_schema_extra={"writeOnly": True}, repr=False)
 """Marks a field as secret, as in `card: Annotated[str, Secret]`. pydantic's `SecretStr` needs no mark."""
 
 
+# A model's docstring goes into the schemas of users' graphs, so changing it would change their versions.
 class Approved(BaseModel, Generic[T]):
     """An approval's output. `value` is the subject, as edited. With `auto`, no person was needed."""
 
@@ -46,9 +47,13 @@ class Failure(BaseModel):
     """Why a node failed. `raw` is the model's reply, if there was one."""
 
     node: str
+    """The name of the node that failed."""
     code: str
+    """The reason code, for programs to branch on."""
     message: str
+    """For people."""
     path: str = ""
+    """That node's place in the run."""
     raw: str | None = None
 
 
@@ -56,6 +61,7 @@ class Ok(BaseModel, Generic[T]):
     """An item of an `each` with `on_error="collect"` that succeeded."""
 
     value: T
+    """The item's output."""
     ok: Literal[True] = True
 
 

@@ -62,13 +62,13 @@ class Workflow(WorkflowNode):
         try:
             root = builder.new_spec(self, ROOT, name, None)
             builder.set_output(root, self._build_body(builder, root))
-            root.options.update(self._run_options(name))
+            self._set_run_options(root)
             check_nested_limits(builder.specs)
             builder.finish()
         except BuildError as error:
             raise BuildError(f"Workflow {name!r}: {error}") from None
         # Defaults that differ from call to call, and validators that only a worker can run, are settled once.
-        root.options["normalise_input"] = builder.code[ROOT].data.needs_worker
+        root.options.input_has_validators = builder.code[ROOT].data.needs_worker
         self.graph = Graph(name, _input_schema(input), builder.specs)
         self.code = builder.code
 

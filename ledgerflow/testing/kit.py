@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ledgerflow.authoring import options
 from ledgerflow.authoring.building.builder import Element
+from ledgerflow.authoring.kinds.base import kind_of
 from ledgerflow.authoring.options import Duration
 from ledgerflow.authoring.workflow import Workflow
 from ledgerflow.client import Client
@@ -31,7 +32,6 @@ from ledgerflow.worker.telemetry import observe
 
 _KIT = Claimant("kit")
 _FOREVER = 10**9
-_REPLACEABLE = ("step", "action", "llm", "agent", "team", "job")
 
 
 class Kit:
@@ -178,12 +178,12 @@ class Kit:
 
     def _check_replacements(self) -> None:
         specs = ((flow, spec) for flow in self.host.workflows.values() for spec in flow.graph.specs.values())
-        names = {name for flow, spec in specs if spec.kind in _REPLACEABLE for name in _names(flow, spec)}
+        names = {name for flow, spec in specs if kind_of(spec).replaceable for name in _names(flow, spec)}
         for name in self._replacements.keys() - names:
             raise LedgerflowError(f"There is no node {name!r} to replace. {suggest(name, names)}")
 
 
 def _names(workflow: Workflow, spec: Spec) -> tuple[str, ...]:
     """A tool or a team's member also goes by its own name, without its caller's."""
-    called = spec.parent is not None and workflow.graph.specs[spec.parent].kind in ("agent", "team")
+    called = spec.parent is not None and workflow.graph.specs[spec.parent].traits.calls_nodes
     return (spec.name, spec.name.rpartition(".")[2]) if called else (spec.name,)

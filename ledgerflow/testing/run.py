@@ -8,9 +8,8 @@ from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.run import Timeout
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import NotFound, suggest
+from ledgerflow.models.graphs.kinds import TRAITS
 from ledgerflow.orchestrator.engine.offers import Pending
-
-_BLOCKS = ("parallel", "each", "route", "loop", "guard", "first", "workflow", "rollback")
 
 
 class KitRun(Run):
@@ -27,7 +26,7 @@ class KitRun(Run):
     def path(self) -> list[str]:
         """The names of the nodes that the run has reached, in order, without blocks and skipped nodes."""
         nodes = self.state(limit=10_000)["nodes"]
-        return [node["name"] for node in nodes if node["status"] != "skipped" and node["kind"] not in _BLOCKS]
+        return [node["name"] for node in nodes if node["status"] != "skipped" and not TRAITS[node["kind"]].is_block]
 
     def output(self, path: str) -> Any:
         return self.node(path)["output"]

@@ -14,6 +14,8 @@ from ledgerflow.authoring.building.names import Name, Reading, Scope, Visible
 from ledgerflow.authoring.options import Budget, Limit
 from ledgerflow.common.errors import BuildError, suggest
 from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.graphs.kinds import TRAITS, Kind
+from ledgerflow.models.graphs.options import ConcurrencyLimit
 
 ENDS = object()  # The "output" of what never lets the flow go on.
 MAX_NAME = 64
@@ -27,8 +29,7 @@ class Element:
     Use it to annotate your own functions that take or return such parts. `use` copies one with another name or options.
     """
 
-    kind: str
-    only_reads = False  # It is a function with no effects, so it can also serve as a condition.
+    kind: Kind
     returns_checked_values = False  # Its function is ours, and builds its output from its arguments.
 
     def __init__(self, name: str, **settings: Any) -> None:
@@ -165,7 +166,7 @@ class Builder:
         if budget := element.settings.get("budget"):
             if not isinstance(budget, Budget):
                 raise BuildError(f"The budget of {name!r} must be a Budget, such as Budget(requests=10).")
-            spec.options["budget"] = budget.amounts()
+            spec.options.budget = budget.amounts()
         return spec
 
     def attach(self, owner: Spec, role: str, element: Element) -> Spec:
@@ -179,8 +180,8 @@ class Builder:
         if not hasattr(code, "output"):  # The kind may have set its own.
             code.output = Codec(stored, f"The output of {spec.name!r}")
         spec.output = code.output.schema
-        if spec.takes_output_by_hand and code.output.needs_worker:
-            spec.options["verify"] = True
+        if spec.traits.can_be_supplied and code.output.needs_worker:
+            spec.options.has_validators = True
         return type_
 
     def function(
@@ -220,7 +221,9 @@ class Builder:
         """
         if isinstance(source, Element):
             earlier = any(source.name in scope.visible for scope in self.scope.chain())
-            if earlier or not source.only_reads or not callable(source):  # Any other step serves as a function.
+            if (
+                earlier or not TRAITS[source.kind].read_only or not callable(source)
+            ):  # Any other step serves as a function.
                 source = source.name
         if not isinstance(source, str):
             return self.function(spec, role, source, extra).returns
@@ -233,11 +236,8 @@ class Builder:
             return
         limit = limit if isinstance(limit, Limit) else Limit(options.count(limit, f"The limit of {spec.name!r}"))
         name = limit.name or f"{self.workflow}/{spec.id}"
-        spec.options["limit_to"] = {
-            "name": name,
-            "size": limit.size,
-            "key": self.input_path(limit.key, "A Limit's key"),
-        }
+        key = self.input_path(limit.key, "A Limit's key")
+        spec.options.concurrency = ConcurrencyLimit(name=name, size=limit.size, key=key)
 
     def input_path(self, path: str | None, what: str) -> str | None:
         """A dotted path into the run's input, as callers spell it."""
@@ -279,7 +279,7 @@ class Builder:
         return spec, output
 
     def _encloses(self, id: str | None, name: str) -> bool:
-        while id and self.specs[id].kind not in ("each", "workflow"):
+        while id and not self.specs[id].traits.opens_scope:
             if self.specs[id].name == name:
                 return True
             id = self.specs[id].parent

@@ -1,1 +1,1 @@
-"""One module for each kind of node: how it is declared, built and drawn. `base.Kind` is their interface."""
+"""One module for each kind of node: how it is declared, built and drawn. `base.NodeKind` is their interface."""

@@ -20,23 +20,17 @@ class Advice:
     message: str
 
 
-class Kind(Element):
+class NodeKind(Element):
     """A kind's module is named after it, and has one subclass of this. An instance is one node in a workflow.
 
     A simple kind sets `kind` and writes `define`. The class methods work from the stored graph alone.
+    The facts that other layers need too are its traits, in `models/graphs/kinds.py`.
     """
 
     shape = Shape.PLAIN
-    is_wait = False  # It can start a case of `first`.
-    writes = False  # It changes something outside, so a flow must not pass through it twice by accident.
-    calls_model = False
-    calls_helpers = False  # Its helpers are tools or members: nodes that have names of their own.
     iterates = False  # It decides at run time how often what is inside it runs.
     verifies_input = False  # It can catch a mistake that an earlier model call made.
     verifies_output = False  # It can catch a mistake that was made inside it.
-    ends_workflow = False
-    is_workflow = False
-    is_block = False  # It only arranges other nodes.
     replaceable = False  # `kit.replace` can stand in for it.
 
     def build(self, builder: Builder, spec: Spec) -> Any:
@@ -91,21 +85,21 @@ class Kind(Element):
 
 
 @functools.cache
-def kind_named(name: str) -> type[Kind]:
+def kind_named(name: str) -> type[NodeKind]:
     """A row that no author declares, such as a rollback, has the defaults."""
-    return discovery.subclass_in("ledgerflow.authoring.kinds", name, Kind) or Kind
+    return discovery.subclass_in("ledgerflow.authoring.kinds", name, NodeKind) or NodeKind
 
 
-def kind_of(spec: Spec) -> type[Kind]:
+def kind_of(spec: Spec) -> type[NodeKind]:
     return kind_named(spec.kind)
 
 
 def describe(spec: Spec) -> str:
     """The kind's caption, then the options that any kind can have."""
     facts = kind_of(spec).caption(spec)
-    if spec.options.get("checked"):
+    if spec.options.checked:
         facts.append("checked")
-    facts += [f"budget {amount:g} {name}" for name, amount in (spec.options.get("budget") or {}).items()]
+    facts += [f"budget {amount:g} {name}" for name, amount in spec.options.budget.items()]
     return ", ".join(facts)
 
 

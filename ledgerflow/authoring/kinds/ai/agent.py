@@ -19,16 +19,16 @@ R = TypeVar("R")
 
 class Agent(ModelTask[P, R]):
     kind = "agent"
-    calls_helpers = iterates = True
+    iterates = True
     code_class = AgentCode
 
     def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:
         output = super().build(builder, spec, extra)
-        spec.options["max_turns"] = options.count(self.settings["max_turns"], f"max_turns of {spec.name!r}")
+        spec.options.max_turns = options.count(self.settings["max_turns"], f"max_turns of {spec.name!r}")
         if conversation := self.settings["conversation"]:
             if spec.name != self.name:
                 raise BuildError(f"{self.name!r} is a tool or a team's member here, so it cannot have conversation=.")
-            spec.options["conversation"] = conversation
+            spec.options.conversation = conversation
         if not isinstance(self.settings["tools"], Iterable):
             raise BuildError(f"tools= of {spec.name!r} takes a list, even of one tool.")
         for one in self.settings["tools"]:
@@ -38,7 +38,7 @@ class Agent(ModelTask[P, R]):
 
     @classmethod
     def caption(cls, spec: Spec) -> list[str]:
-        return ["agent", f"up to {spec.options['max_turns']} turns"]
+        return ["agent", f"up to {spec.options.max_turns} turns"]
 
 
 @overload

@@ -14,6 +14,7 @@ from ledgerflow.authoring.kinds.functions.task import Task
 from ledgerflow.authoring.options import Budget, Duration, Limit, Retry
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import DEFAULT_QUEUE, Spec
+from ledgerflow.models.graphs.kinds import Kind
 from ledgerflow.models.values import payloads
 
 P = ParamSpec("P")
@@ -47,9 +48,8 @@ class ModelCode(Code):
 class ModelTask(Task[P, R]):
     """Calling it returns the prompt, with no engine and no model."""
 
-    kind = "llm"
+    kind: Kind = "llm"
     shape = Shape.MODEL
-    calls_model = True
     code_class: type[ModelCode] = ModelCode
 
     def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:

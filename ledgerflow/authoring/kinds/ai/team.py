@@ -10,7 +10,7 @@ from ledgerflow.authoring.building.builder import Builder, Element
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.ai.agent import Agent
 from ledgerflow.authoring.kinds.ai.tools import TRANSFER_PREFIX, OfferedTool, arguments_codec, offer_tool
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Budget
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
@@ -36,10 +36,10 @@ def team(
     return Team(name, agents=agents, start=start, max_handoffs=max_handoffs, budget=budget)
 
 
-class Team(Kind):
+class Team(NodeKind):
     kind = "team"
     shape = Shape.MODEL
-    calls_model = calls_helpers = iterates = replaceable = True
+    iterates = replaceable = True
 
     def define(self, builder: Builder, spec: Spec, agents: Sequence[Any], start: Any, max_handoffs: int) -> Any:
         names = [member.name for member in agents if isinstance(member, Agent)] if isinstance(agents, Iterable) else []
@@ -48,7 +48,8 @@ class Team(Kind):
         first = getattr(start, "name", start) or names[0]
         if first not in names:
             raise BuildError(f"start= of team {spec.name!r} must be one of {', '.join(names)}.")
-        spec.options.update(start=first, max_handoffs=options.count(max_handoffs, "max_handoffs", 0))
+        spec.options.start = first
+        spec.options.max_handoffs = options.count(max_handoffs, "max_handoffs", 0)
         outputs = []
         for member in agents:
             own = builder.attach(spec, member.name, member)

@@ -20,6 +20,7 @@ from ledgerflow.authoring.kinds.waiting.approval import Approval, approval as ne
 from ledgerflow.authoring.options import Duration
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.graphs.options import GrantTerms
 from ledgerflow.models.values import redaction
 
 TRANSFER_PREFIX = "transfer_to_"  # Of the tools with which a team's members hand work to each other.
@@ -117,7 +118,7 @@ def attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) -> 
     spec = builder.attach(owner, task.name, task)
     builder.set_output(spec, task.build(builder, spec, extra))
     arguments = arguments_codec(task.name, free)
-    spec.options["arguments"] = arguments.schema
+    spec.options.arguments_schema = arguments.schema
     if given.approval:
         asked = new_approval("approval") if given.approval is True else given.approval
         settings = asked.settings
@@ -134,8 +135,12 @@ def attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) -> 
         people.set_subject(builder, gate, call)
         who = ("approvers", "timeout", "remind_every", "required", "description")
         people.set_audience(gate, **{name: settings[name] for name in who})
-        # Another agent may have a different function under this tool's name.
-        grant = {"agent": agent_name, "agents": agents, "function": getattr(task.function, "__name__", task.name)}
-        gate.options.update(editable=False, grant={**grant, "seconds": given.valid_for})
+        gate.options.editable = False
+        gate.options.grant = GrantTerms(
+            agent=agent_name,
+            agents=agents,
+            function=getattr(task.function, "__name__", task.name),
+            seconds=given.valid_for,
+        )
         builder.set_output(gate, Any)
     return OfferedTool(spec.doc, arguments, spec)

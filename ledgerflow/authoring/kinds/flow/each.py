@@ -9,7 +9,7 @@ from ledgerflow.authoring.building.builder import ENDS, Builder, Element, Steps,
 from ledgerflow.authoring.building.functions import Codec
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Budget
 from ledgerflow.authoring.values import Err, Ok
 from ledgerflow.common.errors import BuildError
@@ -42,10 +42,9 @@ def each(
     return Each(name, over=over, item=item, do=do, limit=limit, budget=budget, **failures)
 
 
-class Each(Kind):
+class Each(NodeKind):
     kind = "each"
     shape = Shape.BLOCK
-    is_block = True
 
     def define(
         self,
@@ -55,7 +54,7 @@ class Each(Kind):
         item: str,
         do: Steps,
         limit: int,
-        on_error: str,
+        on_error: Literal["fail", "collect"],
         max_failures: int | None,
     ) -> Any:
         if on_error not in ("fail", "collect"):
@@ -63,13 +62,13 @@ class Each(Kind):
         if max_failures is not None:
             options.count(max_failures, f"max_failures of {spec.name!r}", least=0)
         check_name(item)
-        limit = options.count(limit, f"The limit of {spec.name!r}")
-        spec.options.update(limit=limit, on_error=on_error, max_failures=max_failures, item=item)
+        spec.options.limit = options.count(limit, f"The limit of {spec.name!r}")
+        spec.options.on_error, spec.options.max_failures, spec.options.item = on_error, max_failures, item
         given = builder.value(spec, "prepare", over, passes_on=True)
         if (item_type := typecheck.item_type(given)) is None:
             raise BuildError(f"{spec.name!r} runs over {over!r}, which is {typecheck.describe(given)}. Give it a list.")
         builder.code[spec.id].data = Codec(list[item_type], f"The items of {spec.name!r}")  # type: ignore[valid-type]
-        spec.options["items"] = builder.code[spec.id].data.schema
+        spec.options.items_schema = builder.code[spec.id].data.schema
         with builder.private(spec, {item: Name("item", item, item_type)}, sees_outside=True):
             output = builder.sequence(spec, "do", do)
         output = Any if output is ENDS else output
@@ -77,4 +76,4 @@ class Each(Kind):
 
     @classmethod
     def caption(cls, spec: Spec) -> list[str]:
-        return [f"each {spec.options['item']}", f"{spec.options['limit']} at a time"]
+        return [f"each {spec.options.item}", f"{spec.options.limit} at a time"]

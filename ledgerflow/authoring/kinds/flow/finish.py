@@ -6,7 +6,7 @@ from typing import Any
 from ledgerflow.authoring.building.builder import ENDS, Builder, Element
 from ledgerflow.authoring.building.functions import Codec, Function
 from ledgerflow.authoring.chart import Chart, Exits, Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.common.errors import BuildError, suggest
 from ledgerflow.models.graphs.graph import Spec
 
@@ -19,10 +19,9 @@ def finish(name: str, output: Any = None) -> Element:
     return Finish(name, output=output)
 
 
-class Finish(Kind):
+class Finish(NodeKind):
     kind = "finish"
     shape = Shape.END
-    ends_workflow = True
 
     def define(self, builder: Builder, spec: Spec, output: Any) -> Any:
         visible = [name for scope in builder.scope.chain() for name in scope.visible]

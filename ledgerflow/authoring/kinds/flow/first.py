@@ -5,7 +5,7 @@ from typing import Any
 
 from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind, kind_of
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.kinds.flow.cases import build_exclusive, by_label
 from ledgerflow.authoring.options import Budget
 from ledgerflow.common.errors import BuildError
@@ -22,10 +22,9 @@ def first(name: str, *, cases: Mapping[str, Steps], budget: Budget | None = None
     return First(name, cases=cases, budget=budget)
 
 
-class First(Kind):
+class First(NodeKind):
     kind = "first"
     shape = Shape.CHOICE
-    is_block = True
 
     def define(self, builder: Builder, spec: Spec, cases: Mapping[str, Steps]) -> Any:
         if len(lists := by_label(spec, cases)) < 2:
@@ -35,7 +34,7 @@ class First(Kind):
         inside = Graph(builder.workflow, {}, builder.specs).within([spec.id])
         names = [other.name for other in inside]
         for head in heads:
-            if not kind_of(head).is_wait:
+            if not head.traits.waits:
                 raise BuildError(
                     f"Each case of {spec.name!r} must start with a wait, such as wait_for, sleep or approval, "
                     f"unlike {head.name!r}."

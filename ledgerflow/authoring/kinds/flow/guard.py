@@ -6,7 +6,7 @@ from typing import Any
 from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.building.names import Name, Visible
 from ledgerflow.authoring.chart import Chart, Exits, Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Budget
 from ledgerflow.authoring.values import Failure
 from ledgerflow.common.errors import BuildError
@@ -26,10 +26,9 @@ def guard(
     return Guard(name, do=do, fallback=fallback, always=always, budget=budget)
 
 
-class Guard(Kind):
+class Guard(NodeKind):
     kind = "guard"
     shape = Shape.BLOCK
-    is_block = True
 
     def define(self, builder: Builder, spec: Spec, do: Steps, fallback: Steps | None, always: Steps | None) -> Any:
         if fallback is None and not always:

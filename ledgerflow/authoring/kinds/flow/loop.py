@@ -8,7 +8,7 @@ from ledgerflow.authoring import options
 from ledgerflow.authoring.building.builder import ENDS, Builder, Element, Steps
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Chart, Exits, Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Budget
 from ledgerflow.models.graphs.graph import Spec
 
@@ -27,13 +27,13 @@ def loop(
     return Loop(name, do=do, until=until, max_rounds=max_rounds, budget=budget)
 
 
-class Loop(Kind):
+class Loop(NodeKind):
     kind = "loop"
     shape = Shape.BLOCK
-    is_block = iterates = verifies_output = True
+    iterates = verifies_output = True
 
     def define(self, builder: Builder, spec: Spec, do: Steps, until: Any, max_rounds: int) -> Any:
-        spec.options["max_rounds"] = options.count(max_rounds, f"max_rounds of {spec.name!r}")
+        spec.options.max_rounds = options.count(max_rounds, f"max_rounds of {spec.name!r}")
         scope = builder.scope
         place = scope.place
         scope.place = replace(place, loops=(*place.loops, spec.name))
@@ -51,7 +51,7 @@ class Loop(Kind):
 
     @classmethod
     def caption(cls, spec: Spec) -> list[str]:
-        return ["loop", f"up to {spec.options['max_rounds']} rounds"]
+        return ["loop", f"up to {spec.options.max_rounds} rounds"]
 
     @classmethod
     def draw_lists(cls, chart: Chart, spec: Spec) -> Exits:

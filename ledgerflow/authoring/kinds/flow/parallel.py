@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from ledgerflow.authoring.building.builder import ENDS, Builder, Element, Steps
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Budget
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
@@ -25,10 +25,9 @@ def parallel(*branches: Steps, name: str = "", budget: Budget | None = None) -> 
     return Parallel(name, branches=branches, budget=budget)
 
 
-class Parallel(Kind):
+class Parallel(NodeKind):
     kind = "parallel"
     shape = Shape.BLOCK
-    is_block = True
 
     def define(self, builder: Builder, spec: Spec, branches: tuple[Steps, ...]) -> Any:
         if not branches:

@@ -6,7 +6,7 @@ from typing import Any
 from ledgerflow.authoring.building import typecheck
 from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.kinds.flow.cases import DEFAULT_CASE, build_exclusive, by_label, case_label
 from ledgerflow.authoring.options import Budget
 from ledgerflow.common.errors import BuildError, suggest
@@ -31,10 +31,9 @@ def route(
     return Route(name, on=on, cases=cases, default=default, budget=budget)
 
 
-class Route(Kind):
+class Route(NodeKind):
     kind = "route"
     shape = Shape.CHOICE
-    is_block = True
 
     def define(self, builder: Builder, spec: Spec, on: Any, cases: Mapping[Any, Steps], default: Steps | None) -> Any:
         lists = by_label(spec, cases)

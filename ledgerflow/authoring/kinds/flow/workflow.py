@@ -10,17 +10,14 @@ from ledgerflow.authoring.building.builder import ENDS, Builder, Steps
 from ledgerflow.authoring.building.functions import Codec, Function, Parameter
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Chart, Exits, Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import ROOT, Spec
 
-_DEFAULTS = (("tenant", None), ("rollback", "manual"))  # A sub-workflow's spec leaves these out.
 
-
-class WorkflowNode(Kind):
+class WorkflowNode(NodeKind):
     kind = "workflow"
     shape = Shape.BLOCK
-    is_block = is_workflow = True
 
     def __init__(self, name: str, input: type[BaseModel], steps: Steps, description: str, **settings: Any) -> None:
         super().__init__(name, **settings)
@@ -35,23 +32,29 @@ class WorkflowNode(Kind):
             for name, info in self.input.model_fields.items()
             if info.is_required() or name in visible
         ]
-        spec.options.update(item for item in self._run_options(self._own_name).items() if item not in _DEFAULTS)
+        self._set_run_options(spec)
         builder.function(spec, "prepare", Function(dict, parameters))
         return self._build_body(builder, spec, [one for one in parameters if secrecy.is_secret(one.given)])
 
-    def _run_options(self, name: str) -> dict[str, Any]:
+    def _set_run_options(self, spec: Spec) -> None:
         """Paths are into its own input, and one limit counts both its runs and its uses as a step."""
-        own, root, rollback = Builder(name, self.input), Spec(ROOT, name, self.kind), self.settings["rollback"]
+        name, rollback = self._own_name, self.settings["rollback"]
         if rollback not in ("manual", "auto"):
             raise BuildError(f"rollback= of workflow {name!r} is 'manual' or 'auto', not {rollback!r}.")
+        own, root = Builder(name, self.input), Spec(ROOT, name, self.kind)
         own.limit(root, self.settings["limit"])
-        return {**root.options, "tenant": own.input_path(self.settings["tenant"], "tenant="), "rollback": rollback}
+        spec.options.concurrency = root.options.concurrency
+        # Only the root stores these at their defaults. Storing them elsewhere would change graphs' versions.
+        if (tenant := own.input_path(self.settings["tenant"], "tenant=")) or spec.id == ROOT:
+            spec.options.tenant = tenant
+        if rollback == "auto" or spec.id == ROOT:
+            spec.options.rollback = rollback
 
     def _build_body(self, builder: Builder, spec: Spec, secrets: Sequence[Parameter] = ()) -> Any:
         """`secrets` are fields that the caller fills with a secret, which they then are too."""
         spec.doc = self.description
         codec = builder.code[spec.id].data = Codec(self.input, f"The input of {self.name!r}")
-        spec.options["input"] = codec.schema
+        spec.options.input_schema = codec.schema
         fields = {name: Name("input", name, secrecy.of_field(info)) for name, info in self.input.model_fields.items()}
         for one in secrets:
             codec.schema.setdefault("properties", {}).setdefault(one.name, {})["writeOnly"] = True
@@ -72,10 +75,10 @@ class WorkflowNode(Kind):
 
 def check_nested_limits(specs: dict[str, Spec]) -> None:
     for spec in specs.values():
-        limit, outer = spec.options.get("limit_to"), spec
-        while limit and spec.kind == "workflow" and outer.parent is not None:
+        limit, outer = spec.options.concurrency, spec
+        while limit is not None and spec.traits.is_workflow and outer.parent is not None:
             outer = specs[outer.parent]
-            if outer.options.get("limit_to", {}).get("name") == limit["name"]:
+            if (theirs := outer.options.concurrency) is not None and theirs.name == limit.name:
                 raise BuildError(
                     f"{spec.name!r} shares its limit with {outer.name!r}, which would hold the place that it waits "
                     f"for. Drop the inner one, as in use({spec.name}, limit=None)."

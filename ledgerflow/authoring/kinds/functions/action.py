@@ -21,18 +21,17 @@ R = TypeVar("R")
 class Action(Task[P, R]):
     kind = "action"
     shape = Shape.WRITE
-    writes = True
 
     def build(self, builder: Builder, spec: Spec, extra: Visible | None = None) -> Any:
         settings, output = self.settings, super().build(builder, spec, extra)
         for flag in ("idempotent", "harmless"):
             if not isinstance(settings[flag], bool):  # "false" must not allow a second charge.
                 raise BuildError(f"{flag}= of {spec.name!r} is True or False, not {settings[flag]!r}.")
-        spec.options["idempotent"] = settings["idempotent"] or settings["harmless"]
+        spec.options.idempotent = settings["idempotent"] or settings["harmless"]
         if settings["harmless"] and settings["reconcile"]:
             raise BuildError(f"{spec.name!r} is harmless, so its reconcile= is never asked. Remove one of them.")
         if settings["harmless"]:
-            spec.options["harmless"] = True
+            spec.options.harmless = True
         if settings["reconcile"]:
             builder.function(spec, "reconcile", settings["reconcile"], extra)
         if settings["compensate"]:
@@ -43,7 +42,7 @@ class Action(Task[P, R]):
 
     @classmethod
     def caption(cls, spec: Spec) -> list[str]:
-        return ["action", "idempotent"] if spec.options.get("idempotent") else ["action"]
+        return ["action", "idempotent"] if spec.options.idempotent else ["action"]
 
     @classmethod
     def advise(cls, graph: Graph, spec: Spec) -> Iterator[Advice]:

@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 class Step(Task[P, R]):
     kind = "step"
-    only_reads = verifies_input = True
+    verifies_input = True
 
 
 @overload

@@ -11,7 +11,7 @@ from ledgerflow.authoring import options
 from ledgerflow.authoring.building.builder import Builder, Element
 from ledgerflow.authoring.building.functions import Function
 from ledgerflow.authoring.building.names import Visible
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Duration, Retry
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
@@ -22,7 +22,7 @@ DEFAULT_RETRY = Retry()
 DEFAULT_TIMEOUT = 300
 
 
-class Task(Kind, Generic[P, R]):
+class Task(NodeKind, Generic[P, R]):
     """A node made from a function. Calling it calls the function, with no engine."""
 
     replaceable = True
@@ -58,7 +58,7 @@ class Task(Kind, Generic[P, R]):
             except TypeError:
                 raise BuildError(f"check= of {spec.name!r} must be a function of one argument, the output.") from None
             builder.code[spec.id].functions["check"] = Function(check, [], is_async=inspect.iscoroutinefunction(check))
-            spec.options["checked"] = True
+            spec.options.checked = True
 
 
 def set_timeout_and_queue(spec: Spec, timeout: Duration, queue: str) -> None:

@@ -9,12 +9,13 @@ from ledgerflow.authoring import options
 from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Chart, Exits, Shape
-from ledgerflow.authoring.kinds.base import Advice, Kind, enclosing, kind_of
+from ledgerflow.authoring.kinds.base import Advice, NodeKind, enclosing
 from ledgerflow.authoring.kinds.waiting.people import Approvers, approver_names, set_audience, set_subject, verify_later
 from ledgerflow.authoring.options import Duration
 from ledgerflow.authoring.values import Approved
 from ledgerflow.common.errors import BuildError, suggest
 from ledgerflow.models.graphs.graph import Graph, Spec
+from ledgerflow.models.graphs.options import Escalation, GoBack
 
 _HANDLERS = {"on_reject": "rejected", "on_timeout": "timed out"}  # What a drawing calls each.
 
@@ -83,10 +84,10 @@ def approval(
     return Approval(name, of=of, when=when, description=description, **who, **handlers)
 
 
-class Approval(Kind):
+class Approval(NodeKind):
     kind = "approval"
     shape = Shape.PERSON
-    is_wait = verifies_input = verifies_output = True
+    verifies_input = verifies_output = True
 
     def define(
         self, builder: Builder, spec: Spec, of: Any, when: Any, on_timeout: Any, on_reject: Any, **who: Any
@@ -106,14 +107,15 @@ class Approval(Kind):
             raise BuildError(f"{spec.name!r} has on_timeout= but no timeout=. Add one.")
         if isinstance(on_timeout, Escalate):
             timeout = options.optional_seconds(on_timeout.timeout, "The timeout of escalate")
-            spec.options["escalate"] = {"approvers": approver_names(spec, on_timeout.approvers), "timeout": timeout}
+            spec.options.escalate = Escalation(approvers=approver_names(spec, on_timeout.approvers), timeout=timeout)
             on_timeout = on_timeout.then
         scope, output = builder.scope, Approved[subject]  # type: ignore[valid-type]
         before, own = scope.visible, Name("node", spec.name, output, scope.place, subject=subject, decision="approved")
         handlers = {"on_reject": on_reject, "on_timeout": on_timeout}
-        for label, handler in handlers.items():
-            if isinstance(handler, BackTo):
-                _send_back(builder, spec, label, handler)
+        if isinstance(on_reject, BackTo):
+            spec.options.on_reject = _go_back(builder, spec, on_reject)
+        if isinstance(on_timeout, BackTo):
+            spec.options.on_timeout = _go_back(builder, spec, on_timeout)
         for label, handler in handlers.items():
             if handler is not None and not isinstance(handler, BackTo):
                 seen = {**before, spec.name: replace(own, decision="rejected")}
@@ -130,9 +132,9 @@ class Approval(Kind):
 
     @classmethod
     def links_back(cls, graph: Graph, spec: Spec) -> Iterator[tuple[str, Spec]]:
-        for handler, reason in _HANDLERS.items():
-            if back := spec.options.get(handler):
-                yield reason, graph.specs[back["spec"]]
+        for handler, back in (("on_reject", spec.options.on_reject), ("on_timeout", spec.options.on_timeout)):
+            if back is not None:
+                yield _HANDLERS[handler], graph.specs[back.spec]
 
     @classmethod
     def draw_lists(cls, chart: Chart, spec: Spec) -> Exits:
@@ -147,11 +149,11 @@ class Approval(Kind):
     def advise(cls, graph: Graph, spec: Spec) -> Iterator[Advice]:
         """A handler replaces only the rest of its own list. What follows the blocks around it still runs."""
         for handler, steps in spec.lists.items():
-            finishes = any(kind_of(graph.specs[id]).ends_workflow for id in steps)
+            finishes = any(graph.specs[id].traits.ends_workflow for id in steps)
             informed = {spec.name, *(inner.name for inner in graph.within(steps))}
             for block in enclosing(graph, spec):
                 informed.add(block.name)
-                finishes = finishes and not kind_of(block).is_workflow
+                finishes = finishes and not block.traits.is_workflow
                 later = None if finishes else block.next
                 while later is not None:
                     for action in _uninformed_actions(graph, graph.specs[later], informed):
@@ -164,7 +166,13 @@ class Approval(Kind):
                     later = graph.specs[later].next
 
 
-def _send_back(builder: Builder, spec: Spec, label: str, back: BackTo) -> None:
+def _writes(spec: Spec) -> bool:
+    """A job does so through its submission."""
+    return spec.traits.has_effects or spec.traits.polls
+
+
+def _go_back(builder: Builder, spec: Spec, back: BackTo) -> GoBack:
+    """Check a `back_to`, and mark the nodes that it repeats."""
     earlier = {sibling.name: sibling for sibling in builder.siblings}
     if back.node not in earlier:
         hint = suggest(back.node, earlier)
@@ -174,7 +182,7 @@ def _send_back(builder: Builder, spec: Spec, label: str, back: BackTo) -> None:
     target, ids, scope = earlier[back.node], list(builder.specs), builder.scope
     listed, once = {sibling.id for sibling in builder.siblings}, False
     for repeated in (builder.specs[id] for id in ids[ids.index(target.id) :]):
-        if kind_of(repeated).writes and not (once and repeated.id not in listed):
+        if _writes(repeated) and not (once and repeated.id not in listed):
             raise BuildError(
                 f"back_to({back.node!r}) would run the action {repeated.name!r} again. "
                 f"Move the action after {spec.name!r}, or go back to a later node."
@@ -182,15 +190,15 @@ def _send_back(builder: Builder, spec: Spec, label: str, back: BackTo) -> None:
         if repeated.id in listed:
             once = repeated.kind == "approval"  # Its handlers come next, and they end the list.
         repeated.repeats = repeated.repeats or "/" not in repeated.id.removeprefix(scope.prefix)
-    spec.options[label] = {"spec": target.id, "max_rounds": back.max_rounds}
     scope.spans.append((scope.declared[back.node].place.position, scope.place.position))
+    return GoBack(spec=target.id, max_rounds=back.max_rounds)
 
 
 def _uninformed_actions(graph: Graph, spec: Spec, informed: set[str]) -> Iterator[Spec]:
     """`informed` holds the nodes whose output tells of the decision, and gains those that read one."""
     if any(ref.source == "node" and ref.name in informed for refs in spec.reads.values() for ref in refs.values()):
         informed.update(inner.name for inner in graph.within([spec.id]))
-    elif kind_of(spec).writes:
+    elif _writes(spec):
         yield spec
     elif spec.kind != "approval":
         for id in itertools.chain(*spec.lists.values(), spec.attached.values()):

@@ -6,7 +6,7 @@ from typing import Any
 from ledgerflow.authoring.building.builder import Builder, Element
 from ledgerflow.authoring.building.functions import Function, Parameter
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.kinds.waiting.people import Approvers, set_audience, set_subject, verify_later
 from ledgerflow.authoring.options import Duration
 from ledgerflow.models.graphs.graph import Spec
@@ -35,10 +35,10 @@ def ask(
     return Ask(name, output=output, show=show, **who)
 
 
-class Ask(Kind):
+class Ask(NodeKind):
     kind = "ask"
     shape = Shape.PERSON
-    is_wait = verifies_input = True
+    verifies_input = True
 
     def define(self, builder: Builder, spec: Spec, output: Any, show: Any, **who: Any) -> Any:
         if isinstance(show, list | tuple):
@@ -47,7 +47,7 @@ class Ask(Kind):
             set_subject(builder, spec, Any)
             fields = {one.name: one.codec.schema for one in parameters if hasattr(one, "codec")}
             definitions = {name: part for schema in fields.values() for name, part in schema.get("$defs", {}).items()}
-            spec.options["subject"] = {"type": "object", "properties": fields, "$defs": definitions}
+            spec.options.subject_schema = {"type": "object", "properties": fields, "$defs": definitions}
         else:
             set_subject(builder, spec, builder.value(spec, "prepare", show or (lambda: None), passes_on=True))
         set_audience(spec, **who)

@@ -9,7 +9,7 @@ from ledgerflow.authoring.building import typecheck
 from ledgerflow.authoring.building.builder import Builder, Element
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.kinds.functions.action import attach_action
 from ledgerflow.authoring.kinds.functions.task import set_timeout_and_queue
 from ledgerflow.authoring.options import Duration
@@ -46,10 +46,10 @@ def job(
     return Job(name, submit=submit, poll=poll, cancel=cancel, timeout=timeout, queue=queue, **pace)
 
 
-class Job(Kind):
+class Job(NodeKind):
     kind = "job"
     shape = Shape.WRITE
-    is_wait = writes = replaceable = True
+    replaceable = True
 
     def define(
         self,
@@ -66,13 +66,11 @@ class Job(Kind):
         every = options.seconds(pace["every"], f"every= of {spec.name!r}")
         if not isinstance(pace["backoff"], int | float) or not 1 <= pace["backoff"] <= 100:
             raise BuildError(f"backoff= of {spec.name!r} is a factor from 1 to 100, not {pace['backoff']!r}.")
-        spec.options.update(
-            every=every,
-            backoff=pace["backoff"],
-            max_every=max(every, options.seconds(pace["max_every"], f"max_every of {spec.name!r}")),
-            deadline=options.optional_seconds(pace["deadline"], f"The deadline of {spec.name!r}"),
-            cancellable=cancel is not None,
-        )
+        spec.options.every = every
+        spec.options.backoff = pace["backoff"]
+        spec.options.max_every = max(every, options.seconds(pace["max_every"], f"max_every of {spec.name!r}"))
+        spec.options.deadline = options.optional_seconds(pace["deadline"], f"The deadline of {spec.name!r}")
+        spec.options.cancellable = cancel is not None
         job_id = {"job_id": Name("data", "", attach_action(builder, spec, "submit", submit, {}))}
         if cancel is not None:
             builder.function(spec, "cancel", cancel, job_id)

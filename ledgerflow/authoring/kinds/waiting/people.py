@@ -16,12 +16,12 @@ Approvers = str | Sequence[str] | None
 def verify_later(spec: Spec, type_: Any) -> None:
     """Callers check a value against its schema alone. If the type asks for more, a worker has to look too."""
     if Codec(type_, f"The value of {spec.name!r}").needs_worker:
-        spec.options["verify"] = True
+        spec.options.has_validators = True
 
 
 def set_subject(builder: Builder, spec: Spec, type_: Any) -> None:
     codec = builder.code[spec.id].data = Codec(type_, f"The subject of {spec.name!r}")
-    spec.options["subject"] = codec.schema
+    spec.options.subject_schema = codec.schema
 
 
 def set_audience(
@@ -33,12 +33,10 @@ def set_audience(
     description: str = "",
 ) -> None:
     spec.doc = description
-    spec.options.update(
-        approvers=approver_names(spec, approvers),
-        required=options.count(required, f"required= of {spec.name!r}"),
-        timeout=options.optional_seconds(timeout, f"The timeout of {spec.name!r}"),
-        remind_every=options.optional_seconds(remind_every, f"remind_every of {spec.name!r}"),
-    )
+    spec.options.approvers = approver_names(spec, approvers)
+    spec.options.required = options.count(required, f"required= of {spec.name!r}")
+    spec.options.timeout = options.optional_seconds(timeout, f"The timeout of {spec.name!r}")
+    spec.options.remind_every = options.optional_seconds(remind_every, f"remind_every of {spec.name!r}")
 
 
 def approver_names(spec: Spec, approvers: Approvers) -> list[str] | None:

@@ -5,7 +5,7 @@ from typing import Any
 from ledgerflow.authoring import options
 from ledgerflow.authoring.building.builder import Builder, Element
 from ledgerflow.authoring.chart import Shape
-from ledgerflow.authoring.kinds.base import Kind
+from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.options import Duration
 from ledgerflow.models.graphs.graph import Spec
 
@@ -19,11 +19,10 @@ def wait_for(name: str, *, payload: Any = Any, timeout: Duration | None = None) 
     return WaitFor(name, payload=payload, timeout=timeout)
 
 
-class WaitFor(Kind):
+class WaitFor(NodeKind):
     kind = "wait_for"
     shape = Shape.WAIT
-    is_wait = True
 
     def define(self, builder: Builder, spec: Spec, payload: Any, timeout: Duration | None) -> Any:
-        spec.options["timeout"] = options.optional_seconds(timeout, f"The timeout of {spec.name!r}")
+        spec.options.timeout = options.optional_seconds(timeout, f"The timeout of {spec.name!r}")
         return payload
