@@ -14,6 +14,7 @@ import click
 
 from ledgerflow import Client, LedgerflowError, Run, Workflow
 from ledgerflow.cli import display, output, progress
+from ledgerflow.documents import State
 from ledgerflow.stack import Stack, scratch_folder
 from ledgerflow.stack.child import interrupted_by
 from ledgerflow.testing.endpoint import ScriptedEndpoint
@@ -39,7 +40,7 @@ class Runner:
         self.all_completed &= state["status"] == "completed"
         return run
 
-    def follow(self, run: Run) -> Mapping[str, Any]:
+    def follow(self, run: Run) -> State:
         """Until the run ends. Approvals are asked in the terminal."""
         while (state := progress.follow(run, on_tick=self._check_processes, log=False))["status"] == "waiting_human":
             if not (approvals := run.approvals()):
@@ -49,7 +50,7 @@ class Runner:
             if self._yes:
                 click.echo("Approved, because of --yes.")
             (approvals[0].approve if self._yes or click.confirm("Approve?", default=None) else approvals[0].reject)()
-        reached = {**state, "nodes": [node for node in run.nodes() if node["status"] != "skipped"]}
+        reached = [node for node in run.nodes() if node["status"] != "skipped"]
         click.echo("\n".join(["", display.headline(state), *display.node_lines(reached)]))
         if state["status"] == "completed":
             display.print_value("Output", state["output"])

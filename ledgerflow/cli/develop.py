@@ -18,6 +18,7 @@ from ledgerflow.common.errors import BuildError, InvalidInput, LedgerflowError, 
 if TYPE_CHECKING:
     from ledgerflow.authoring.app import App
     from ledgerflow.authoring.workflow import Workflow
+    from ledgerflow.models.documents import StrandedRun
     from ledgerflow.models.graphs.graph import Graph
     from ledgerflow.models.stores.schedules import Definition
     from ledgerflow.stack import Stack
@@ -152,7 +153,7 @@ def _readable(tick: str) -> str:
     return f"{datetime.fromisoformat(tick):%a %Y-%m-%d %H:%M:%S %z}"
 
 
-def _stranded(workflows: "list[Workflow]") -> list[dict[str, Any]]:
+def _stranded(workflows: "list[Workflow]") -> "list[StrandedRun]":
     try:
         return output.connect().ops.stranded_by([flow.graph for flow in workflows])
     except LedgerUnavailable as error:

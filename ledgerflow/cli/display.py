@@ -1,7 +1,8 @@
 """Runs, nodes and events as people read them in a terminal."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import click
 
@@ -10,11 +11,13 @@ from ledgerflow.cli.output import line
 
 if TYPE_CHECKING:
     from ledgerflow.client import Run
-    from ledgerflow.models.queries.documents import Document
+    from ledgerflow.models.documents import Event, Node, NodeDetail, State
 
 MAX_NODES = 60
 MAX_VALUE_LINES = 40
-_RUN_FACTS = ("key", "forked_from", "rollback", "shown")
+_NODE_FACTS: Final = ("case", "round", "polls", "by", "rollback")
+_NODE_VALUES: Final = ("shown", "idempotency_key", "inputs", "output", "error")
+_RUN_FACTS: Final = ("key", "forked_from", "rollback", "shown")
 _LOOKS = {
     "pending": ("·", None),
     "running": ("▸", "cyan"),
@@ -48,23 +51,23 @@ def local(time: str | None) -> str:
     return "" if time is None else f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def headline(state: "Document") -> str:
+def headline(state: "State") -> str:
     status = click.style(state["status"], fg=_LOOKS[state["status"]][1], bold=True)
     reason = f" ({line(state['reason'])})" if state["reason"] else ""
     return f"{click.style(line(state['workflow']), bold=True)}  {status}{reason}"
 
 
-def node_lines(state: "Document", most: int = MAX_NODES) -> list[str]:
+def node_lines(every: "Sequence[Node]", most: int = MAX_NODES) -> list[str]:
     from rich.cells import cell_len
 
-    nodes = state["nodes"]
+    nodes = every
     if len(nodes) > most:  # Those in need of attention, then those outside fan-outs, then the latest.
         calm = ("succeeded", "skipped", "pending", "running", "cancelled", "waiting")
         kept = sorted(reversed(nodes), key=lambda node: (node["status"] in calm, "]/" in node["path"]))[:most]
         paths = {node["path"] for node in kept}
         nodes = [node for node in nodes if node["path"] in paths]
     depths: dict[str | None, int] = {}
-    for node in state["nodes"]:
+    for node in every:
         depths[node["path"]] = depths.get(node["parent"], -1) + 1
     names = ["  " * depths[node["path"]] + line(node["path"]) for node in nodes]
     width, lines = max(map(cell_len, names), default=0), []
@@ -78,24 +81,24 @@ def node_lines(state: "Document", most: int = MAX_NODES) -> list[str]:
     return lines
 
 
-def _facts(node: "Document") -> list[str]:
+def _facts(node: "Node") -> list[str]:
     details, error = node["details"], node["error"]
-    facts = [f"{name} {details[name]}" for name in ("case", "round", "polls", "by", "rollback") if details.get(name)]
+    facts = [f"{name} {details[name]}" for name in _NODE_FACTS if details.get(name)]
     facts += [details["decision"]] if "decision" in details else []
     facts += [f"{details['done']} of {details['count']} done"] if "count" in details else []
     facts += ["may have taken effect"] if details.get("unsettled") else []
     facts += ["an earlier attempt did take effect"] if "late_results" in details else []
     facts += ["reused"] if details.get("reused") else []
-    facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and node["kind"] != "job" else []
+    facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and "polls" not in details else []
     return facts + ([error["code"]] if error else [])
 
 
-def print_run(run: "Run", state: "Document", most: int = MAX_NODES) -> None:
+def print_run(run: "Run", state: "State", most: int = MAX_NODES) -> None:
     click.echo(headline(state))
     facts = [state["id"], f"started {local(state['created_at'])}", took(state["created_at"], state["ended_at"])]
     facts += [f"{name.replace('_', ' ')} {state[name]}" for name in _RUN_FACTS if state[name]]
     click.secho(line(" · ".join(facts), 600), dim=True)
-    lines = node_lines(state, most)
+    lines = node_lines(state["nodes"], most)
     click.echo("\n".join(["", *lines]))
     if (hidden := state["node_count"] - len(lines)) > 0:
         click.secho(f"  and {hidden} more nodes: see --limit and --offset", dim=True)
@@ -120,18 +123,18 @@ def print_value(title: str, value: Any, in_full: str | None = None) -> None:
         click.secho(f"  … cut short. All of it: {in_full}", dim=True)
 
 
-def print_node(node: "Document") -> None:
-    click.echo(node_lines({"nodes": [node]})[0].lstrip())
+def print_node(node: "NodeDetail") -> None:
+    click.echo(node_lines([node])[0].lstrip())
     output.say("\n".join(filter(None, [f"  {node['kind']}", node["description"] and f"  {node['description']}"])))
-    for name in ("shown", "idempotency_key", "inputs", "output", "error"):
+    for name in _NODE_VALUES:
         if node.get(name) not in (None, {}):
             print_value(name.replace("_", " ").capitalize(), node[name])
     output.say()
     print_events(node["events"])
 
 
-def print_events(events: "list[Document]") -> None:
-    def row(event: "Document") -> list[Any]:
+def print_events(events: "list[Event]") -> None:
+    def row(event: "Event") -> list[Any]:
         data = " ".join(f"{name}={output.json_text(value, None)}" for name, value in event["data"].items())
         return [event["seq"], local(event["at"]), event["type"], event["path"], event["attempt"] or None, data]
 

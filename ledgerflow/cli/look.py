@@ -11,6 +11,7 @@ from ledgerflow.cli import decide, display, output, progress
 
 if TYPE_CHECKING:
     from ledgerflow.client import Client
+    from ledgerflow.models.documents import Approval, Summary
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -56,7 +57,7 @@ def runs(refused: bool, as_json: bool, limit: int, **filters: Any) -> None:
         output.note(f"A start was last refused at {display.local(latest[0]['at'])}. See: ledgerflow runs --refused")
 
 
-def _run_row(run: dict[str, Any]) -> list[Any]:
+def _run_row(run: "Summary") -> list[Any]:
     took = display.took(run["created_at"], run["ended_at"]) if run["ended_at"] else None
     return [
         run["id"],
@@ -135,7 +136,7 @@ def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool
     if as_json:
         output.print_json({"approvals": approvals, "unknowns": unknowns})
         return
-    rows = [
+    rows: list[list[Any]] = [
         [one["id"], one["workflow"], one["path"], "answer" if one["kind"] == "ask" else "approve", *_due_and_gist(one)]
         for one in approvals
     ]
@@ -151,6 +152,6 @@ def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool
     output.note(f"Look at one with: ledgerflow show {shlex.quote(rows[0][0])}")
 
 
-def _due_and_gist(approval: dict[str, Any]) -> list[str]:
+def _due_and_gist(approval: "Approval") -> list[str]:
     gist = approval["description"] or output.json_text(approval["subject"], None)
     return [display.local(approval["deadline"]), output.line(gist, 50)]

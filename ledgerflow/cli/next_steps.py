@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-Document = dict[str, Any]
+Document = Any
 MAX_ADVICE = 5
 _MORE = {"requests": "requests=10", "tokens": "tokens=100000", "cost": "cost=1"}
 _BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
@@ -32,7 +32,10 @@ def of(state: Document, approvals: list[Document]) -> list[Advice]:
         ]
     if state["reason"] == "set_aside":
         others = {**state, "nodes": [node for node in state["nodes"] if node["path"] != state["error"]["path"]]}
-        return [Advice(state["error"]["message"], [("ledgerflow doctor", "check")]), *_first_waits(others, approvals)]
+        return [
+            Advice(state["error"]["message"], [("ledgerflow set-aside retry", "try it now")]),
+            *_first_waits(others, approvals),
+        ]
     return _first_waits(state, approvals)
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from collections.abc import Mapping, Sequence
 
 import click
 
@@ -121,6 +122,40 @@ def schedules(as_json: bool) -> None:
 
 
 @click.group()
+def set_aside() -> None:
+    """List and retry the nodes that an error keeps from going on."""
+
+
+@set_aside.command("list")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=100, show_default=True)
+@output.json_option
+def list_set_aside(limit: int, as_json: bool) -> None:
+    """List the nodes that are set aside, and why. `doctor` also names such schedules."""
+    found = output.connect().ops.set_aside(limit=limit)
+    if as_json:
+        output.print_json(found)
+        return
+    # Not a table, which would cut off the cause.
+    output.say(
+        "\n".join(f"{one['run_id']}  {output.line(one['message'], 2000)}" for one in found) or "No node is set aside."
+    )
+    if found:
+        more = "There may be more: raise --limit. " if len(found) == limit else ""
+        output.note(f"{more}Once the cause is fixed, try them now with: ledgerflow set-aside retry")
+
+
+@set_aside.command("retry")
+@output.json_option
+def retry_set_aside(as_json: bool) -> None:
+    """Try the nodes and schedules that are set aside again now, not within a minute."""
+    count = output.connect().ops.retry_set_aside()
+    if as_json:
+        output.print_json({"due": count})
+    else:
+        output.say(f"Nodes and schedules due again: {count}.")
+
+
+@click.group()
 def webhook() -> None:
     """Tell other systems when a run needs a person, completes or fails."""
 
@@ -167,13 +202,10 @@ def resend(name: str) -> None:
     output.say(f"Deliveries due again: {output.connect().ops.resend_webhook(name)}.")
 
 
-def _show(rows: list[dict[str, object]], as_json: bool, if_none: str) -> None:
+def _show(rows: Sequence[Mapping[str, object]], as_json: bool, if_none: str) -> None:
     if as_json:
         output.print_json(rows)
     elif rows:
         output.table(list(rows[0]), ([",".join(v) if isinstance(v, list) else v for v in row.values()] for row in rows))
     else:
         output.say(if_none)
-
-
-COMMANDS = (flower, doctor, health, promote, prune, erase, webhook, schedules)

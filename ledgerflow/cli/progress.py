@@ -15,7 +15,7 @@ from ledgerflow.cli.output import Exit
 
 if TYPE_CHECKING:
     from ledgerflow.client import Run
-    from ledgerflow.models.queries.documents import Document
+    from ledgerflow.models.documents import State
 
 REFRESH_SECONDS = 0.2
 STILL_CHECKING = "Not accepted yet: a worker has to check the value, and may still refuse it."
@@ -62,7 +62,7 @@ def conclude(run: "Run", how: How, done: str = "") -> None:
         follow(run, how.timeout)
     state = run.state()
     if how.as_json:
-        output.print_json(state | {"acceptance": "checking"} if done == STILL_CHECKING and not how.wait else state)
+        output.print_json({**state, "acceptance": "checking"} if done == STILL_CHECKING and not how.wait else state)
     elif how.wait:
         display.print_run(run, state)
     else:
@@ -73,7 +73,7 @@ def conclude(run: "Run", how: How, done: str = "") -> None:
 
 def follow(
     run: "Run", timeout: float | None = None, *, on_tick: Callable[[], None] = lambda: None, log: bool = True
-) -> "Document":
+) -> "State":
     """Shows progress on standard error, and returns the last state. Off a terminal, `log` prints each change."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     with _redrawn() if sys.stderr.isatty() else contextlib.nullcontext(_changes() if log else lambda _: None) as draw:
@@ -88,7 +88,7 @@ def follow(
 
 
 @contextlib.contextmanager
-def _redrawn() -> Iterator[Callable[["Document"], None]]:
+def _redrawn() -> Iterator[Callable[["State"], None]]:
     from rich.console import Console, Group
     from rich.live import Live
     from rich.spinner import Spinner
@@ -97,19 +97,19 @@ def _redrawn() -> Iterator[Callable[["Document"], None]]:
     spinner = Spinner("dots", style="cyan")
     with Live(console=Console(stderr=True), transient=True, redirect_stdout=False) as live:
 
-        def draw(state: "Document") -> None:
+        def draw(state: "State") -> None:
             spinner.update(text=Text.from_ansi(display.headline(state)))
-            latest = display.node_lines(state)[-max(1, live.console.height - 3) :]
+            latest = display.node_lines(state["nodes"])[-max(1, live.console.height - 3) :]
             live.update(Group(spinner, *(Text.from_ansi(line, no_wrap=True) for line in latest)), refresh=True)
 
         yield draw
 
 
-def _changes() -> Callable[["Document"], None]:
+def _changes() -> Callable[["State"], None]:
     seen: dict[str, str] = {}
 
-    def draw(state: "Document") -> None:
-        statuses = {node["path"]: node["status"] for node in state["nodes"]}
+    def draw(state: "State") -> None:
+        statuses: dict[str, str] = {node["path"]: node["status"] for node in state["nodes"]}
         if state["reason"] == "no_compatible_worker":
             statuses["the run"] = "no live worker has its workflow"
         for path, status in statuses.items():

@@ -2,13 +2,16 @@
 
 import logging
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from ledgerflow.cli import output
 
 log = logging.getLogger(__name__)
+
+if TYPE_CHECKING:
+    from ledgerflow.models.documents import Stats
 
 
 @click.command()
@@ -96,7 +99,7 @@ def stats(workflow: str | None, runs: int, as_json: bool) -> None:
         _print_stats(figures)
 
 
-def _print_stats(figures: dict[str, Any]) -> None:
+def _print_stats(figures: "Stats") -> None:
     output.say(f"{figures['workflow']}: {figures['scope']}")
     if not figures["runs"]:
         output.say()

@@ -24,7 +24,7 @@ class Verdicts:
             raise InvalidInput(f"check_timeout must be a number of seconds, zero or more, not {seconds!r}.")
         self._db, self.seconds = db, seconds
         self._busy_until = 0.0
-        self.stand_in: Callable[[str, str], None] | None = None  # The test kit checks values itself.
+        self.stand_in: Callable[[str, str], None] | None = None  # The test kit has no workers, and checks values here.
 
     def wait(self, run_id: str, pending: Pending | None, seconds: float | None = None) -> Acceptance:
         """Raises the refusal, if that is the verdict."""
@@ -55,7 +55,7 @@ class Verdicts:
             pause = min(pause * 1.5, LONGEST_PAUSE)
 
     def wait_for_input(self, run_id: str, deadline: float) -> Acceptance:
-        """A backlog must not slow down those who add to it."""
+        """Once a wait has run out, later starts skip theirs for a while, or a backlog would slow every start."""
         busy = time.monotonic() < self._busy_until
         acceptance = self.wait(run_id, Pending(ROOT, INPUT), 0 if busy else max(0, deadline - time.monotonic()))
         if acceptance == "checking" and not busy and time.monotonic() >= deadline:

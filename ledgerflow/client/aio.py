@@ -14,16 +14,17 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
 from ledgerflow.models.ledger.rows import ENDED_RUN
-from ledgerflow.models.queries.documents import Document
 
 P = ParamSpec("P")
 S = TypeVar("S")
 R = TypeVar("R")
 T = TypeVar("T")
-MAX_POLL_SECONDS = 4  # Notices do the waking. Polls only cover a lost one, so long waits make fewer.
+MAX_POLL_SECONDS = 4  # A notification ends the wait. Polls only cover a lost one, so they can slow down.
 
 
 class _Async(Generic[S]):
+    """`blocking` is the object whose methods this one runs in threads."""
+
     def __init__(self, blocking: S) -> None:
         self.blocking = blocking
 
@@ -42,7 +43,7 @@ def _wrapping(
             return wrap(await asyncio.get_running_loop().run_in_executor(own, work))
         finally:
             if bridge is not None:
-                bridge.lent = False
+                bridge.usable = False
             if own is not None:
                 own.shutdown(wait=False)
 
@@ -55,11 +56,13 @@ def _threaded(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_A
 
 
 class AsyncApproval(_Async[Approval]):
+    """`Approval`, with `await` for its decisions."""
+
     def __init__(self, blocking: Approval) -> None:
         super().__init__(blocking)
         self.id, self.run_id, self.kind = blocking.id, blocking.run_id, blocking.kind
         self.node, self.path, self.subject = blocking.node, blocking.path, blocking.subject
-        self.document: Document = blocking.document
+        self.document = blocking.document
         self.open_to = blocking.open_to
 
     approve = _threaded(Approval.approve)
@@ -76,12 +79,15 @@ def _run(run: Run) -> "AsyncRun":
 
 
 class AsyncRun(_Async[Run]):
+    """`Run`, with `await`. `wait` and `result` hold no thread while they wait."""
+
     def __init__(self, blocking: Run) -> None:
         super().__init__(blocking)
         self.acceptance, self.refusal = blocking.acceptance, blocking.refusal
 
     @property
     def id(self) -> str:
+        """The run's id, by which `client.run` finds it again."""
         return self.blocking.id
 
     def __repr__(self) -> str:
@@ -116,7 +122,7 @@ class AsyncRun(_Async[Run]):
     repeated_by_fork = _threaded(Run.repeated_by_fork)
 
     async def wait(self, timeout: Timeout = None) -> str:
-        """The run's status, once it has ended or needs a person."""
+        """Wait until the run has ended or needs a person, and return its status. See `Run.wait`."""
         return await self._until(SETTLED, timeout)
 
     @overload
@@ -124,7 +130,7 @@ class AsyncRun(_Async[Run]):
     @overload
     async def result(self, timeout: Timeout = None, *, type: type[T]) -> T: ...
     async def result(self, timeout: Timeout = None, *, type: Any = None) -> Any:
-        """The output, as JSON data or as `type`. Raises `RunFailed` if the run failed or was cancelled."""
+        """Wait until the run has ended, and return its output, as JSON data or as `type`. See `Run.result`."""
         while True:
             await self._until(ENDED_RUN, timeout)
             with contextlib.suppress(TimeoutError):  # It was retried in between.
@@ -157,7 +163,10 @@ def _run_if_any(run: Run | None) -> AsyncRun | None:
 
 
 class AsyncClient(_Async[Client]):
-    """`Client`, with `await`. `conn=` also takes an async psycopg or SQLAlchemy connection, or an async session."""
+    """`Client`, with `await`. `conn=` also takes an async psycopg or SQLAlchemy connection, or an async session.
+
+    `blocking` is the `Client` inside, for `ops` and `tokens`.
+    """
 
     def __init__(
         self,

@@ -5,15 +5,23 @@ from typing import Any
 
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.session import Session
-from ledgerflow.models.queries.documents import Document
+from ledgerflow.models import documents
 from ledgerflow.orchestrator.engine.kinds import approvals
 from ledgerflow.orchestrator.engine.kinds.approvals import UNCHANGED, Decision
 
 
 class Approval:
-    """Its `id` stands for the exact subject that it shows: once that changes, it can no longer be decided."""
+    """An open approval or question, from `run.approvals()`, `client.inbox()` or `client.approval(id)`.
 
-    def __init__(self, session: Session, document: Document) -> None:
+    `subject` is what it shows, `node` and `path` say where in run `run_id` it is, and `kind` is "approval" or "ask".
+    `document` has the rest, such as its deadline. Its `id` stands for this exact subject: once that has changed, or
+    someone else has decided, a decision raises `AlreadyDecided`.
+
+    Each decision takes `by`, who decides, and `groups`, those that this person belongs to. It raises `NotAllowed` if
+    the approval names its approvers and they are not among them.
+    """
+
+    def __init__(self, session: Session, document: documents.Approval) -> None:
         self._session, self.document = session, document
         self.id: str = document["id"]
         self.run_id: str = document["run_id"]
@@ -29,14 +37,18 @@ class Approval:
     def approve(
         self, *, value: Any = UNCHANGED, by: str | None = None, comment: str = "", groups: Sequence[str] = ()
     ) -> Acceptance:
-        """With `value`, approve an edited subject. `groups` are those that `by` belongs to."""
+        """Approve the subject as it is, or as edited in `value`.
+
+        Raises `InvalidInput` if the edit is refused, and returns "checking" if no worker has checked it in time.
+        """
         return self._decide(True, by, comment, groups, value)
 
     def reject(self, *, comment: str = "", by: str | None = None, groups: Sequence[str] = ()) -> None:
+        """Reject it. A node that the work goes back to receives the `comment`."""
         self._decide(False, by, comment, groups, UNCHANGED)
 
     def answer(self, value: Any, *, by: str | None = None, groups: Sequence[str] = ()) -> Acceptance:
-        """Answer an `ask`."""
+        """Answer an `ask`. The value is checked as an edit is in `approve`."""
         return self._decide(True, by, "", groups, value)
 
     def _decide(self, approve: bool, by: str | None, comment: str, groups: Sequence[str], value: Any) -> Acceptance:

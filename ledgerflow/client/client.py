@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from ledgerflow.client import acceptance, connections, listening
 from ledgerflow.client.approval import Approval
@@ -14,10 +14,10 @@ from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
 from ledgerflow.common import settings
 from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound, suggest
+from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.rows import RUN_STATUSES
-from ledgerflow.models.queries import documents, reads, statistics
-from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.queries import describe, reads, statistics
 from ledgerflow.models.stores import artifacts, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads
@@ -34,14 +34,18 @@ MAX_LIST = 1000
 class Page:
     """Run summaries, newest first. Pass `next_cursor` as `cursor` for the next page; it is None on the last."""
 
-    runs: list[Document]
+    runs: list[documents.Summary]
     next_cursor: str | None
 
 
 class Client:
-    """Safe to share between threads. `by` is who its changes are recorded as: by default, the system's user.
+    """Starts, finds and lists runs. Make one, and share it between threads.
 
-    `check_timeout` is how many seconds a call waits for a worker to run the validators of a value that it hands in.
+    It needs only the database: `database_url`, or else LEDGERFLOW_DATABASE_URL. `by` is who its changes are recorded
+    as: by default, the system's user. `connections` is the size of each of its two connection pools. `check_timeout`
+    is how many seconds a call waits for a worker to run the validators of a value that it hands in.
+
+    `tokens` manages the HTTP API's credentials, and `ops` the deployment as a whole.
     """
 
     def __init__(
@@ -69,6 +73,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close its connections, as the end of a `with` block does. Runs go on."""
         self.session.ledger.db.close()
         self.session.db.close()
 
@@ -84,7 +89,10 @@ class Client:
         tenant: str | None = None,
         by: str | None = None,
     ) -> Run:
-        """The same `key` gives the same run. Higher `priority` goes first.
+        """Start a run, and return without waiting for it. Raises `InvalidInput` if the input is refused.
+
+        The same `key` gives the same run, or `KeyConflict` if the input differs. Higher `priority` goes first, and
+        runs of different `tenant`s take turns. `trace_id` makes the run part of a trace of your own.
 
         With `conn`, a psycopg connection or a SQLAlchemy connection or session, the run exists only if that commits.
         """
@@ -106,7 +114,7 @@ class Client:
         tenant: str | None = None,
         by: str | None = None,
     ) -> list[Run]:
-        """One run for each input. If the schema refuses any, none starts.
+        """Start one run for each input, with the options of `start`. If the schema refuses any, none starts.
 
         One that only its validators refuse fails alone: see each run's `acceptance` and `refusal`.
         """
@@ -120,9 +128,11 @@ class Client:
         )
 
     def run(self, id: str) -> Run:
+        """The run with this id. Raises `NotFound` if there is none."""
         return Run(self.session, reads.run(self.session.ledger.db, checked_run_id(id)).id)
 
     def find(self, workflow: "str | Workflow", key: str) -> Run | None:
+        """The run that was started with this key, or None."""
         return self.find_many(workflow, [key]).get(key)
 
     def find_many(self, workflow: "str | Workflow", keys: Iterable[str]) -> dict[str, Run]:
@@ -144,7 +154,7 @@ class Client:
         cursor: str | None = None,
         limit: int = 50,
     ) -> Page:
-        """`since` and `until` are about when a run was started."""
+        """A page of the runs that match every filter, newest first. `since` and `until` bound when they started."""
         if status is not None and status not in RUN_STATUSES:
             raise InvalidInput(f"There is no status {status[:40]!r}. {suggest(status[:40], RUN_STATUSES, 'statuses')}")
         if not all(isinstance(moment, datetime | None) for moment in (since, until)):
@@ -158,13 +168,13 @@ class Client:
         workflow, key = payloads.storable([workflow, key])
         db, most = self.session.db, _limit(limit) + 1
         found = reads.runs(db, most, workflow=workflow, status=status, key=key, since=since, until=until, before=before)
-        return Page([documents.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
+        return Page([describe.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
 
     def progress(self, run_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
         """The status and the last event's `seq` of each of these runs that exists, in one query."""
         return reads.progress(self.session.ledger.db, [checked_run_id(id) for id in run_ids])
 
-    def model_text(self, stop: threading.Event) -> Iterator[Document]:
+    def model_text(self, stop: threading.Event) -> Iterator[documents.ModelText]:
         """Models' tokens and closed tags in all runs as they arrive, until `stop`. Runs with secrets send none."""
         return listening.model_text(self.session.db.url, stop)
 
@@ -173,17 +183,20 @@ class Client:
         return self.session.ledger.registry.versions()
 
     def graph(self, workflow: str, version: str | None = None) -> Graph:
+        """A workflow as it is stored, with its input's schema and its nodes: the current version, or `version`."""
         registry = self.session.ledger.registry
         graph = registry.graph(version) if version else registry.current(workflow)
         if graph.workflow != workflow:
             raise NotFound(f"{workflow[:100]!r} has no version {version!r}: that is a version of {graph.workflow!r}.")
         return graph
 
-    def stats(self, workflow: "str | Workflow", *, runs: int = statistics.DEFAULT_RUNS) -> Document:
+    def stats(self, workflow: "str | Workflow", *, runs: int = statistics.DEFAULT_RUNS) -> documents.Stats:
         """Completion, cost, each node's success and time, and each branch's hits, over the most recent `runs`."""
         if not 1 <= runs <= statistics.MAX_RUNS:
             raise InvalidInput(f"runs must be from 1 to {statistics.MAX_RUNS}.")
-        return statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
+        return cast(
+            "documents.Stats", statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
+        )
 
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
         """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
@@ -191,21 +204,21 @@ class Client:
         who = None if by is None else payloads.storable([by, *groups, *(f"group:{group}" for group in groups)])
         graph = self.session.ledger.registry.graph
         return [
-            Approval(self.session, documents.approval(node, workflow, graph(version), subject))
+            Approval(self.session, describe.approval(node, workflow, graph(version), subject))
             for node, workflow, version, subject in reads.awaiting_people(self.session.db, None, _limit(limit), who)
         ]
 
-    def unknowns(self, *, limit: int = 100) -> list[Document]:
+    def unknowns(self, *, limit: int = 100) -> list[documents.UnknownOutcome]:
         """Actions of all runs whose outcome a person has to resolve."""
         found = reads.unknown_outcomes(self.session.ledger.db, _limit(limit))
-        return [{"run_id": node.run_id, "workflow": workflow, **documents.node(node)} for node, workflow in found]
+        return [{"run_id": node.run_id, "workflow": workflow, **describe.node(node)} for node, workflow in found]
 
-    def refused_starts(self, *, limit: int = 100) -> list[Document]:
+    def refused_starts(self, *, limit: int = 100) -> list[documents.RefusedStart]:
         """The latest starts that were sent through the broker and refused."""
-        return refusals.latest(self.session.db, _limit(limit))
+        return cast("list[documents.RefusedStart]", refusals.latest(self.session.db, _limit(limit)))
 
     def approval(self, id: str) -> Approval:
-        """Raises `AlreadyDecided` if it is no longer open as it was shown."""
+        """The approval or question with this id. Raises `AlreadyDecided` if it is no longer open as it was shown."""
         run_id, _, subject = id.rpartition(".")
         db, run = self.session.ledger.db, self.run(run_id or id)
         seq = int(subject) if run_id and subject.isascii() and subject.isdigit() and len(subject) < 10 else 0
@@ -218,9 +231,10 @@ class Client:
         row = reads.run(db, run.id)
         graph = self.session.ledger.registry.graph(row.version)
         text = reads.payloads(db, run.id, [seq])[seq]
-        return Approval(self.session, documents.approval(node, row.workflow, graph, text))
+        return Approval(self.session, describe.approval(node, row.workflow, graph, text))
 
     def artifact(self, digest: str) -> bytes:
+        """The content of an artifact. `run.artifacts()` lists the digests."""
         if not isinstance(digest, str):
             raise InvalidInput("Give the artifact's `digest`, as text.")
         return artifacts.get(self.session.db, digest)
@@ -228,13 +242,13 @@ class Client:
     def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
         started = starts.start(self.session.ledger, _name(workflow), batch, connections.blocking(conn))
         runs, verdicts = [Run(self.session, id) for id, _ in started], self.session.verdicts
-        deadline, in_time = time.monotonic() + verdicts.seconds, conn is None  # No worker sees an open transaction.
+        deadline, should_wait = time.monotonic() + verdicts.seconds, conn is None  # No worker sees an open transaction.
         for run in (run for run, one in zip(runs, started, strict=True) if one.needs_worker):
             try:
-                run.acceptance = verdicts.wait_for_input(run.id, deadline) if in_time else "checking"
+                run.acceptance = verdicts.wait_for_input(run.id, deadline) if should_wait else "checking"
             except InvalidInput as error:
                 run.acceptance, run.refusal = "refused", error
-            in_time = run.acceptance != "checking"
+            should_wait = run.acceptance != "checking"
         return runs
 
 

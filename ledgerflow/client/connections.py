@@ -23,7 +23,7 @@ class Bridge:
 
     def __init__(self, conn: psycopg.AsyncConnection[Any]) -> None:
         self._conn, self._loop = conn, asyncio.get_running_loop()
-        self.lent = True  # A cancelled caller takes it back, so that nothing is written after its rollback.
+        self.usable = True  # Cleared when the caller is cancelled, so that nothing is written after its rollback.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._conn, name)
@@ -31,7 +31,7 @@ class Bridge:
     def wait(self, generator: Any) -> Any:
         async def drive() -> Any:
             async with self._conn.lock:
-                if not self.lent:
+                if not self.usable:
                     raise asyncio.CancelledError
                 return await self._conn.wait(generator)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from ledgerflow.client.session import Session
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable, PendingMigration
+from ledgerflow.models.documents import Finding
 from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.queries import fleet
 from ledgerflow.models.stores import processes, schedules
 from ledgerflow.orchestrator.deploys import deploys
 
-Finding = dict[str, str]
 LATE_SECONDS = 30
 _WITHOUT = {
     "worker": "no node runs",
@@ -31,8 +31,8 @@ def examine(session: Session) -> list[Finding]:
             remedy = "Make it a plain `def`, or move the blocking call into `asyncio.to_thread`."
             findings.append(_warning("blocking_async", f"{name} blocked a worker's event loop. {remedy}"))
         if routes := {route for process in alive for route in process.routes}:
-            findings += [*_queues(session, routes), *_stranded(session), *_dormant(session)]
-        findings += [*_database(session), *_set_aside(session), *_loose_ends(session)]
+            findings += [*_queues(session, routes), *_stranded(session), *_undeclared_schedules(session)]
+        findings += [*_database(session), *_set_aside(session), *_unfinished_work(session)]
     except LedgerUnavailable as error:
         findings.append(
             _error("pending_migration" if isinstance(error, PendingMigration) else "no_database", str(error))
@@ -42,7 +42,7 @@ def examine(session: Session) -> list[Finding]:
 
 def _broker(session: Session) -> Iterator[Finding]:
     if not (url := settings.get("BROKER_URL")):
-        return  # A client needs none. The beat's heartbeat goes through the broker, so it speaks for it.
+        return  # A client needs none. A broken broker still shows, as it stops the beat's heartbeat.
     from ledgerflow.orchestrator.broker import health  # It loads redis.
 
     yield from (_error(code, message) for code, message in health.problems(url, session.db))
@@ -87,7 +87,7 @@ def _stranded(session: Session) -> Iterator[Finding]:
             )
 
 
-def _dormant(session: Session) -> Iterator[Finding]:
+def _undeclared_schedules(session: Session) -> Iterator[Finding]:
     for one in (stored.definition for stored in schedules.every(session.db) if not stored.declared):
         yield _warning(
             "dormant_schedule",
@@ -124,7 +124,7 @@ def _set_aside(session: Session) -> Iterator[Finding]:
             )
 
 
-def _loose_ends(session: Session) -> Iterator[Finding]:
+def _unfinished_work(session: Session) -> Iterator[Finding]:
     gauges = fleet.gauges(session.db)
     if (lag := gauges["timer_lag"]) > LATE_SECONDS:
         yield _warning("timers_late", f"A deadline passed {lag:.0f} s ago and has not fired. Look at the beat's log.")

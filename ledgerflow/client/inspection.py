@@ -1,28 +1,28 @@
 """All that the ledger knows about a node."""
 
-from typing import Any
+from typing import Any, cast
 
 from ledgerflow.client.session import Session
+from ledgerflow.models import documents
 from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.graph import Ref
 from ledgerflow.models.ledger.rows import Node, idempotency_key
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.queries import documents, model_calls, reads
-from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.queries import describe, model_calls, reads
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import sources
 from ledgerflow.orchestrator.engine.controls import repairs
 
 
-def node_document(session: Session, run_id: str, path: str) -> Document:
-    document = session.ledger.transact(run_id, lambda view: _describe(view, view.node(path)))
-    document["events"] = [documents.event(row) for row in reads.events(session.ledger.db, run_id, 0, None, path)]
+def node_document(session: Session, run_id: str, path: str) -> documents.NodeDetail:
+    document = session.ledger.transact(run_id, lambda view: _detail(view, view.node(path)))
+    document["events"] = [describe.event(row) for row in reads.events(session.ledger.db, run_id, 0, None, path)]
     document["model_calls"] = _model_calls(session, run_id, path, document["kind"])
     return document
 
 
-def every_node(session: Session, run_id: str) -> list[Document]:
+def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
     """Each with its output and model calls."""
     db = session.ledger.db
     run, rows = reads.run(db, run_id), reads.nodes(db, run_id, 0, None)
@@ -39,7 +39,7 @@ def every_node(session: Session, run_id: str) -> list[Document]:
 
     return [
         {
-            **documents.node(node, run.status),
+            **describe.node(node, run.status),
             "output": output(node),
             "model_calls": _model_calls(session, run_id, node.path, node.kind),
         }
@@ -47,24 +47,34 @@ def every_node(session: Session, run_id: str) -> list[Document]:
     ]
 
 
-def _model_calls(session: Session, run_id: str, path: str, kind: str) -> list[Document]:
-    return model_calls.of_node(session.ledger.db, run_id, path) if kind in ("llm", "agent", "team") else []
+def _model_calls(session: Session, run_id: str, path: str, kind: str) -> list[documents.ModelCall]:
+    return (
+        cast("list[documents.ModelCall]", model_calls.of_node(session.ledger.db, run_id, path))
+        if kind in ("llm", "agent", "team")
+        else []
+    )
 
 
-def _describe(view: RunView, node: Node) -> Document:
+def _detail(view: RunView, node: Node) -> documents.NodeDetail:
+    """Without its events and model calls, which the view does not hold."""
     spec = view.graph.specs.get(node.spec)  # A later version of the workflow may have dropped it.
-    document = documents.node(node, view.run.status)
-    document.update(description="", inputs={}, output=None, output_schema={}, repairs=repairs.possible(view, node))
+    document: documents.NodeDetail = {  # type: ignore[typeddict-item]  # mypy wants the optional keys too.
+        **describe.node(node, view.run.status),
+        "description": "",
+        "inputs": {},
+        "output": None,
+        "output_schema": {},
+        "repairs": cast("list[documents.Repair]", repairs.possible(view, node)),
+        "events": [],
+        "model_calls": [],
+    }
     if spec is None or node.kind == "rollback":
         return document
     refs = spec.reads.get("run") or spec.reads.get("prepare") or spec.reads.get("poll") or {}
     ran = node.status != "skipped" and "reuse" not in node.state
-    document.update(
-        description=spec.doc,
-        inputs={name: _input(view, node, ref) for name, ref in refs.items() if ran},
-        output=redact(payloads.loads(view.payload(node.output)), spec.output),
-        output_schema=spec.output,
-    )
+    document["description"], document["output_schema"] = spec.doc, spec.output
+    document["inputs"] = {name: _input(view, node, ref) for name, ref in refs.items() if ran}
+    document["output"] = redact(payloads.loads(view.payload(node.output)), spec.output)
     if node.kind in ("approval", "ask"):
         document["subject"] = redact(payloads.loads(view.payload(node.data)), spec.options["subject"])
     if node.kind == "action":

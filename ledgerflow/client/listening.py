@@ -1,4 +1,4 @@
-"""Hears models' text while workers receive it."""
+"""Receives the text that workers publish while a model is writing it."""
 
 import contextlib
 import json
@@ -9,14 +9,14 @@ import psycopg
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.documents import ModelText
 from ledgerflow.models.postgres import live
 from ledgerflow.models.postgres.database import connect
-from ledgerflow.models.queries.documents import Document
 
 PAUSE_SECONDS = 0.25
 
 
-def model_text(database_url: str, stop: threading.Event) -> Iterator[Document]:
+def model_text(database_url: str, stop: threading.Event) -> Iterator[ModelText]:
     """The tokens and whole tagged sections of all runs, until `stop`. It holds one connection, and reconnects."""
     while not stop.is_set():
         with (
@@ -31,5 +31,6 @@ def model_text(database_url: str, stop: threading.Event) -> Iterator[Document]:
                     piece.pop("n", None)
                     parts.setdefault(source := (piece["run_id"], piece["path"]), []).append(piece["text"])
                     if not piece.pop("more", False):
-                        yield {**piece, "text": "".join(parts.pop(source))}
+                        piece["text"] = "".join(parts.pop(source))
+                        yield piece
         stop.wait(PAUSE_SECONDS)

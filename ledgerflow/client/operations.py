@@ -2,16 +2,16 @@
 
 import socket
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ledgerflow.client import doctor
 from ledgerflow.client.session import Session, checked_run_id
 from ledgerflow.common.errors import InvalidInput, NotFound, suggest
+from ledgerflow.models import documents
+from ledgerflow.models.documents.base import time
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger import set_aside
-from ledgerflow.models.queries import documents, fleet
-from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.queries import fleet
 from ledgerflow.models.stores import processes, retention, schedules, webhooks
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.deploys import deploys
@@ -21,31 +21,55 @@ if TYPE_CHECKING:
 
 
 class Operations:
+    """What operators do with a deployment as a whole: health, deploys, retention and webhooks. It is `client.ops`."""
+
     def __init__(self, session: Session) -> None:
         self._session, self._db, self._registry = session, session.db, session.ledger.registry
 
-    def doctor(self) -> list[doctor.Finding]:
+    def doctor(self) -> list[documents.Finding]:
         """What is wrong, each with a `level` (error or warning), a stable `code` and a `message`."""
         return doctor.examine(self._session)
 
     def metrics(self) -> str:
-        """In Prometheus's text format."""
+        """The deployment's metrics, in Prometheus's text format."""
         from ledgerflow.models.queries import metrics
 
         return metrics.text(self._db)
 
-    def processes(self) -> list[Document]:
-        return [{**asdict(process), "healthy": process.healthy} for process in processes.alive(self._db)]
+    def processes(self) -> list[documents.Process]:
+        """The workers, orchestrators and beats that hold a lease."""
+        return [
+            {
+                "id": one.id,
+                "role": one.role,
+                "host": one.host,
+                "pid": one.pid,
+                "concurrency": one.concurrency,
+                "routes": one.routes,
+                "status": one.status,
+                "silent_for": one.silent_for,
+                "lease": one.lease,
+                "blocking": one.blocking,
+                "healthy": one.healthy,
+            }
+            for one in processes.alive(self._db)
+        ]
 
     def healthy(self, role: str) -> bool:
         """Whether a process of this role on this host is renewing its lease."""
         host = socket.gethostname()
         return any(one.healthy and (one.role, one.host) == (role, host) for one in processes.alive(self._db))
 
-    def stranded_by(self, graphs: Iterable[Graph]) -> list[Document]:
+    def stranded_by(self, graphs: Iterable[Graph]) -> list[documents.StrandedRun]:
         """The live runs of these graphs' workflows that they could not continue, each with its `problem`."""
         return [
-            {"run_id": run.id, "workflow": run.workflow, "version": version, "status": run.status, "problem": problem}
+            {
+                "run_id": run.id,
+                "workflow": run.workflow,
+                "version": version,
+                "status": cast("documents.RunStatus", run.status),
+                "problem": problem,
+            }
             for graph in graphs
             for version in fleet.live_versions(self._db, graph.workflow)
             if version != graph.version
@@ -63,17 +87,24 @@ class Operations:
         """Make all of an app's workflows current, with its schedules."""
         app.publish(self._session.ledger, promote=True)
 
-    def schedules(self) -> list[Document]:
-        """A schedule is `active` while a live worker declares it."""
+    def schedules(self) -> list[documents.Schedule]:
+        """The schedules, and when each fires next. One is `active` while a live worker declares it."""
         return [
-            {"workflow": one.workflow, "name": one.name, "cron": one.cron, "timezone": one.zone, "missed": one.missed}
-            | {"next": documents.time(due_at), "active": declared}
+            {
+                "workflow": one.workflow,
+                "name": one.name,
+                "cron": one.cron,
+                "timezone": one.zone,
+                "missed": one.missed,
+                "next": time(due_at),
+                "active": declared,
+            }
             for one, due_at, declared, _ in schedules.every(self._db)
         ]
 
-    def set_aside(self, *, limit: int = 100) -> list[Document]:
+    def set_aside(self, *, limit: int = 100) -> list[documents.SetAside]:
         """The nodes that an error keeps from going on, each with its `run_id`, its `path` and a `message`."""
-        return set_aside.every(self._db, limit)
+        return cast("list[documents.SetAside]", set_aside.every(self._db, limit))
 
     def retry_set_aside(self) -> int:
         """Have the nodes and schedules that are set aside tried now, not within a minute. Returns how many."""
@@ -90,18 +121,23 @@ class Operations:
         retention.erase(self._db, checked_run_id(run_id), self._session.actor(by))
 
     def add_webhook(self, name: str, url: str, topics: Sequence[str] = ()) -> str:
-        """For these topics, or for all. Returns the signing secret, which is not shown again."""
+        """Have `url` told of runs: of these `topics` (needs_person, completed, failed), or of all.
+
+        Returns the signing secret, which is not shown again.
+        """
         return webhooks.add(self._db, name, url, topics)
 
     def remove_webhook(self, name: str) -> None:
-        """Its undelivered messages go with it."""
+        """Remove a webhook, and the messages that it has not been sent yet."""
         webhooks.remove(self._db, payloads.storable(name))
 
-    def webhooks(self) -> list[Document]:
-        return webhooks.every(self._db)
+    def webhooks(self) -> list[documents.Webhook]:
+        """The webhooks, each with how many of its deliveries are pending and how many were given up."""
+        return cast("list[documents.Webhook]", webhooks.every(self._db))
 
-    def failed_deliveries(self, *, limit: int = 100) -> list[Document]:
-        return webhooks.failed(self._db, limit)
+    def failed_deliveries(self, *, limit: int = 100) -> list[documents.FailedDelivery]:
+        """The deliveries whose last try failed, those of the newest runs first."""
+        return cast("list[documents.FailedDelivery]", webhooks.failed(self._db, limit))
 
     def resend_webhook(self, name: str) -> int:
         """Try a webhook's failed deliveries again now. Returns how many."""

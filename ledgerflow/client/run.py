@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from ledgerflow.client import inspection
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, KeyConflict, NotFound, RunFailed
+from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger.rows import ENDED_RUN
 from ledgerflow.models.ledger.shown import check as check_shown
 from ledgerflow.models.ledger.view import INPUT, RunView
-from ledgerflow.models.queries import documents, reads
-from ledgerflow.models.queries.documents import Document
+from ledgerflow.models.queries import describe, reads
 from ledgerflow.models.stores import artifacts
 from ledgerflow.models.values import notes, payloads
 from ledgerflow.models.values.redaction import redact
@@ -39,7 +39,12 @@ _NOT_GIVEN: Any = object()
 
 
 class Run:
-    """Each method that changes the run takes `by`, which goes on record. It defaults to the client's.
+    """One run, from `client.start()` or `client.run(id)`. It holds only its `id`, and reads the rest at each call.
+
+    After a start, `acceptance` says whether the input was "accepted", is still "checking" or was "refused", and
+    `refusal` is the error in that last case. Secret fields are masked in all but `result()`.
+
+    Each method that changes the run takes `by`, which goes on record. It defaults to the client's.
 
     Each also takes `shown`, the field of that name in the document that the caller looked at: the node's where the
     method takes a path, otherwise the run's. If that has changed since, the method raises `AlreadyDecided`.
@@ -49,7 +54,6 @@ class Run:
 
     def __init__(self, session: Session, id: str) -> None:
         self._session, self._db, self.id = session, session.ledger.db, id
-        # What `start` or `start_many` learnt of its input.
         self.acceptance: Acceptance | Literal["refused"] = "accepted"
         self.refusal: InvalidInput | None = None
 
@@ -63,47 +67,53 @@ class Run:
         return hash(self.id)
 
     def status(self) -> str:
+        """Where it stands: pending, running, waiting, waiting_human, cancelling, completed, failed or cancelled."""
         return reads.run(self._db, self.id).status
 
-    def state(self, *, offset: int = 0, limit: int = PAGE) -> Document:
-        """The state document. Where `next_offset` is not None, pass it as `offset` for more nodes."""
+    def state(self, *, offset: int = 0, limit: int = PAGE) -> documents.State:
+        """Its status, its output and a page of its nodes. For more nodes, pass `next_offset` as `offset`."""
         _check_page(offset, limit)
         run, output, spent = reads.overview(self._db, self.id)
         page = reads.nodes(self._db, self.id, offset, limit) if limit else []
-        return documents.state(run, self._session.ledger.registry.graph(run.version), output, spent, page, offset)
+        return describe.state(run, self._session.ledger.registry.graph(run.version), output, spent, page, offset)
 
     def input(self) -> Any:
+        """The input that it was started with, as JSON data."""
         graph = self._session.ledger.registry.graph(reads.run(self._db, self.id).version)
         return redact(payloads.loads(reads.payloads(self._db, self.id, [INPUT])[INPUT]), graph.input)
 
-    def node(self, path: str) -> Document:
+    def node(self, path: str) -> documents.NodeDetail:
         """One node's entry in the state document, with its inputs, output, events and model calls."""
         return inspection.node_document(self._session, self.id, _path(path))
 
-    def nodes(self, scope: str = "") -> list[Document]:
+    def nodes(self, scope: str = "") -> list[documents.Node]:
         """The nodes of one item, such as `docs[3]/`, or else those outside all items. Deeper items are left out."""
         status = self.status()
-        return [documents.node(row, status) for row in reads.in_scope(self._db, self.id, payloads.storable(scope))]
+        return [describe.node(row, status) for row in reads.in_scope(self._db, self.id, payloads.storable(scope))]
 
-    def items(self, path: str, *, statuses: Sequence[str] = (), offset: int = 0, limit: int = 100) -> Document:
+    def items(self, path: str, *, statuses: Sequence[str] = (), offset: int = 0, limit: int = 100) -> documents.Items:
         """A page of the started `items` of the `each` at `path`, and the `counts` of them all by status."""
         _check_page(offset, limit)
         if (block := reads.node(self._db, self.id, _path(path))) is None or block.kind != "each":
             raise NotFound(f"Run {self.id} has no `each` at {path[:200]!r}. Give its path as the state shows it.")
-        return reads.items(self._db, self.id, block.path, statuses, offset, limit)
+        return cast("documents.Items", reads.items(self._db, self.id, block.path, statuses, offset, limit))
 
-    def events(self, *, after: int = 0, limit: int | None = None) -> list[Document]:
+    def events(self, *, after: int = 0, limit: int | None = None) -> list[documents.Event]:
         """The audit trail, in order. Each event's `seq` is one more than the last."""
         if limit is not None and limit < 0:
             raise InvalidInput("limit must be 0 or more.")
-        return [documents.event(row) for row in reads.events(self._db, self.id, after, limit)]
+        return [describe.event(row) for row in reads.events(self._db, self.id, after, limit)]
 
-    def record(self) -> Document:
+    def record(self) -> documents.Record:
         """All of the run in one document: its input, every node with its output and model calls, and every event."""
-        whole = {**self.state(limit=0), "input": self.input(), "artifacts": self.artifacts()}
-        whole["nodes"] = inspection.every_node(self._session, self.id)
-        del whole["next_offset"]
-        return {**whole, "events": self.events()}
+        run, output, spent = reads.overview(self._db, self.id)
+        return {
+            **describe.overview(run, self._session.ledger.registry.graph(run.version), output, spent),
+            "input": self.input(),
+            "artifacts": self.artifacts(),
+            "nodes": inspection.every_node(self._session, self.id),
+            "events": self.events(),
+        }
 
     def approvals(self, *, path: str | None = None, limit: int | None = None) -> list[Approval]:
         """The approvals and questions that are open, oldest first, or only that at `path`."""
@@ -111,15 +121,19 @@ class Run:
         found = reads.awaiting_people(self._session.db, self.id, limit, path=path and _path(path))
         graph = self._session.ledger.registry.graph
         return [
-            Approval(self._session, documents.approval(node, workflow, graph(version), subject))
+            Approval(self._session, describe.approval(node, workflow, graph(version), subject))
             for node, workflow, version, subject in found
         ]
 
-    def artifacts(self) -> list[Document]:
-        return artifacts.of_run(self._db, self.id)
+    def artifacts(self) -> list[documents.Artifact]:
+        """The files that its nodes have stored, oldest first. `client.artifact(digest)` reads one."""
+        return cast("list[documents.Artifact]", artifacts.of_run(self._db, self.id))
 
     def wait(self, timeout: Timeout = None) -> str:
-        """The run's status, once it has ended or needs a person."""
+        """Wait until the run has ended or needs a person, and return its status.
+
+        After `timeout`, in seconds or as a timedelta, it raises `TimeoutError`, and the run goes on.
+        """
         return self._await(SETTLED, timeout)[0]
 
     @overload
@@ -127,7 +141,10 @@ class Run:
     @overload
     def result(self, timeout: Timeout = None, *, type: type[T]) -> T: ...
     def result(self, timeout: Timeout = None, *, type: Any = None) -> Any:
-        """The output, as JSON data or as `type`. Raises `RunFailed` if the run failed or was cancelled."""
+        """Wait until the run has ended, and return its output, as JSON data or as `type`.
+
+        Raises `RunFailed` if the run failed or was cancelled, and `TimeoutError` as `wait` does.
+        """
         status, reason, error, output = self._await(ENDED_RUN, timeout)
         if status != "completed":
             cause = f" at {error['path'] or 'its start'} ({reason}): {error['message']}" if error else f" ({reason})."
@@ -142,7 +159,10 @@ class Run:
     def signal(
         self, name: str, payload: Any = None, *, key: str | None = None, shown: str | None = None, by: str | None = None
     ) -> Acceptance:
-        """`name` is a `wait_for` or a `job`, or the path of one instance. A repeated `key` is delivered once."""
+        """Deliver `payload` to a `wait_for`, or wake a `job`. A signal that comes early is kept.
+
+        `name` is the node's name, or the path of one instance. A repeated `key` is delivered once.
+        """
         key = None if key is None else payloads.label(key, "The key")
         return self._change(signals.send, _path(name), payload, key, shown, by=by)
 
@@ -158,7 +178,10 @@ class Run:
         shown: str | None = None,
         by: str | None = None,
     ) -> None:
-        """Run what failed again, or only the node at `path`. All other results are kept."""
+        """Run what failed again, or only the node at `path`. All other results are kept.
+
+        `add_budget` is added to the budget that ran out.
+        """
         if add_budget is not None and not hasattr(add_budget, "amounts"):
             raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
         amounts = add_budget.amounts() if add_budget else {}
@@ -209,9 +232,12 @@ class Run:
         self._change(_if_unchanged(repairs.roll_back, shown), by=by)
 
     def fork(self, path: str, *, key: str | None = None, shown: str | None = None, by: str | None = None) -> "Run":
-        """A new run that reuses this one's results up to the node at `path`, and runs from there."""
+        """Start a new run that reuses this one's results up to the node at `path`, and runs from there.
 
-        def describe(view: RunView) -> tuple[str, starts.Start]:
+        The same `key` gives the same fork. `repeated_by_fork` lists the actions that it would run again.
+        """
+
+        def new_start(view: RunView) -> tuple[str, starts.Start]:
             run, node = view.run, view.node(_path(path))
             if shown is not None:
                 check_shown(node, shown)
@@ -222,7 +248,7 @@ class Run:
             return run.workflow, start if data == INPUT else replace(start, checked=view.payload(data))
 
         actor = self._session.actor(by)
-        workflow, start = self._session.ledger.transact(self.id, describe)
+        workflow, start = self._session.ledger.transact(self.id, new_start)
         with self._session.db.transaction() as conn:
             reads.keep(conn, self.id)
             id = starts.start(self._session.ledger, workflow, [start], conn)[0].id
@@ -230,12 +256,12 @@ class Run:
             raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
         return Run(self._session, id)
 
-    def repeated_by_fork(self, path: str) -> list[Document]:
+    def repeated_by_fork(self, path: str) -> list[documents.Node]:
         """The finished actions and jobs that a fork from `path` would or may run again."""
         ledger = self._session.ledger
         current = ledger.registry.current(reads.run(self._db, self.id).workflow)
         rows = ledger.transact(self.id, lambda view: forks.repeated(view, view.node(_path(path)), current))
-        return [documents.node(row) for row in rows]
+        return [describe.node(row) for row in rows]
 
     def _change(self, change: Change, *args: Any, by: str | None) -> Acceptance:
         actor = self._session.actor(by)

@@ -21,7 +21,7 @@ from ledgerflow.stack.servers import HOST, listening
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Client, Run
-    from ledgerflow.models.queries.documents import Document
+    from ledgerflow.models.documents import State
 
 DEFAULT_MODEL = "gpt-4o-mini"
 START_SECONDS = 120
@@ -146,7 +146,7 @@ def _see_through(stack: Stack, meeting: "Run", *, yes: bool, web: bool, scripted
                     _until(stack, lambda: not _is_open(meeting, approval.id), float("inf"))  # noqa: B023
                 elif not _ask(approval):
                     return Exit.NEEDS_PERSON
-    click.echo("\n".join(["", *display.node_lines(state), "", f"Final status: {display.headline(state)}"]))
+    click.echo("\n".join(["", *display.node_lines(state["nodes"]), "", f"Final status: {display.headline(state)}"]))
     if state["status"] == "completed":
         output.say(f"Wrote {state['output']['tasks']} tasks to {state['output']['file']}")
         output.say("\nNext, run a workflow of your own: ledgerflow dev flows.py")
@@ -155,7 +155,7 @@ def _see_through(stack: Stack, meeting: "Run", *, yes: bool, web: bool, scripted
     return progress.exit_code(state["status"])
 
 
-def _follow(stack: Stack, meeting: "Run") -> "Document":
+def _follow(stack: Stack, meeting: "Run") -> "State":
     return progress.follow(meeting, on_tick=lambda: _check_alive(stack), log=False)
 
 

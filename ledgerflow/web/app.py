@@ -10,7 +10,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ledgerflow.client import Client
-from ledgerflow.web import replies, signin
+from ledgerflow.web import openapi, replies, signin
 from ledgerflow.web.routes import approvals, controls, operations, runs, sessions, workflows
 from ledgerflow.web.streams import Streams
 
@@ -42,7 +42,7 @@ class _SafeHeaders:
 
 
 def create_app(client: Client) -> FastAPI:
-    app = FastAPI(
+    app = openapi.App(
         title="ledgerflow",
         version=version("ledgerflow"),
         description="Start, follow and steer runs. Each route's security entry names the roles, of which it needs one.",

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from ledgerflow.client.client import MAX_LIST
+from ledgerflow.models.documents import RunStatus
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
 from ledgerflow.orchestrator.engine.kinds.approvals import MAX_COMMENT
-from ledgerflow.web.shapes import RunStatus
 
 MAX_BATCH = 10_000
 _MAX_FIELDS = 100

@@ -18,8 +18,8 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from ledgerflow.client import Client, Run
 from ledgerflow.client.aio import AsyncRun
 from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.documents import ModelText
 from ledgerflow.models.ledger.rows import ENDED_RUN
-from ledgerflow.models.queries.documents import Document
 from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web.replies import encode
 
@@ -90,7 +90,7 @@ class Streams:
         try:
             while self._by_run:
                 began = time.monotonic()
-                await self._look()
+                await self._poll_once()
                 await asyncio.sleep(max(POLL_SECONDS, time.monotonic() - began))
         except LedgerUnavailable as error:
             log.warning("Open streams were closed. %s", error)
@@ -98,7 +98,7 @@ class Streams:
             stop.set()
             self.close()  # Without the poller, a revoked token would go unnoticed.
 
-    async def _look(self) -> None:
+    async def _poll_once(self) -> None:
         streams = [(run_id, stream) for run_id, group in self._by_run.items() for stream in group]
         progress = await asyncio.to_thread(self._client.progress, list(self._by_run))
         # Asked second, so that nothing which happened after a revocation is announced.
@@ -106,7 +106,7 @@ class Streams:
         for run_id, stream in streams:
             status, latest = progress.get(run_id, ("erased", 0))
             if 0 < stream.latest < latest:
-                status = "running"  # An end is told one look later, as a reply's last words trail its result.
+                status = "running"  # The end is sent one poll later, since a reply's last tokens can follow its result.
             stream.closed |= stream.who.digest not in valid
             if stream.closed or (status, latest) != (stream.status, stream.latest):
                 stream.status, stream.latest = status, latest
@@ -118,9 +118,11 @@ class Streams:
                 if not stop.is_set():
                     loop.call_soon_threadsafe(self._pass_on, piece)
 
-    def _pass_on(self, piece: Document) -> None:
-        if streams := self._by_run.get(piece.pop("run_id")):
-            chunk = _event(piece.pop("type"), piece)
+    def _pass_on(self, piece: ModelText) -> None:
+        if streams := self._by_run.get(piece["run_id"]):
+            chunk = _event(
+                piece["type"], {name: value for name, value in piece.items() if name not in ("run_id", "type")}
+            )
             for stream in streams:
                 stream.unsent.append(chunk)
                 stream.woken.set()

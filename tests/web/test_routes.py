@@ -3,8 +3,10 @@
 from datetime import UTC, datetime
 
 import pytest
+from pydantic import TypeAdapter
 
 from ledgerflow import Budget, Cancelled, Model, Price, Workflow, job, llm, use
+from ledgerflow.models import documents
 from ledgerflow.models.stores import artifacts
 from ledgerflow.testing.script import reply
 from ledgerflow.web import shapes
@@ -13,9 +15,7 @@ from tests.apps import service
 
 def fits(response, shape, status=200):
     assert response.status_code == status, response.text
-    shape.model_validate_json(response.content)
-    promised = {field.alias or name for name, field in shape.model_fields.items()}
-    assert set(response.json()) <= promised
+    TypeAdapter(shape).validate_json(response.content, extra="forbid")
     return response.json()
 
 
@@ -23,7 +23,7 @@ def test_a_run_from_start_to_result(kit, api):
     trace = "4bf92f3577b34da6a3ce929d0e0e4736"
     headers = {"Idempotency-Key": "会议-1".encode(), "traceparent": f"00-{trace}-00f067aa0ba902b7-01"}
     start = {"workflow": "review", "input": {"text": "hi"}}
-    state = fits(api.post("/api/runs", json=start, headers=headers), shapes.State)
+    state = fits(api.post("/api/runs", json=start, headers=headers), documents.State)
     assert (state["key"], state["trace_id"]) == ("会议-1", trace)
     assert api.post("/api/runs", json=start, headers=headers).json()["id"] == state["id"]
     other = api.post("/api/runs", json={"workflow": "review"}, headers=headers)
@@ -31,17 +31,17 @@ def test_a_run_from_start_to_result(kit, api):
     at = f"/api/runs/{state['id']}"
     assert fits(api.get(f"{at}/result"), shapes.Result, 202)["status"] == "pending"
     kit.drain()
-    assert fits(api.get(f"{at}/wait"), shapes.State) == kit.client.run(state["id"]).state()
+    assert fits(api.get(f"{at}/wait"), documents.State) == kit.client.run(state["id"]).state()
     (approval,) = fits(api.get(f"{at}/approvals?path=check&limit=1"), shapes.Approvals)["approvals"]
     assert fits(api.get(f"/api/approvals/{approval['id']}"), shapes.Approval)["subject"] == "HI"
-    fits(api.post(f"/api/approvals/{approval['id']}/approve", json={"value": "Hi!"}), shapes.State)
+    fits(api.post(f"/api/approvals/{approval['id']}/approve", json={"value": "Hi!"}), documents.State)
     stale = api.post(f"/api/approvals/{approval['id']}/reject")
     assert fits(stale, shapes.Problem, 409)["error"]["code"] == "already_decided"
     assert fits(api.get(f"{at}/result"), shapes.Result)["output"]["value"] == "Hi!"
     assert fits(api.get(f"{at}/input"), shapes.Input)["input"] == {"text": "hi"}
-    assert fits(api.get(f"{at}/node?path=shout"), shapes.NodeDetail)["inputs"] == {"text": "hi"}
+    assert fits(api.get(f"{at}/node?path=shout"), documents.NodeDetail)["inputs"] == {"text": "hi"}
     events = fits(api.get(f"{at}/events"), shapes.Events)["events"]
-    record = fits(api.get(f"{at}/record"), shapes.Record)
+    record = fits(api.get(f"{at}/record"), documents.Record)
     assert record["events"] == events and events[0]["data"] == {"by": "ana"}
     assert record["nodes"][0]["output"] == "HI"
 
@@ -89,7 +89,7 @@ def test_lists_filter_and_page(kit, api):
 )
 def test_controls_act_in_the_callers_name(kit, caller, flow, control, body, event, status):
     run = kit.run(getattr(service, flow))
-    fits(caller("operate", name="olga").post(f"/api/runs/{run.id}/{control}", json=body), shapes.State)
+    fits(caller("operate", name="olga").post(f"/api/runs/{run.id}/{control}", json=body), documents.State)
     kit.drain()
     assert run.status() == status
     assert event in [one["type"] for one in run.events() if one["data"].get("by") == "olga"]
@@ -99,10 +99,10 @@ def test_fork_rollback_and_erase(kit, api):
     run = kit.run(service.failing)
     at = f"/api/runs/{run.id}"
     assert fits(api.get(f"{at}/result"), shapes.Problem, 409)["error"]["code"] == "run_failed"
-    fork = fits(api.post(f"{at}/fork", json={"path": "broken"}), shapes.State)
+    fork = fits(api.post(f"{at}/fork", json={"path": "broken"}), documents.State)
     assert fork["forked_from"] == run.id
     kit.drain()
-    assert fits(api.post(f"{at}/rollback"), shapes.State)["rollback"] == "running"
+    assert fits(api.post(f"{at}/rollback"), documents.State)["rollback"] == "running"
     assert api.delete(f"/api/runs/{fork['id']}").status_code == 204
     assert "hello" not in api.get(f"/api/runs/{fork['id']}/record").text
 
@@ -115,12 +115,12 @@ def test_the_inbox_holds_what_each_role_can_act_on(kit, caller):
     assert ([one["run_id"] for one in operators["unknowns"]], operators["approvals"]) == ([unknown.id], [])
     answer = f"/api/approvals/{mine['approvals'][0]['id']}/answer"
     assert approver.post(answer, json={"value": "many"}).status_code == 422
-    assert fits(approver.post(answer, json={"value": 3}), shapes.State)["output"] == 3
+    assert fits(approver.post(answer, json={"value": 3}), documents.State)["output"] == 3
 
 
 def test_a_fan_out_is_paged_by_item(kit, api):
     at = f"/api/runs/{kit.run(service.fan, {'numbers': list(range(12))}).id}"
-    page = fits(api.get(f"{at}/items?path=all&status=failed&offset=4"), shapes.Items)
+    page = fits(api.get(f"{at}/items?path=all&status=failed&offset=4"), documents.Items)
     assert [(item["index"], item["error"]["code"]) for item in page["items"]] == [(9, "odd"), (11, "odd")]
     assert page["counts"] == {"succeeded": 6, "failed": 6}
     for scope, paths in {"": ["all"], "all[1]/": ["all[1]/halve"]}.items():
@@ -168,7 +168,7 @@ def test_workflows_and_their_statistics(kit, api):
     flow = fits(api.get("/api/workflows/routed", params={"version": service.routed.graph.version}), shapes.Workflow)
     assert "text" in flow["input_schema"]["properties"] and flow["specs"]["by_size"]["kind"] == "route"
     assert api.get("/api/workflows/echo", params={"version": flow["version"]}).status_code == 404
-    stats = fits(api.get("/api/workflows/routed/stats"), shapes.Stats)
+    stats = fits(api.get("/api/workflows/routed/stats"), documents.Stats)
     assert (stats["completion_rate"], stats["scope"]) == (0.75, "From the 4 most recent runs.")
     nodes = {node["name"]: (node["count"], node["success_rate"]) for node in stats["nodes"][:4]}
     assert nodes == {"by_size": (4, 0.75), "shout": (3, 1), "broken": (1, 0), "book": (0, None)}
@@ -243,7 +243,7 @@ def test_a_job_is_abandoned_or_cancelled(kit, api, control, reason):
         asked.append(job_id)
 
     run = kit.run(Workflow("build", steps=[job("build", submit=submit, poll=poll, cancel=cancel)]))
-    fits(api.post(f"/api/runs/{run.id}/{control}", json={"path": "build"}), shapes.State)
+    fits(api.post(f"/api/runs/{run.id}/{control}", json={"path": "build"}), documents.State)
     kit.advance(10)
     assert (run.state()["reason"], asked) == (reason, ["job-1"] * (control == "request-cancel"))
 
@@ -258,6 +258,6 @@ def test_budget_is_added_and_spend_reaches_the_metrics(kit, api):
     assert run.state()["reason"] == "model_budget_exhausted"
     empty = api.post(f"/api/runs/{run.id}/retry", json={"add_budget": {}})
     assert fits(empty, shapes.Problem, 422)["error"]["code"] == "invalid_input"
-    fits(api.post(f"/api/runs/{run.id}/retry", json={"add_budget": {"requests": 1}}), shapes.State)
+    fits(api.post(f"/api/runs/{run.id}/retry", json={"add_budget": {"requests": 1}}), documents.State)
     assert run.result() == "again"
     assert 'ledgerflow_spend_requests{workflow="poor"} 2.0' in api.get("/metrics").text

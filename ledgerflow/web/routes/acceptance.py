@@ -12,4 +12,4 @@ CHECKING: dict[int | str, dict[str, Any]] = {
 
 
 def state_after(run: Run, acceptance: str) -> Json:
-    return Json(run.state() | {"acceptance": acceptance}, 202) if acceptance == "checking" else Json(run.state())
+    return Json({**run.state(), "acceptance": acceptance}, 202) if acceptance == "checking" else Json(run.state())

@@ -7,7 +7,7 @@ from fastapi import Depends, Query
 from ledgerflow.client import Approval
 from ledgerflow.client.client import MAX_LIST
 from ledgerflow.client.run import MAX_PAGE, PAGE
-from ledgerflow.models.queries.documents import Document
+from ledgerflow.models import documents
 from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import access, forms, shapes
 from ledgerflow.web.access import Approver, TheClient, TheRun, Viewer
@@ -24,7 +24,7 @@ def _approval(approval_id: str, client: TheClient) -> Approval:
 TheApproval = Annotated[Approval, Depends(_approval)]
 
 
-def _shown(approval: Approval, who: Identity) -> Document:
+def _shown(approval: Approval, who: Identity) -> shapes.Approval:
     return {**approval.document, "can_decide": "approve" in who.roles and approval.open_to(who.name, who.groups)}
 
 
@@ -59,7 +59,7 @@ def get_approval(who: Viewer, approval: TheApproval) -> Json:
     return Json(_shown(approval, who))
 
 
-@router.post("/approvals/{approval_id}/approve", response_model=shapes.State, responses=CHECKING)
+@router.post("/approvals/{approval_id}/approve", response_model=documents.State, responses=CHECKING)
 def approve(who: Approver, client: TheClient, approval: TheApproval, form: forms.Approve | None = None) -> Json:
     form = form or forms.Approve()
     edit = {"value": form.value} if "value" in form.model_fields_set else {}
@@ -67,13 +67,13 @@ def approve(who: Approver, client: TheClient, approval: TheApproval, form: forms
     return state_after(client.run(approval.run_id), acceptance)
 
 
-@router.post("/approvals/{approval_id}/reject", response_model=shapes.State)
+@router.post("/approvals/{approval_id}/reject", response_model=documents.State)
 def reject(who: Approver, client: TheClient, approval: TheApproval, form: forms.Reject | None = None) -> Json:
     approval.reject(by=who.name, groups=who.groups, comment=form.comment if form else "")
     return Json(client.run(approval.run_id).state())
 
 
-@router.post("/approvals/{approval_id}/answer", response_model=shapes.State, responses=CHECKING)
+@router.post("/approvals/{approval_id}/answer", response_model=documents.State, responses=CHECKING)
 def answer(who: Approver, client: TheClient, approval: TheApproval, form: forms.Answer) -> Json:
     """Answer an `ask`."""
     return state_after(client.run(approval.run_id), approval.answer(form.value, by=who.name, groups=who.groups))

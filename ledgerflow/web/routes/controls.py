@@ -6,6 +6,7 @@ from fastapi import Query
 
 from ledgerflow.authoring.options import Budget
 from ledgerflow.client.repeats import check_repeats
+from ledgerflow.models import documents
 from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Operator, Signaller, TheRun, Viewer
 from ledgerflow.web.replies import Json
@@ -14,14 +15,14 @@ from ledgerflow.web.routes.acceptance import CHECKING, state_after
 router = access.router("controls", "/api/runs/{run_id}")
 
 
-@router.post("/signal", response_model=shapes.State, responses=CHECKING)
+@router.post("/signal", response_model=documents.State, responses=CHECKING)
 def signal(who: Signaller, run: TheRun, form: forms.Signal, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Deliver an event to a `wait_for`, or wake a `job`. A repeated `key` is delivered once."""
     key = headers.key(idempotency_key, form.key)
     return state_after(run, run.signal(form.name, form.payload, key=key, shown=form.shown, by=who.name))
 
 
-@router.post("/cancel", response_model=shapes.State)
+@router.post("/cancel", response_model=documents.State)
 def cancel(who: Operator, run: TheRun, form: forms.Cancel | None = None) -> Json:
     """Start nothing more but clean-up."""
     form = form or forms.Cancel()
@@ -29,7 +30,7 @@ def cancel(who: Operator, run: TheRun, form: forms.Cancel | None = None) -> Json
     return Json(run.state())
 
 
-@router.post("/retry", response_model=shapes.State)
+@router.post("/retry", response_model=documents.State)
 def retry(who: Operator, run: TheRun, form: forms.Retry | None = None) -> Json:
     """Run what failed again, or only the node at `path`. All other results are kept."""
     form = form or forms.Retry()
@@ -38,20 +39,20 @@ def retry(who: Operator, run: TheRun, form: forms.Retry | None = None) -> Json:
     return Json(run.state())
 
 
-@router.post("/skip", response_model=shapes.State)
+@router.post("/skip", response_model=documents.State)
 def skip(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     """Go on without a node that failed or has not started."""
     run.skip(form.path, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
-@router.post("/supply", response_model=shapes.State, responses=CHECKING)
+@router.post("/supply", response_model=documents.State, responses=CHECKING)
 def supply(who: Operator, run: TheRun, form: forms.Supply) -> Json:
     """Give by hand the output of a node that failed or has not started."""
     return state_after(run, run.supply(form.path, form.output, shown=form.shown, by=who.name))
 
 
-@router.post("/resolve", response_model=shapes.State, responses=CHECKING)
+@router.post("/resolve", response_model=documents.State, responses=CHECKING)
 def resolve(who: Operator, run: TheRun, form: forms.Resolve) -> Json:
     """Settle an unknown outcome: it happened, with this `output`; or it did not."""
     given = form.output is not None or ("output" in form.model_fields_set and form.happened is None)
@@ -59,21 +60,21 @@ def resolve(who: Operator, run: TheRun, form: forms.Resolve) -> Json:
     return state_after(run, run.resolve(form.path, happened=form.happened, shown=form.shown, by=who.name, **output))
 
 
-@router.post("/stop-waiting", response_model=shapes.State)
+@router.post("/stop-waiting", response_model=documents.State)
 def stop_waiting(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     """Stop polling a job. It fails here, and may go on there."""
     run.stop_waiting(form.path, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
-@router.post("/request-cancel", response_model=shapes.State)
+@router.post("/request-cancel", response_model=documents.State)
 def request_cancel(who: Operator, run: TheRun, form: forms.AtNode) -> Json:
     """Ask the remote side to cancel a job."""
     run.request_cancel(form.path, shown=form.shown, by=who.name)
     return Json(run.state())
 
 
-@router.post("/rollback", response_model=shapes.State)
+@router.post("/rollback", response_model=documents.State)
 def rollback(who: Operator, run: TheRun, form: forms.Control | None = None) -> Json:
     """Run the compensations of an ended run's actions, latest first."""
     run.rollback(shown=form.shown if form else None, by=who.name)
@@ -86,7 +87,7 @@ def list_repeated_by_fork(_: Viewer, run: TheRun, path: Annotated[forms.NodePath
     return Json({"nodes": run.repeated_by_fork(path)})
 
 
-@router.post("/fork", response_model=shapes.State)
+@router.post("/fork", response_model=documents.State)
 def fork(who: Operator, run: TheRun, form: forms.Fork, idempotency_key: headers.IdempotencyKey = None) -> Json:
     """Start a new run that reuses this one's results up to `path`. Answers with the new run's state."""
     if form.may_repeat is not None:

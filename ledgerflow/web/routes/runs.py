@@ -6,10 +6,12 @@ from typing import Annotated
 
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import TypeAdapter
 
 from ledgerflow.client.aio import AsyncRun
 from ledgerflow.client.run import MAX_PAGE, PAGE
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models import documents
 from ledgerflow.web import access, forms, headers, shapes
 from ledgerflow.web.access import Starter, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json
@@ -23,7 +25,7 @@ Seconds = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
 router = access.router("runs", "/api")
 
 
-@router.post("/runs", response_model=shapes.State, responses=CHECKING)
+@router.post("/runs", response_model=documents.State, responses=CHECKING)
 def start_run(
     who: Starter,
     client: TheClient,
@@ -73,13 +75,13 @@ def list_runs(_: Viewer, client: TheClient, request: Request, filters: Annotated
     return Json(asdict(client.runs(**dict(filters))))
 
 
-@router.get("/runs/{run_id}", response_model=shapes.State)
+@router.get("/runs/{run_id}", response_model=documents.State)
 def get_run(_: Viewer, run: TheRun, offset: Seq = 0, limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = PAGE) -> Json:
     """The state document. Nodes outside fan-out items come first, then items that need attention."""
     return Json(run.state(offset=offset, limit=limit))
 
 
-@router.get("/runs/{run_id}/wait", response_model=shapes.State)
+@router.get("/runs/{run_id}/wait", response_model=documents.State)
 async def wait_for_run(_: Viewer, run: TheRun, timeout: Seconds = 30) -> Json:
     """The state document, once the run has ended or needs a person, or after `timeout` seconds."""
     with contextlib.suppress(TimeoutError):
@@ -111,7 +113,7 @@ def list_events(_: Viewer, run: TheRun, after: Seq = 0, limit: Annotated[int, Qu
     return Json({"events": run.events(after=after, limit=limit)})
 
 
-@router.get("/runs/{run_id}/node", response_model=shapes.NodeDetail)
+@router.get("/runs/{run_id}/node", response_model=documents.NodeDetail)
 def get_node(_: Viewer, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
     return Json(run.node(path))
 
@@ -122,12 +124,12 @@ def list_nodes(_: Viewer, run: TheRun, scope: Annotated[str, Query(max_length=20
     return Json({"nodes": run.nodes(scope)})
 
 
-@router.get("/runs/{run_id}/items", response_model=shapes.Items)
+@router.get("/runs/{run_id}/items", response_model=documents.Items)
 def list_items(
     _: Viewer,
     run: TheRun,
     path: Annotated[forms.NodePath, Query()],
-    status: Annotated[list[shapes.NodeStatus] | None, Query()] = None,
+    status: Annotated[list[documents.NodeStatus] | None, Query()] = None,
     offset: Seq = 0,
     limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = 100,
 ) -> Json:
@@ -135,7 +137,7 @@ def list_items(
     return Json(run.items(path, statuses=status or (), offset=offset, limit=limit))
 
 
-@router.get("/runs/{run_id}/record", response_model=shapes.Record)
+@router.get("/runs/{run_id}/record", response_model=documents.Record)
 def download_record(_: Viewer, run: TheRun) -> Json:
     return Json(run.record(), headers=_download(f"run-{run.id}.json"))
 
@@ -158,7 +160,7 @@ def download_artifact(_: Viewer, client: TheClient, digest: str) -> Response:
 @router.get(
     "/runs/{run_id}/stream",
     response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {"schema": shapes.StreamEvent.model_json_schema()}}}},
+    responses={200: {"content": {"text/event-stream": {"schema": TypeAdapter(shapes.StreamEvent).json_schema()}}}},
 )
 async def stream_run(
     who: Viewer,

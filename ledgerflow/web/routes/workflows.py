@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import Query
 
+from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
-from ledgerflow.models.queries.documents import Document
 from ledgerflow.models.queries.statistics import DEFAULT_RUNS, MAX_RUNS
 from ledgerflow.web import access, shapes
 from ledgerflow.web.access import TheClient, Viewer
@@ -15,7 +15,7 @@ from ledgerflow.web.replies import Json
 router = access.router("workflows", "/api/workflows")
 
 
-def _summary(graph: Graph) -> Document:
+def _summary(graph: Graph) -> shapes.WorkflowSummary:
     return {"name": graph.workflow, "version": graph.version, "description": graph.root.doc}
 
 
@@ -32,7 +32,7 @@ def get_workflow(_: Viewer, client: TheClient, name: str, version: str | None = 
     return Json({**_summary(graph), "input_schema": graph.input, "specs": specs})
 
 
-@router.get("/{name}/stats", response_model=shapes.Stats)
+@router.get("/{name}/stats", response_model=documents.Stats)
 def get_stats(
     _: Viewer, client: TheClient, name: str, runs: Annotated[int, Query(ge=1, le=MAX_RUNS)] = DEFAULT_RUNS
 ) -> Json:
