@@ -6,10 +6,11 @@ from typing import Literal
 
 from ledgerflow.common.errors import InvalidInput, InvalidState, LedgerflowError
 from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.ledger.errors import Error, Reason
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.view import INPUT
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads
-from ledgerflow.orchestrator.engine import offers
 from ledgerflow.orchestrator.engine.offers import Pending
 
 Acceptance = Literal["accepted", "checking"]
@@ -38,17 +39,16 @@ class Verdicts:
         pause, after = FIRST_PAUSE, pending.seq
         while True:
             for event in reads.events(self._db, run_id, after, None, pending.path):
-                after, data = event.seq, event.data or {}
+                after, data = event.seq, EventData() if event.data is None else event.data
                 # Release 0.1 accepted an input by preparing the run's first row.
-                if (data.get("offer"), event.type) == (pending.seq, offers.ACCEPTED) or (event.path, event.type) == (
-                    ROOT,
-                    "node.prepared",
-                ):
+                if (event.path, event.type) == (ROOT, "node.prepared"):
                     return "accepted"
-                if data.get("offer") == pending.seq:
-                    raise _refusal(data["error"])
+                if data.offer == pending.seq:
+                    if data.error is not None:
+                        raise _refusal(data.error)
+                    return "accepted"
             if time.monotonic() >= deadline or (
-                pause == FIRST_PAUSE and reads.run(self._db, run_id).reason == "no_compatible_worker"
+                pause == FIRST_PAUSE and reads.run(self._db, run_id).reason == Reason.NO_COMPATIBLE_WORKER
             ):
                 return "checking"
             time.sleep(pause)
@@ -63,5 +63,5 @@ class Verdicts:
         return acceptance
 
 
-def _refusal(error: dict[str, str]) -> LedgerflowError:
-    return (InvalidState if error["code"] == InvalidState.code else InvalidInput)(error["message"])
+def _refusal(error: Error) -> LedgerflowError:
+    return (InvalidState if error.code == InvalidState.code else InvalidInput)(error.message)

@@ -13,7 +13,7 @@ from ledgerflow.client import acceptance, connections
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
-from ledgerflow.models.ledger.rows import ENDED_RUN
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 
 P = ParamSpec("P")
 S = TypeVar("S")

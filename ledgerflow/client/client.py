@@ -16,7 +16,7 @@ from ledgerflow.common import settings
 from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound, suggest
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
-from ledgerflow.models.ledger.rows import RUN_STATUSES
+from ledgerflow.models.ledger.statuses import RUN_STATUSES
 from ledgerflow.models.queries import describe, reads, statistics
 from ledgerflow.models.stores import artifacts, refusals
 from ledgerflow.models.stores.tokens import Tokens
@@ -224,7 +224,7 @@ class Client:
         seq = int(subject) if run_id and subject.isascii() and subject.isdigit() and len(subject) < 10 else 0
         shown = reads.events(db, run.id, seq - 1, 1) if seq else []
         node = reads.node(db, run.id, shown[0].path) if shown and shown[0].path else None
-        if node is None or node.kind not in ("approval", "ask"):
+        if node is None or not node.traits.needs_person:
             raise NotFound(f"There is no approval {id[:60]!r}. `ledgerflow show {run.id}` lists the run's open ones.")
         if node.status != "waiting_human" or node.data != seq:
             raise AlreadyDecided(f"{node.path!r} was already decided, or its subject has changed. Nothing was changed.")

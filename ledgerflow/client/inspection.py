@@ -16,9 +16,14 @@ from ledgerflow.orchestrator.engine.controls import repairs
 
 
 def node_document(session: Session, run_id: str, path: str) -> documents.NodeDetail:
-    document = session.ledger.transact(run_id, lambda view: _detail(view, view.node(path)))
+
+    def read(view: RunView) -> tuple[Node, documents.NodeDetail]:
+        node = view.node(path)
+        return node, _detail(view, node)
+
+    node, document = session.ledger.transact(run_id, read)
     document["events"] = [describe.event(row) for row in reads.events(session.ledger.db, run_id, 0, None, path)]
-    document["model_calls"] = _model_calls(session, run_id, path, document["kind"])
+    document["model_calls"] = _model_calls(session, node)
     return document
 
 
@@ -33,7 +38,7 @@ def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
 
     def output(node: Node) -> Any:
         spec = specs.get(node.spec)
-        if spec is None or node.kind == "rollback":
+        if spec is None or node.traits.undoes:
             return None
         return redact(payloads.loads(outputs.get(node.output or 0)), spec.output)
 
@@ -41,16 +46,16 @@ def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
         {
             **describe.node(node, run.status),
             "output": output(node),
-            "model_calls": _model_calls(session, run_id, node.path, node.kind),
+            "model_calls": _model_calls(session, node),
         }
         for node in rows
     ]
 
 
-def _model_calls(session: Session, run_id: str, path: str, kind: str) -> list[documents.ModelCall]:
+def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:
     return (
-        cast("list[documents.ModelCall]", model_calls.of_node(session.ledger.db, run_id, path))
-        if kind in ("llm", "agent", "team")
+        cast("list[documents.ModelCall]", model_calls.of_node(session.ledger.db, node.run_id, node.path))
+        if node.traits.calls_model
         else []
     )
 
@@ -58,8 +63,8 @@ def _model_calls(session: Session, run_id: str, path: str, kind: str) -> list[do
 def _detail(view: RunView, node: Node) -> documents.NodeDetail:
     """Without its events and model calls, which the view does not hold."""
     spec = view.graph.specs.get(node.spec)  # A later version of the workflow may have dropped it.
-    document: documents.NodeDetail = {  # type: ignore[typeddict-item]  # mypy wants the optional keys too.
-        **describe.node(node, view.run.status),
+    document: documents.NodeDetail = {
+        **describe.node(node, view.run.status),  # type: ignore[typeddict-item]  # mypy wants the optional keys.
         "description": "",
         "inputs": {},
         "output": None,
@@ -68,27 +73,27 @@ def _detail(view: RunView, node: Node) -> documents.NodeDetail:
         "events": [],
         "model_calls": [],
     }
-    if spec is None or node.kind == "rollback":
+    if spec is None or node.traits.undoes:
         return document
     refs = spec.reads.get("run") or spec.reads.get("prepare") or spec.reads.get("poll") or {}
-    ran = node.status != "skipped" and "reuse" not in node.state
+    ran = node.status != "skipped" and node.state.reused is None
     document["description"], document["output_schema"] = spec.doc, spec.output
     document["inputs"] = {name: _input(view, node, ref) for name, ref in refs.items() if ran}
     document["output"] = redact(payloads.loads(view.payload(node.output)), spec.output)
-    if node.kind in ("approval", "ask"):
-        document["subject"] = redact(payloads.loads(view.payload(node.data)), spec.options["subject"])
-    if node.kind == "action":
-        document["idempotency_key"] = idempotency_key(node.run_id, node.state.get("key_of", node.path))
+    if node.traits.needs_person:
+        document["subject"] = redact(payloads.loads(view.payload(node.data)), spec.options.subject_schema)
+    if node.traits.has_effects:
+        document["idempotency_key"] = idempotency_key(node.run_id, node.state.key_of or node.path)
     return document
 
 
 def _input(view: RunView, node: Node, ref: Ref) -> Any:
-    if (source := sources.locate(view, node, ref, as_of=node.born)) is None:
+    if (source := sources.locate(view, node, ref, as_of=node.ordinal)) is None:
         return None
     # Every schema that the stored value may have, since any of them may mark a secret.
     schemas = [origin.whole(view.graph) for origin in provenance.origins(view.graph, view.spec(node), ref)]
     if ref.source == "data":
-        schemas.append(view.spec(node).options.get("arguments", {}))
+        schemas.append(view.spec(node).options.arguments_schema)
 
     def value(seq: int | None) -> Any:
         data = payloads.loads(view.payload(seq))

@@ -67,7 +67,7 @@ class Operations:
                 "run_id": run.id,
                 "workflow": run.workflow,
                 "version": version,
-                "status": cast("documents.RunStatus", run.status),
+                "status": run.status,
                 "problem": problem,
             }
             for graph in graphs

@@ -15,8 +15,9 @@ from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, KeyConflict, NotFound, RunFailed
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import ROOT
-from ledgerflow.models.ledger.rows import ENDED_RUN
 from ledgerflow.models.ledger.shown import check as check_shown
+from ledgerflow.models.ledger.state import ForkOrigin
+from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.ledger.view import INPUT, RunView
 from ledgerflow.models.queries import describe, reads
 from ledgerflow.models.stores import artifacts
@@ -66,7 +67,7 @@ class Run:
     def __hash__(self) -> int:
         return hash(self.id)
 
-    def status(self) -> str:
+    def status(self) -> RunStatus:
         """Where it stands: pending, running, waiting, waiting_human, cancelling, completed, failed or cancelled."""
         return reads.run(self._db, self.id).status
 
@@ -94,7 +95,7 @@ class Run:
     def items(self, path: str, *, statuses: Sequence[str] = (), offset: int = 0, limit: int = 100) -> documents.Items:
         """A page of the started `items` of the `each` at `path`, and the `counts` of them all by status."""
         _check_page(offset, limit)
-        if (block := reads.node(self._db, self.id, _path(path))) is None or block.kind != "each":
+        if (block := reads.node(self._db, self.id, _path(path))) is None or not block.traits.has_items:
             raise NotFound(f"Run {self.id} has no `each` at {path[:200]!r}. Give its path as the state shows it.")
         return cast("documents.Items", reads.items(self._db, self.id, block.path, statuses, offset, limit))
 
@@ -252,7 +253,7 @@ class Run:
         with self._session.db.transaction() as conn:
             reads.keep(conn, self.id)
             id = starts.start(self._session.ledger, workflow, [start], conn)[0].id
-        if key is not None and _origin(reads.run(self._db, id).state.get("fork")) != _origin(start.fork):
+        if key is not None and _origin(reads.run(self._db, id).state.fork) != _origin(start.fork):
             raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
         return Run(self._session, id)
 
@@ -311,8 +312,8 @@ def _seconds(timeout: Timeout) -> float:
     return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
 
 
-def _origin(fork: dict[str, Any] | None) -> tuple[str, str] | None:
-    return None if fork is None else (fork["run"], fork["path"])
+def _origin(fork: ForkOrigin | None) -> tuple[str, str] | None:
+    return None if fork is None else (fork.run, fork.path)
 
 
 def _check_page(offset: int, limit: int) -> None:

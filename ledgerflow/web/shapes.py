@@ -1,10 +1,12 @@
 """What the API's responses add to the client's documents: envelopes, and a few that only HTTP has."""
 
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ledgerflow.models import documents
 from ledgerflow.models.documents import Document, JsonSchema, RunStatus
-from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.graphs import graph
+from ledgerflow.models.graphs.kinds import Traits
 
 
 class Problem(Document):
@@ -87,10 +89,20 @@ class Workflows(Document):
     workflows: list[WorkflowSummary]
 
 
+@dataclass
+class Spec(graph.Spec):
+    """One node or block of a graph."""
+
+    kind: str  # type: ignore[assignment, unused-ignore]  # A newer release may have more kinds.
+    options: dict[str, Any] = field(default_factory=dict)  # type: ignore[assignment]  # As they are stored.
+
+
 class Workflow(WorkflowSummary):
     input_schema: JsonSchema
     specs: dict[str, Spec]
     """Its nodes and blocks by id. The root's id is empty."""
+    kinds: dict[str, Traits]
+    """The facts about each kind of node."""
 
 
 class Session(Document):

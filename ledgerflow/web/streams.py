@@ -19,7 +19,7 @@ from ledgerflow.client import Client, Run
 from ledgerflow.client.aio import AsyncRun
 from ledgerflow.common.errors import LedgerUnavailable
 from ledgerflow.models.documents import ModelText
-from ledgerflow.models.ledger.rows import ENDED_RUN
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web.replies import encode
 

@@ -1,21 +1,10 @@
 """The documents that the client returns, the CLI prints and the HTTP API sends, each declared once."""
 
 from ledgerflow.models.documents.base import Cause, Document, JsonSchema, Time
+from ledgerflow.models.documents.events import Error, Event, EventData, EventError, NodeError
 from ledgerflow.models.documents.inbox import Approval, RefusedStart, SetAside, UnknownOutcome
 from ledgerflow.models.documents.model_calls import Message, ModelCall, ModelText, Spent, ToolCall
-from ledgerflow.models.documents.nodes import (
-    Details,
-    Event,
-    Item,
-    Items,
-    Node,
-    NodeDetail,
-    NodeError,
-    NodeRecord,
-    NodeStatus,
-    Repair,
-    Rollback,
-)
+from ledgerflow.models.documents.nodes import Details, Item, Items, Node, NodeDetail, NodeRecord, Repair
 from ledgerflow.models.documents.operations import (
     FailedDelivery,
     Finding,
@@ -25,8 +14,9 @@ from ledgerflow.models.documents.operations import (
     Token,
     Webhook,
 )
-from ledgerflow.models.documents.runs import Artifact, Overview, Record, RunStatus, State, Summary
+from ledgerflow.models.documents.runs import Artifact, Overview, Record, State, Summary
 from ledgerflow.models.documents.statistics import BranchStats, NodeStats, Stats
+from ledgerflow.models.ledger.statuses import NodeStatus, RunStatus
 
 __all__ = [
     "Approval",
@@ -35,7 +25,10 @@ __all__ = [
     "Cause",
     "Details",
     "Document",
+    "Error",
     "Event",
+    "EventData",
+    "EventError",
     "FailedDelivery",
     "Finding",
     "Item",
@@ -55,7 +48,6 @@ __all__ = [
     "Record",
     "RefusedStart",
     "Repair",
-    "Rollback",
     "RunStatus",
     "Schedule",
     "SetAside",

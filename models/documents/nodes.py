@@ -2,24 +2,14 @@
 
 from typing import Any, Literal, NotRequired
 
-from ledgerflow.models.documents.base import Cause, Document, JsonSchema, Time
+from ledgerflow.models.documents.base import Document, JsonSchema, Time
+from ledgerflow.models.documents.events import Event, NodeError
 from ledgerflow.models.documents.model_calls import ModelCall, Spent
+from ledgerflow.models.ledger.state import Decision, RollbackStatus
+from ledgerflow.models.ledger.statuses import NodeStatus
 
-NodeStatus = Literal[
-    "pending", "running", "waiting", "waiting_human", "unknown", "succeeded", "failed", "skipped", "cancelled"
-]
-Rollback = Literal["running", "done", "failed"]
 Repair = Literal["retry", "skip", "supply", "resolve"]
-
-
-class NodeError(Cause):
-    """Why a node failed."""
-
-    node: str
-    path: str
-    raw: NotRequired[str]
-    traceback: NotRequired[str]
-    budget: NotRequired[str]
+"""A way to move on from a failure or an unknown outcome."""
 
 
 class Details(Document, total=False):
@@ -27,7 +17,7 @@ class Details(Document, total=False):
 
     case: str
     """The branch that a `route` or a `first` took."""
-    decision: Literal["approved", "rejected", "timed_out"]
+    decision: Decision
     round: int
     """The round that a `loop` is in, from 1."""
     count: int
@@ -57,7 +47,7 @@ class Details(Document, total=False):
     """An attempt at this idempotent action may have taken effect."""
     late_results: int
     """How many attempts reported success after they had been given up."""
-    rollback: Rollback
+    rollback: RollbackStatus
     """The state of a sub-workflow's own rollback."""
     reused: bool
     """A fork took its result from the original run."""
@@ -84,19 +74,6 @@ class Node(Document):
     details: Details
     shown: str
     """Stands for the node's present situation. Pass it to a control of this node."""
-
-
-class Event(Document):
-    """An entry in a run's audit trail."""
-
-    seq: int
-    """One more than the run's event before it."""
-    at: Time
-    type: str
-    """Such as `node.succeeded` or `run.failed`."""
-    path: str | None
-    attempt: int | None
-    data: dict[str, Any]
 
 
 class NodeRecord(Node):

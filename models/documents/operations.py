@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ledgerflow.models.documents.base import Cause, Document, Time
-from ledgerflow.models.documents.runs import RunStatus
+from ledgerflow.models.ledger.statuses import RunStatus
 
 
 class Finding(Cause):

@@ -1,12 +1,13 @@
 """A run, from a line in a list to its whole record."""
 
-from typing import Any, Literal
+from typing import Any
 
 from ledgerflow.models.documents.base import Document, Time
+from ledgerflow.models.documents.events import Event, NodeError
 from ledgerflow.models.documents.model_calls import Spent
-from ledgerflow.models.documents.nodes import Event, Node, NodeError, NodeRecord, Rollback
-
-RunStatus = Literal["pending", "running", "waiting", "waiting_human", "cancelling", "completed", "failed", "cancelled"]
+from ledgerflow.models.documents.nodes import Node, NodeRecord
+from ledgerflow.models.ledger.state import RollbackStatus
+from ledgerflow.models.ledger.statuses import RunStatus
 
 
 class Summary(Document):
@@ -26,7 +27,7 @@ class Summary(Document):
     created_at: Time
     updated_at: Time
     ended_at: Time | None
-    rollback: Rollback | None
+    rollback: RollbackStatus | None
     forked_from: str | None
     """The id of the run that it is a fork of."""
     finished_by: str | None

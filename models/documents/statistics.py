@@ -2,7 +2,7 @@
 
 from ledgerflow.models.documents.base import Document
 from ledgerflow.models.documents.model_calls import Spent
-from ledgerflow.models.documents.runs import RunStatus
+from ledgerflow.models.ledger.statuses import RunStatus
 
 
 class NodeStats(Document):

@@ -1,18 +1,19 @@
 """Turns a run's rows into documents. Secret fields are masked in them."""
 
-from typing import Any, cast
+from typing import cast
 
 from ledgerflow.common import traces
 from ledgerflow.models import documents
 from ledgerflow.models.documents.base import optional_time, time
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger import shown
-from ledgerflow.models.ledger.rows import OPEN, Event, Node, Run
+from ledgerflow.models.ledger.errors import Error
+from ledgerflow.models.ledger.events import Event
+from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.state import Amounts
+from ledgerflow.models.ledger.statuses import OPEN, NodeStatus
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
-
-# The parts of a row's state that users see.
-_DETAILS = ("case", "decision", "round", "count", "failed", "votes", "approvers", "polls", "cancel", "by", "spent")
 
 
 def summary(run: Run) -> documents.Summary:
@@ -21,26 +22,26 @@ def summary(run: Run) -> documents.Summary:
         "workflow": run.workflow,
         "version": run.version,
         "key": run.key,
-        "status": cast("Any", run.status),
+        "status": run.status,
         "reason": run.reason,
-        "error": cast("Any", run.error),
+        "error": _error(run.error),
         "trace_id": traces.trace_id(run.trace_id),
         "priority": run.priority,
         "created_at": time(run.created_at),
         "updated_at": time(run.updated_at),
         "ended_at": optional_time(run.ended_at),
-        "rollback": run.state.get("rollback"),
-        "forked_from": run.state.get("fork", {}).get("run"),
-        "finished_by": run.state.get("finished_by"),
+        "rollback": run.state.rollback,
+        "forked_from": None if run.state.fork is None else run.state.fork.run,
+        "finished_by": run.state.finished_by,
     }
 
 
-def spent(amounts: dict[str, float] | None) -> documents.Spent:
+def spent(amounts: Amounts | None) -> documents.Spent:
     used = amounts or {}
     return {"requests": int(used.get("requests", 0)), "tokens": int(used.get("tokens", 0)), "cost": used.get("cost", 0)}
 
 
-def overview(run: Run, graph: Graph, output: str | None, amounts: dict[str, float] | None) -> documents.Overview:
+def overview(run: Run, graph: Graph, output: str | None, amounts: Amounts | None) -> documents.Overview:
     return {
         **summary(run),
         "output": redact(payloads.loads(output), graph.root.output),
@@ -52,7 +53,7 @@ def overview(run: Run, graph: Graph, output: str | None, amounts: dict[str, floa
 
 
 def state(
-    run: Run, graph: Graph, output: str | None, amounts: dict[str, float] | None, page: list[Node], offset: int
+    run: Run, graph: Graph, output: str | None, amounts: Amounts | None, page: list[Node], offset: int
 ) -> documents.State:
     whole, seen = overview(run, graph, output, amounts), offset + len(page)
     return {
@@ -63,45 +64,79 @@ def state(
 
 
 def node(row: Node, run_status: str = "running") -> documents.Node:
-    status, facts = row.status, row.state
-    if "doubt" in facts:
-        status = "unknown"
-    elif (row.phase == "poll" and status in ("pending", "running")) or (
-        row.phase == OPEN and status == "running" and run_status in ("waiting", "waiting_human")
-    ):
-        status = "waiting"
-    details = {name: facts[name] for name in _DETAILS if name in facts}
-    if "count" in facts:
-        details["done"] = facts["next"] - facts["open"]
-    if "doubt" in facts:
-        details.update(reconciling=row.status != "unknown", finding=facts["doubt"].get("finding"))
-        if row.stopping:
-            details["stopping"] = True
-    if "unsettled" in facts:
-        details["unsettled"] = True
-    if "late" in facts:
-        details["late_results"] = len(facts["late"])
-    if "rollback" in facts:
-        details["rollback"] = facts["rollback"]
-    if "reuse" in facts:
-        details["reused"] = True
+    status = _status(row, run_status)
+    due_at = row.state.deadline if status == "waiting_human" else None if row.sent else row.due_at
     return {
         "path": row.path,
         "name": row.name,
         "kind": row.kind,
         "spec": row.spec,
         "parent": row.parent or None,
-        "status": cast("Any", status),
+        "status": status,
         "attempts": row.attempt,
-        "error": cast("Any", row.error),
+        "error": _error(row.error),
         "started_at": optional_time(row.started_at),
         "ended_at": optional_time(row.ended_at),
-        "due_at": optional_time(
-            facts.get("deadline") if status == "waiting_human" else None if row.sent else row.due_at
-        ),
-        "details": cast("Any", details),
+        "due_at": optional_time(due_at),
+        "details": _details(row),
         "shown": shown.of_node(row),
     }
+
+
+def _status(row: Node, run_status: str) -> NodeStatus:
+    """A row is stored as running while it is polled or reconciled, or while nodes inside it wait."""
+    if row.state.investigation is not None:
+        return "unknown"
+    being_polled = row.phase == "poll" and row.status in ("pending", "running")
+    waits_inside = row.phase == OPEN and row.status == "running" and run_status in ("waiting", "waiting_human")
+    return "waiting" if being_polled or waits_inside else row.status
+
+
+def _details(row: Node) -> documents.Details:
+    state = row.state
+    details: documents.Details = {}
+    if state.case is not None:
+        details["case"] = state.case
+    if state.decision:
+        details["decision"] = state.decision
+    if state.round:
+        details["round"] = state.round
+    if state.count is not None:
+        details["count"], details["done"] = state.count, state.next_item - state.open
+    if row.traits.fans_out and (state.count is not None or row.phase in (OPEN, "join")):
+        details["failed"] = state.failed
+    if row.traits.needs_person and row.phase in ("wait", "verify"):  # Not before the person is asked.
+        details["votes"] = list(state.votes)
+        details["approvers"] = _approvers(row)
+    if row.traits.polls and row.data is not None:
+        details["polls"] = state.polls
+    if state.cancel:
+        details["cancel"] = state.cancel
+    if state.repaired_by:
+        details["by"] = state.repaired_by
+    if state.spent:
+        details["spent"] = spent(state.spent)
+    if state.investigation is not None:
+        details["reconciling"], details["finding"] = row.status != "unknown", state.investigation.finding
+        if state.stopping:
+            details["stopping"] = True
+    if state.unsettled is not None:
+        details["unsettled"] = True
+    if state.late_results:
+        details["late_results"] = len(state.late_results)
+    if state.rollback:
+        details["rollback"] = state.rollback
+    if state.reused is not None:
+        details["reused"] = True
+    return details
+
+
+def _approvers(row: Node) -> list[str] | None:
+    return None if row.state.approvers is None else list(row.state.approvers)
+
+
+def _error(error: Error | None) -> documents.NodeError | None:
+    return None if error is None else cast("documents.NodeError", error.dump())
 
 
 def event(row: Event) -> documents.Event:
@@ -111,7 +146,7 @@ def event(row: Event) -> documents.Event:
         "type": row.type,
         "path": row.path,
         "attempt": row.attempt,
-        "data": row.data or {},
+        "data": {} if row.data is None else cast("documents.EventData", row.data.dump()),
     }
 
 
@@ -121,16 +156,16 @@ def approval(row: Node, workflow: str, graph: Graph, subject: str | None) -> doc
         "id": f"{row.run_id}.{row.data}",
         "run_id": row.run_id,
         "workflow": workflow,
-        "kind": cast("Any", row.kind),
+        "kind": "ask" if row.traits.takes_answer else "approval",
         "node": row.name,
         "path": row.path,
         "description": spec.doc,
-        "subject": redact(payloads.loads(subject), spec.options["subject"]),
-        "schema": spec.output if row.kind == "ask" else spec.options["subject"],
-        "editable": spec.options.get("editable", True),
-        "approvers": row.state["approvers"],
-        "required": spec.options["required"],
-        "approved_by": row.state["votes"],
+        "subject": redact(payloads.loads(subject), spec.options.subject_schema),
+        "schema": spec.output if row.traits.takes_answer else spec.options.subject_schema,
+        "editable": spec.options.editable,
+        "approvers": _approvers(row),
+        "required": spec.options.required,
+        "approved_by": list(row.state.votes),
         "opened_at": optional_time(row.started_at),
-        "deadline": optional_time(row.state["deadline"]),
+        "deadline": optional_time(row.state.deadline),
     }

@@ -7,6 +7,7 @@ from fastapi import Query
 
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.graphs.kinds import TRAITS
 from ledgerflow.models.queries.statistics import DEFAULT_RUNS, MAX_RUNS
 from ledgerflow.web import access, shapes
 from ledgerflow.web.access import TheClient, Viewer
@@ -28,8 +29,9 @@ def list_workflows(_: Viewer, client: TheClient) -> Json:
 def get_workflow(_: Viewer, client: TheClient, name: str, version: str | None = None) -> Json:
     """Its input's JSON Schema and its graph: the current version, or that of a run."""
     graph = client.graph(name, version)
-    specs = {id: asdict(spec) for id, spec in graph.specs.items()}
-    return Json({**_summary(graph), "input_schema": graph.input, "specs": specs})
+    specs = {id: spec.dump() for id, spec in graph.specs.items()}
+    kinds = {kind: asdict(traits) for kind, traits in TRAITS.items()}
+    return Json({**_summary(graph), "input_schema": graph.input, "specs": specs, "kinds": kinds})
 
 
 @router.get("/{name}/stats", response_model=documents.Stats)
