@@ -253,7 +253,7 @@ class Run:
         with self._session.db.transaction() as conn:
             reads.keep(conn, self.id)
             id = starts.start(self._session.ledger, workflow, [start], conn)[0].id
-        if key is not None and _origin(reads.run(self._db, id).state.fork) != _origin(start.fork):
+        if key is not None and _origin(reads.run(self._db, id).state.fork) != _origin(ForkOrigin.load(start.fork)):
             raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
         return Run(self._session, id)
 

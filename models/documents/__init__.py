@@ -1,6 +1,6 @@
 """The documents that the client returns, the CLI prints and the HTTP API sends, each declared once."""
 
-from ledgerflow.models.documents.base import Cause, Document, JsonSchema, Time
+from ledgerflow.models.documents.base import Cause, Document, JsonSchema, NodeKind, Time
 from ledgerflow.models.documents.events import Error, Event, EventData, EventError, NodeError
 from ledgerflow.models.documents.inbox import Approval, RefusedStart, SetAside, UnknownOutcome
 from ledgerflow.models.documents.model_calls import Message, ModelCall, ModelText, Spent, ToolCall
@@ -40,6 +40,7 @@ __all__ = [
     "Node",
     "NodeDetail",
     "NodeError",
+    "NodeKind",
     "NodeRecord",
     "NodeStats",
     "NodeStatus",

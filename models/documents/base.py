@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot read the one in `typing`.
 
+from ledgerflow.models.graphs.kinds import Kind
+
 
 class Document(TypedDict):
     """A plain dict of JSON data. The docstring of a field is also its description in the OpenAPI document."""
@@ -13,12 +15,18 @@ class Document(TypedDict):
 Document.__pydantic_config__ = {"use_attribute_docstrings": True}  # type: ignore[attr-defined]
 
 
-class _DateTimeFormat:
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        return {**handler(schema), "format": "date-time"}
+class _InOpenApi:
+    def __init__(self, **schema: str) -> None:
+        self._schema = schema
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, str]:
+        return dict(self._schema)
 
 
-Time = Annotated[str, _DateTimeFormat()]
+NodeKind = Annotated[Kind, _InOpenApi(type="string")]  # Not an enum, or a new kind would break generated clients.
+"""What a node is: "step", "action", "approval", "each" and so on. Later releases may add more."""
+
+Time = Annotated[str, _InOpenApi(type="string", format="date-time")]
 """A moment in ISO 8601 and UTC, such as `2031-12-24T09:00:00.000+00:00`. `datetime.fromisoformat` reads it."""
 
 JsonSchema = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired
 
-from ledgerflow.models.documents.base import Document, JsonSchema, Time
+from ledgerflow.models.documents.base import Document, JsonSchema, NodeKind, Time
 from ledgerflow.models.documents.events import Event, NodeError
 from ledgerflow.models.documents.model_calls import ModelCall, Spent
 from ledgerflow.models.ledger.state import Decision, RollbackStatus
@@ -59,7 +59,7 @@ class Node(Document):
     path: str
     """Names it within its run, as in `docs[3]/draft@2`: the second `draft` in item 3 of `docs`."""
     name: str
-    kind: str
+    kind: NodeKind
     spec: str
     """Its id in the workflow's graph."""
     parent: str | None
