@@ -1,6 +1,6 @@
 """What the harness and every engine share: options, the step body, small helpers.
 
-An engine is a module `engine_NAME.py` with:
+An engine is a module `engines/NAME.py` with:
 
     DEFAULTS        its options, which best.json and `key=value` arguments override
     setup()         creates its tables

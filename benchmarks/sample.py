@@ -82,7 +82,7 @@ def measure(name, workload, given, folder):
 
     if name not in ENGINES or workload not in WORKLOADS:
         raise GaveUp(f"the engines are {', '.join(ENGINES)}, and the workloads {', '.join(WORKLOADS)}")
-    engine = importlib.import_module(f"benchmarks.engine_{name}")
+    engine = importlib.import_module(f"benchmarks.engines.{name}")
     sizes = list(inspect.signature(getattr(Workloads, workload)).parameters)[1:]
     known = {*engine.DEFAULTS, *sizes, "output_bytes", "delay_ms", "limit", "logs"}
     if unknown := set(given) - known:

@@ -1,6 +1,6 @@
 """Times the API's pages on a full ledger, and counts the database connections that open streams take.
 
-python -m benchmarks.pages [--runs 1000000] [--items 10000] [--streams 500] [--explain]
+python -m benchmarks.features.pages [--runs 1000000] [--items 10000] [--streams 500] [--explain]
 """
 
 import argparse
@@ -180,7 +180,7 @@ def main():
     options = parser.parse_args()
     with (
         scratch_folder() as folder,
-        Stack(folder, "benchmarks.pages", {}) as stack,
+        Stack(folder, "benchmarks.features.pages", {}) as stack,
         psycopg.connect(stack.database_url, autocommit=True) as db,
     ):
         db.execute("ALTER ROLE postgres SET synchronous_commit = off")  # Only reads are timed.

@@ -15,7 +15,8 @@ from langgraph.types import Command, Send, interrupt
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from benchmarks import common, inprocess, llm
+from benchmarks import common, llm
+from benchmarks.engines import inprocess
 
 DEFAULTS = {
     "workers": 2,

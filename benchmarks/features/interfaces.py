@@ -8,7 +8,7 @@ import sys
 
 import httpx2
 
-from benchmarks.fleet import check, fleet, show, timed, until
+from benchmarks.features.fleet import check, fleet, show, timed, until
 from ledgerflow.stack import free_port
 
 SIZES = (200, 2000)  # Rows in a run's input, each of which becomes a node; also the runs in a batch.

@@ -29,7 +29,7 @@ class Fleet:
 def fleet(workers):
     with (
         scratch_folder() as folder,
-        Stack(folder, "benchmarks.scale_flows", {"BENCH_RECORDS": str(folder)}) as stack,
+        Stack(folder, "benchmarks.features.scale_flows", {"BENCH_RECORDS": str(folder)}) as stack,
     ):
         yield Fleet(stack, workers)
 

@@ -5,8 +5,8 @@ import statistics
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.fleet import fleet, show, timed
-from benchmarks.interfaces import REPEATS, SIZES, Http, document
+from benchmarks.features.fleet import fleet, show, timed
+from benchmarks.features.interfaces import REPEATS, SIZES, Http, document
 from ledgerflow.web import signin
 
 FLAGS = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"

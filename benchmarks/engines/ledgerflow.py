@@ -34,7 +34,7 @@ def setup():
 def launch(spawn, exits):
     broker = exits.enter_context(Redis(common.scratch()))
     os.environ.update(
-        LEDGERFLOW_APP="benchmarks.flows",
+        LEDGERFLOW_APP="benchmarks.engines.flows",
         LEDGERFLOW_DATABASE_URL=common.database_url(),
         LEDGERFLOW_BROKER_URL=broker.url,
     )

@@ -9,8 +9,8 @@ import psutil
 import redis
 
 from benchmarks import load
-from benchmarks.engine_ledgerflow import copy_run
-from benchmarks.fleet import check, fleet, show, timed, until
+from benchmarks.engines.ledgerflow import copy_run
+from benchmarks.features.fleet import check, fleet, show, timed, until
 
 STORED = """SELECT (SELECT sum(pg_column_size(n.*)) FROM ledgerflow.nodes n WHERE run_id = %s)
     + (SELECT sum(pg_column_size(e.*)) FROM ledgerflow.events e WHERE run_id = %s)"""

@@ -1,0 +1,1 @@
+"""The same workloads on each engine. `benchmarks/common.py` describes what an engine's module holds."""

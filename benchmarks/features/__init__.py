@@ -1,0 +1,1 @@
+"""Measurements of ledgerflow alone: its growth, its interfaces and its workbench."""
