@@ -4,29 +4,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ledgerflow.authoring.building.builder import Element as Element, Steps as Steps
+    from ledgerflow.authoring.building.builder import Element as Element, Steps as Steps, use as use
     from ledgerflow.authoring.context import Artifact as Artifact, Context as Context
     from ledgerflow.authoring.endpoints import Model as Model, Price as Price, Tags as Tags
     from ledgerflow.authoring.hooks import Hooks as Hooks
-    from ledgerflow.authoring.kinds.agents import agent as agent, team as team, tool as tool
-    from ledgerflow.authoring.kinds.blocks import (
-        each as each,
-        finish as finish,
-        first as first,
-        guard as guard,
-        loop as loop,
-        parallel as parallel,
-        route as route,
-    )
-    from ledgerflow.authoring.kinds.llm import llm as llm
-    from ledgerflow.authoring.kinds.people import (
+    from ledgerflow.authoring.kinds.ai.agent import agent as agent
+    from ledgerflow.authoring.kinds.ai.llm import llm as llm
+    from ledgerflow.authoring.kinds.ai.team import team as team
+    from ledgerflow.authoring.kinds.ai.tools import tool as tool
+    from ledgerflow.authoring.kinds.flow.each import each as each
+    from ledgerflow.authoring.kinds.flow.finish import finish as finish
+    from ledgerflow.authoring.kinds.flow.first import first as first
+    from ledgerflow.authoring.kinds.flow.guard import guard as guard
+    from ledgerflow.authoring.kinds.flow.loop import loop as loop
+    from ledgerflow.authoring.kinds.flow.parallel import parallel as parallel
+    from ledgerflow.authoring.kinds.flow.route import route as route
+    from ledgerflow.authoring.kinds.functions.action import action as action
+    from ledgerflow.authoring.kinds.functions.step import step as step
+    from ledgerflow.authoring.kinds.waiting.approval import (
         approval as approval,
-        ask as ask,
         back_to as back_to,
         escalate as escalate,
     )
-    from ledgerflow.authoring.kinds.tasks import action as action, step as step, use as use
-    from ledgerflow.authoring.kinds.waits import job as job, sleep as sleep, wait_for as wait_for
+    from ledgerflow.authoring.kinds.waiting.ask import ask as ask
+    from ledgerflow.authoring.kinds.waiting.job import job as job
+    from ledgerflow.authoring.kinds.waiting.sleep import sleep as sleep
+    from ledgerflow.authoring.kinds.waiting.wait_for import wait_for as wait_for
     from ledgerflow.authoring.options import Budget as Budget, Limit as Limit, Resource as Resource, Retry as Retry
     from ledgerflow.authoring.patterns import (
         Guess as Guess,
@@ -71,18 +74,30 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that a service which only starts runs, or a CLI query, imports little.
 _EXPORTS = {
-    "authoring.building.builder": "Element Steps",
-    "authoring.kinds.llm": "llm",
-    "authoring.kinds.agents": "agent team tool",
+    "authoring.building.builder": "Element Steps use",
+    "authoring.kinds.ai.agent": "agent",
+    "authoring.kinds.ai.llm": "llm",
+    "authoring.kinds.ai.team": "team",
+    "authoring.kinds.ai.tools": "tool",
+    "authoring.kinds.flow.each": "each",
+    "authoring.kinds.flow.finish": "finish",
+    "authoring.kinds.flow.first": "first",
+    "authoring.kinds.flow.guard": "guard",
+    "authoring.kinds.flow.loop": "loop",
+    "authoring.kinds.flow.parallel": "parallel",
+    "authoring.kinds.flow.route": "route",
+    "authoring.kinds.functions.action": "action",
+    "authoring.kinds.functions.step": "step",
+    "authoring.kinds.waiting.approval": "approval back_to escalate",
+    "authoring.kinds.waiting.ask": "ask",
+    "authoring.kinds.waiting.job": "job",
+    "authoring.kinds.waiting.sleep": "sleep",
+    "authoring.kinds.waiting.wait_for": "wait_for",
     "authoring.patterns": "Guess Vote cascade classify vote",
     "authoring.schedules": "Schedule",
     "authoring.hooks": "Hooks",
     "client.aio": "AsyncClient",
     "authoring.workflow": "Workflow",
-    "authoring.kinds.tasks": "action step use",
-    "authoring.kinds.blocks": "each finish first guard loop parallel route",
-    "authoring.kinds.people": "approval ask back_to escalate",
-    "authoring.kinds.waits": "job sleep wait_for",
     "authoring.context": "Artifact Context",
     "authoring.options": "Budget Limit Resource Retry",
     "authoring.endpoints": "Model Price Tags",

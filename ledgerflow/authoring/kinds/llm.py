@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ledgerflow.authoring.kinds.ai.llm import llm as llm
