@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerflowError
+from ledgerflow.common.scrubbing import scrub
 
 LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 # Below WARNING these write a line for each task or request, some with its payload or address.
@@ -78,8 +79,6 @@ class Handler(logging.StreamHandler[Any]):
 
 def _describe(record: logging.LogRecord) -> bool:
     """As a filter, since finding secrets may wait for the database, and filters run outside the handler's lock."""
-    from ledgerflow.models.values.redaction import scrub
-
     current = subject.get()
     token = subject.set(None)  # The search may itself log.
     try:

@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+import redis
+from kombu.exceptions import KombuError
+
 from ledgerflow.common.errors import LedgerUnavailable
-from ledgerflow.orchestrator.dispatch.publisher import BROKER_ERRORS
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+BROKER_ERRORS = (KombuError, redis.RedisError, OSError)  # What a call to Redis raises while it is away.
 
 
 def patiently(call: Callable[[], T]) -> T:
