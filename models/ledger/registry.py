@@ -10,12 +10,15 @@ from ledgerflow.models.values.payloads import storable
 
 CURRENT_SECONDS = 0.25  # How long a workflow's current version is trusted without asking again.
 
+# One statement on the version's row, so pruning comes wholly before it or after it. A pruned graph is stored again.
 _REGISTER = """
-    WITH new AS (
-        INSERT INTO ledgerflow.graphs (version, workflow, graph, registered_at)
+    WITH stored AS (
+        INSERT INTO ledgerflow.graphs AS g (version, workflow, graph, registered_at)
         VALUES (%(version)s, %(workflow)s, %(graph)s, now())
-        ON CONFLICT (version) DO UPDATE SET registered_at = now() WHERE %(promote)s RETURNING workflow, version)
-    INSERT INTO ledgerflow.workflows (name, version) SELECT workflow, version FROM new
+        ON CONFLICT (version) DO UPDATE SET graph = coalesce(g.graph, excluded.graph), published_at = now(),
+            registered_at = CASE WHEN %(promote)s THEN now() ELSE g.registered_at END
+        RETURNING workflow, version, registered_at = now() AS becomes_current)
+    INSERT INTO ledgerflow.workflows (name, version) SELECT workflow, version FROM stored WHERE becomes_current
     ON CONFLICT (name) DO UPDATE SET version = excluded.version"""
 
 
@@ -39,6 +42,11 @@ class Registry:
             rows = conn.execute(sql, (version,)).fetchall() if conn else self._db.query(sql, (storable(version),))
             if not rows:
                 raise NotFound(f"There is no workflow version {version!r}.")
+            if rows[0][0] is None:
+                raise NotFound(
+                    f"Version {version} was pruned, since no run or worker had it any more. "
+                    "To go back to it, run `ledgerflow promote` with its code."
+                )
             self._graphs[version] = Graph.from_json(rows[0][0], version)
         return self._graphs[version]
 

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
-from ledgerflow.models.ledger.rows import NODE_STATUSES, RUN_STATUSES
+from ledgerflow.models.ledger.statuses import NODE_STATUSES, RUN_STATUSES
 
 SCHEMA = "ledgerflow"
 metadata = sa.MetaData(schema=SCHEMA)
@@ -32,8 +32,9 @@ graphs = sa.Table(
     metadata,
     sa.Column("version", Key, primary_key=True),
     *_required(Key, "workflow"),
-    *_required(sa.Text, "graph"),
+    *_optional(sa.Text, "graph"),  # Empty once pruned. The row stays, so that old code is never taken for new.
     *_required(Time, "registered_at"),  # When it last became current.
+    sa.Column("published_at", Time, nullable=False, server_default=sa.func.now()),  # By its latest worker to start.
 )
 
 workflows = sa.Table(
@@ -204,7 +205,8 @@ schedules = sa.Table(
     sa.PrimaryKeyConstraint("workflow", "name"),
 )
 
-# Each pairing of a graph and its schedules that a worker has started with, to tell old code from new.
+# Each pairing of a graph and its schedules that a worker has started with. Only this digest tells old code from new,
+# so it outlives its graph.
 releases = sa.Table("releases", metadata, sa.Column("digest", Key, primary_key=True))
 
 erasures = sa.Table(

@@ -1,4 +1,4 @@
-"""Deletes ended runs, and the artifacts that no other run has stored or still needs."""
+"""Deletes ended runs, the artifacts that no other run has stored or still needs, and the graphs that nothing uses."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.fleet import id_at
+from ledgerflow.models.stores import unused_graphs
 
 BATCH_RUNS, BATCH_EVENTS = 200, 20_000
 MAX_DAYS = 36_500
@@ -53,6 +54,7 @@ def prune(db: Database, days: float, *, dry_run: bool = False) -> Iterator[int]:
         yield len(ids) if dry_run else _prune_batch(db, ids, cutoff, began, adoption)
     if not dry_run:
         db.query("DELETE FROM ledgerflow.refused_starts WHERE at < to_timestamp(%s)", (cutoff,))
+        unused_graphs.prune(db, cutoff)
 
 
 def erase(db: Database, run_id: str, by: str) -> None:

@@ -1,4 +1,4 @@
-"""Gives the ledger an identity, and a place for rows and schedules that are set aside."""
+"""Gives the ledger an identity and a place for rows and schedules that are set aside, and lets graphs be pruned."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -32,3 +32,9 @@ def upgrade() -> None:
     )
     op.add_column("schedules", sa.Column("error", sa.Text(), nullable=True), schema="ledgerflow")
     op.add_column("schedules", sa.Column("retry_at", sa.DateTime(timezone=True), nullable=True), schema="ledgerflow")
+    op.alter_column("graphs", "graph", nullable=True, schema="ledgerflow")
+    op.add_column(
+        "graphs",
+        sa.Column("published_at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+        schema="ledgerflow",
+    )
