@@ -15,9 +15,12 @@ _SOURCE = "(state->'fork'->>'run')"
 # A fork is younger than its source, and ids sort by time. The test on the text spares parsing every other run.
 _FORKS = f"""SELECT {_SOURCE}, id::text FROM ledgerflow.runs
     WHERE id > %s::uuid AND state::text LIKE '%%"fork"%%' AND {_SOURCE} IS NOT NULL"""
+# A run whose action may have taken effect is the only record of that, until someone settles it.
 _PRUNABLE = """SELECT id::text, seq FROM ledgerflow.runs r
     WHERE id > %(after)s::uuid AND id < %(before)s::uuid AND ended_at < to_timestamp(%(cutoff)s)
         AND NOT EXISTS (SELECT FROM ledgerflow.deliveries WHERE run_id = r.id)
+        AND NOT (r.state::text LIKE '%%"has_unsettled"%%' AND EXISTS (SELECT FROM ledgerflow.nodes n
+            WHERE n.run_id = r.id AND n.status = 'failed' AND n.state->'unsettled' IS NOT NULL))
     ORDER BY id LIMIT %(most)s"""
 # A run that can still go on becomes a holder of each artifact that its payloads name.
 _ADOPT = """INSERT INTO ledgerflow.artifacts (run_id, path, name, digest, size, created_at)
