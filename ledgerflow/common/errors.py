@@ -23,7 +23,7 @@ class LedgerUnavailable(LedgerflowError):
 
 
 class PendingMigration(LedgerUnavailable):
-    pass
+    """The database needs `ledgerflow migrate`."""
 
 
 class RunLocked(LedgerUnavailable):
@@ -31,18 +31,26 @@ class RunLocked(LedgerUnavailable):
 
 
 class NotFound(LedgerflowError):
+    """There is no such run, node, approval, artifact, version or the like."""
+
     code = "not_found"
 
 
 class UnknownWorkflow(NotFound):
+    """No worker has started with a workflow of this name."""
+
     code = "unknown_workflow"
 
 
 class InvalidInput(LedgerflowError, ValueError):
+    """An argument or a value does not fit its type, or a validator refused it."""
+
     code = "invalid_input"
 
 
 class PayloadTooLarge(InvalidInput):
+    """A value or an artifact is over its size limit."""
+
     code = "payload_too_large"
 
 
@@ -53,19 +61,25 @@ class InvalidState(LedgerflowError):
 
 
 class KeyConflict(InvalidState):
+    """This key was used before, with another input or payload."""
+
     code = "key_conflict"
 
 
 class AlreadyDecided(InvalidState):
+    """The request is no longer open, this person has voted, or what was shown has changed since."""
+
     code = "already_decided"
 
 
 class NotAllowed(LedgerflowError):
+    """This person is not an approver, or this token lacks the role."""
+
     code = "not_allowed"
 
 
 class RunFailed(LedgerflowError):
-    """Raised by `run.result()` for a run that failed or was cancelled."""
+    """Raised by `run.result()` for a run that failed or was cancelled. It has the `run_id`, `status` and `reason`."""
 
     code = "run_failed"
 

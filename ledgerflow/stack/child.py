@@ -75,6 +75,7 @@ class Child:
         self.stop()
 
     def alive(self) -> bool:
+        """Whether it is still running."""
         return self.wait(0) is None
 
     def wait(self, timeout: float | None = None) -> int | None:
@@ -115,6 +116,7 @@ class Child:
         self.wait()
 
     def log_tail(self, lines: int = 15) -> str:
+        """The last lines that it wrote to `log`."""
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:]) if self.log else ""
 
     def _kill_group(self) -> None:

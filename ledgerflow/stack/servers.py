@@ -41,6 +41,7 @@ def listening(port: int) -> bool:
 
 
 def free_port(preferred: int = 0) -> int:
+    """A loopback port that nothing listens on: `preferred`, if that is free."""
     port = preferred
     for _ in PORTS:
         if port and port_is_free(port):
@@ -210,6 +211,7 @@ class Redis(Server):
         return f"redis://:{self._password}@{HOST}:{self.port}/0"
 
     def discard_snapshots(self) -> None:
+        """Delete what it has saved, so that it starts empty."""
         for snapshot in self.folder.glob("*.rdb"):
             snapshot.unlink()
 

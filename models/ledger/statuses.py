@@ -5,9 +5,11 @@ from typing import Final, Literal, get_args
 RunStatus = Literal[
     "pending", "running", "waiting", "waiting_human", "cancelling", "completed", "failed", "cancelled"
 ]  # fmt: skip
+"""Where a run stands. The last three are final, though a failed run can be retried."""
 LiveStatus = Literal["pending", "running", "waiting", "waiting_human", "unknown"]
 EndedStatus = Literal["succeeded", "failed", "skipped", "cancelled"]
 NodeStatus = Literal[LiveStatus, EndedStatus]
+"""Where a node stands: pending, running, waiting, waiting_human, unknown, succeeded, failed, skipped or cancelled."""
 
 # What a row is doing, or was doing when it ended.
 Phase = Literal[
