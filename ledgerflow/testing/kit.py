@@ -24,7 +24,8 @@ from ledgerflow.orchestrator.engine.outcomes import Outcome, Succeeded
 from ledgerflow.testing.model import KitModel
 from ledgerflow.testing.run import KitRun
 from ledgerflow.testing.script import ScriptedReply, ScriptedRequest
-from ledgerflow.worker.execution import outputs
+from ledgerflow.worker.agents.shared import Models
+from ledgerflow.worker.execution import arguments, outputs
 from ledgerflow.worker.execution.attempt import Attempt, Host
 from ledgerflow.worker.gateway import Gateway
 from ledgerflow.worker.process.committer import Committer
@@ -45,8 +46,9 @@ class Kit:
         self.host = Host({}, self.ledger, self._committer.transact)
         self._replacements: dict[str, Any] = {}
         self._model = KitModel()
-        self.host.models.gateway = Gateway(transport=self._model, default_model="scripted")
-        self.host.models.patience = 0  # Waits are skipped, never slept.
+        self._models = self.host.service(Models)
+        self._models.gateway = Gateway(transport=self._model, default_model="scripted")
+        self._models.longest_sleep = 0  # Waits are skipped, never slept.
         self.ledger.db.query(";".join(f"DELETE FROM {table}" for table in reversed(metadata.sorted_tables)))
 
     def __enter__(self) -> Self:
@@ -87,7 +89,7 @@ class Kit:
 
     def use_real_models(self) -> None:
         """Send model requests to their endpoints from here on. Until then, none leaves the process."""
-        self.host.models.gateway = Gateway()
+        self._models.gateway = Gateway()
 
     def provide(self, factory: Callable[[], Any], value: Any) -> None:
         """Inject `value` wherever `Resource(factory)` is asked for."""
@@ -171,7 +173,10 @@ class Kit:
             raise value
         if callable(value):
             wanted = inspect.signature(value).parameters
-            given = {"ctx": attempt.context, **(attempt.arguments("run") if "run" in attempt.claim.sources else {})}
+            given = {
+                "ctx": attempt.context,
+                **(arguments.for_call(attempt, "run") if "run" in attempt.claim.sources else {}),
+            }
             value = value(**{name: argument for name, argument in given.items() if name in wanted})
             value = attempt.run_async(lambda: value) if inspect.iscoroutine(value) else value
         return Succeeded(outputs.returned(attempt, value))

@@ -1,1 +1,1 @@
-"""Executors for the nodes that ask a model: `llm`, `agent` and `team`."""
+"""What the kinds that call a model share: requests, rate limits, repairs, and the approvals of tool calls."""

@@ -2,13 +2,13 @@
 
 import random
 import time
-from typing import Any
 
 from ledgerflow.authoring.endpoints import Model
 from ledgerflow.common.service import patiently
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine.outcomes import Parked
+from ledgerflow.worker.agents.shared import Models
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import Ended
 from ledgerflow.worker.gateway import ModelError
@@ -19,25 +19,25 @@ MAX_RETRY_AFTER = 3600.0
 
 
 class Pace:
-    """One request's dealings with its model's limits."""
+    """Fits one request into its model's rate limits."""
 
     def __init__(self, attempt: Attempt, model: Model, input_bytes: int, max_tokens: int | None) -> None:
-        self._attempt, self._model, self._models = attempt, model, attempt.host.models
+        self._attempt, self._model, self._models = attempt, model, attempt.host.service(Models)
         self._seconds = self._share(input_bytes // BYTES_PER_TOKEN + (max_tokens or USUAL_OUTPUT_TOKENS))
         self._start = 0.0
 
     def admit(self) -> None:
-        """Ends the attempt unless the request may go now, or nearly."""
+        """Parks the node, unless the request may go now or after a short sleep."""
         pacer, key, now = self._models.pacer, self._model.key, self._attempt.host.ledger.db.now
         if not self._seconds:
             if pause := patiently(lambda: pacer.paused_for(key)):
                 raise Ended(parked(pause * random.uniform(1, 1.2)))
             return
-        booked = "booked" in self._attempt.node.state
-        turn = patiently(lambda: pacer.take(key, self._seconds, booked=booked, patience=self._models.patience))
-        if not turn.admitted:
-            raise Ended(parked(turn.at - now() - self._models.patience / 2, booked=True))
-        self._start = turn.at
+        booked = self._attempt.node.state.booked
+        slot = patiently(lambda: pacer.take(key, self._seconds, booked=booked, patience=self._models.longest_sleep))
+        if not slot.admitted:
+            raise Ended(parked(slot.at - now() - self._models.longest_sleep / 2, booked=True))
+        self._start = slot.at
 
     def await_start(self) -> None:
         if self._start:
@@ -48,14 +48,14 @@ class Pace:
             patiently(lambda: self._models.pacer.correct(self._model.key, more))
 
     def throttled(self, error: ModelError) -> Parked | None:
-        """Slow every worker down. None if this request has waited enough."""
-        count = self._attempt.node.state.get("throttled", 0) + 1
+        """After a 429: pause the model for every worker, and park the node. None if it should give up instead."""
+        count = self._attempt.node.state.throttled + 1
         backoff = min(2.0**count / 4, 60)
         pause = backoff if error.retry_after is None else error.retry_after
         if pause > MAX_RETRY_AFTER:
             return None
         patiently(lambda: self._models.pacer.pause(self._model.key, pause))
-        # Spread out, more each time, so that those who were refused together do not come back together.
+        # Growing jitter keeps requests that were refused together from coming back together.
         return parked(pause + random.uniform(0, backoff / 2), throttled=count) if count < MAX_THROTTLES else None
 
     def _share(self, tokens: int) -> float:
@@ -64,9 +64,12 @@ class Pace:
         return max(60 / requests if requests else 0, 60 * tokens / most if most else 0)
 
 
-def parked(seconds: float, **state: Any) -> Parked:
+def parked(seconds: float, *, booked: bool = False, throttled: int = 0, budget_waits: int = 0) -> Parked:
+    """Park the node, and note why in its state. A count that is not given stays as it is."""
+
     def record(view: RunView, node: Node) -> None:
-        node.state.pop("booked", None)
-        node.state.update(state)
+        state = node.state
+        state.booked = booked
+        state.throttled, state.budget_waits = throttled or state.throttled, budget_waits or state.budget_waits
 
     return Parked(max(0, seconds), record=record)

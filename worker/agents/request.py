@@ -1,13 +1,18 @@
-"""One request: admitted, debited and recorded before it leaves; settled and recorded with the attempt's outcome."""
+"""One model request.
+
+Before it is sent, it is rate-limited, debited from the budgets and recorded. Its reply and its real usage are recorded
+with the attempt's outcome.
+"""
 
 import copy
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.queries import model_calls
@@ -17,6 +22,8 @@ from ledgerflow.orchestrator.engine import budgets
 from ledgerflow.orchestrator.engine.budgets import Amounts, Granted
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome
 from ledgerflow.worker.agents.pacing import Pace, parked
+from ledgerflow.worker.agents.shared import Models
+from ledgerflow.worker.execution import arguments
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import Ended, refusal
 from ledgerflow.worker.gateway import ModelError, ModelRequest, Reply, TagReader, Usage, estimate_usage
@@ -25,6 +32,19 @@ from ledgerflow.worker.telemetry import model_spans
 
 MAX_RECORD_BYTES = 64 * 2**20
 MAX_BUDGET_WAIT = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Result:
+    """What came of a request: a reply, or an error."""
+
+    payload: str
+    seconds: float
+    usage: Usage | None
+    cost: float | None
+    used: Amounts | None  # What to take from the budgets. None if that is not known.
+    finish_reason: str | None = None
+    error: Error | None = None
 
 
 class Request:
@@ -39,7 +59,7 @@ class Request:
         new: list[Message],
         tools: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        self._attempt, self._models, self._after = attempt, attempt.host.models, after
+        self._attempt, self._models, self._after = attempt, attempt.host.service(Models), after
         settings, self._seconds = code.element.settings, code.seconds
         self._model = self._models.gateway.resolve(settings["model"])
         self._output = copy.copy(self._models.output(code))
@@ -58,14 +78,14 @@ class Request:
         self._pace = Pace(attempt, self._model, self._most.input_tokens, settings["max_tokens"])
         self._granted = Granted()
         self._seq: int | None = None
-        self._ending: tuple[str, str, dict[str, Any], Amounts | None] | None = None
+        self._result: _Result | None = None
 
     @property
     def sent(self) -> bool:
         return self._seq is not None
 
     def send(self) -> Reply:
-        """Whatever happens here, `record` must go with the attempt's outcome."""
+        """Whether this returns or raises, the caller must write `record` with the attempt's outcome."""
         while True:
             self._pace.admit()
             self._debit()
@@ -77,7 +97,7 @@ class Request:
                 if not error.adapted:
                     raise Ended(self._outcome_of(error)) from None
                 self._attempt.transact(self.record)
-                self._after, self._new, self._ending = self._seq, record_of(self._attempt, messages=[]), None
+                self._after, self._new, self._result = self._seq, record_of(self._attempt, messages=[]), None
             else:
                 self._pace.used(reply.usage.total_tokens)
                 return reply
@@ -85,27 +105,43 @@ class Request:
     def note_reply(self, reply: Reply, message: Message, **more: Any) -> None:
         calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
         payload = record_of(self._attempt, messages=[message], text=reply.text, tool_calls=calls, raw=reply.raw, **more)
-        facts = {"after": self._seq, "finish_reason": reply.finish_reason[:64], "seconds": round(reply.seconds, 4)}
-        self._ending = (
-            model_calls.REPLIED,
-            payload,
-            facts | _facts(reply.usage, reply.cost),
-            _used(reply.usage, reply.cost),
+        self._result = _Result(
+            payload=payload,
+            seconds=reply.seconds,
+            usage=reply.usage,
+            cost=reply.cost,
+            used=_used(reply.usage, reply.cost),
+            finish_reason=reply.finish_reason[:64],
         )
 
     def record(self, view: RunView, node: Node) -> None:
-        if "hold" not in node.state or not self.sent:
+        """Settle the budgets, and log what came of the request."""
+        if node.state.reservation is None or not self.sent:
             return
-        if self._ending is None:
+        if (result := self._result) is None:
             _give_up(view, node)
             return
-        type_, payload, facts, used = self._ending
-        budgets.settle(view, node, used)
-        seq = view.log(type_, node, payload, model=self._model.name, **facts)
-        if type_ == model_calls.REPLIED:
-            node.state["head"] = seq
-        if facts.get("error", {}).get("code") != "model_rate_limited":
-            node.state.pop("throttled", None)
+        budgets.settle(view, node, result.used)
+        error, usage = result.error, result.usage
+        seq = view.log(
+            "model.replied" if error is None else "model.failed",
+            node,
+            result.payload,
+            model=self._model.name,
+            after=self._seq if error is None else None,
+            finish_reason=result.finish_reason,
+            error=error,
+            seconds=round(result.seconds, 4),
+            input_tokens=usage.input_tokens if usage else None,
+            output_tokens=usage.output_tokens if usage else None,
+            tokens=usage.total_tokens if usage else None,
+            cost=result.cost if usage else None,
+            estimated=True if usage and usage.estimated else None,
+        )
+        if error is None:
+            node.state.head = seq
+        if error is None or error.code != "model_rate_limited":
+            node.state.throttled = 0
 
     def _debit(self) -> None:
         price, previous = self._model.price, self._seq
@@ -116,26 +152,25 @@ class Request:
         def debit(view: RunView, node: Node) -> int | None:
             nonlocal verdict
             state = node.state
-            if state.get("debit") == mark:  # The commit landed, but its reply was lost.
-                return int(state["head"])
-            if "hold" in state:
+            if state.debit == mark:  # The commit landed, but its reply was lost.
+                return state.head
+            if state.reservation is not None:  # An earlier attempt died with its request in flight.
                 _give_up(view, node)
             verdict = budgets.debit(view, node, wanted)
             if not isinstance(verdict, Granted):
                 return None
-            for wait in ("booked", "crowded"):
-                state.pop(wait, None)
-            seq = view.log(model_calls.REQUESTED, node, self._new, model=self._model.name, after=self._after)
-            state.update(debit=mark, head=seq)
+            state.booked, state.budget_waits = False, 0
+            seq = view.log("model.requested", node, self._new, model=self._model.name, after=self._after)
+            state.debit, state.head = mark, seq
             return seq
 
         seq = self._attempt.transact(debit)
         if isinstance(verdict, budgets.Refused):
             raise Ended(Failed(verdict.code, verdict.message, True, {"budget": verdict.budget}))
         if isinstance(verdict, budgets.Busy):
-            count = self._attempt.node.state.get("crowded", 0) + 1
+            count = self._attempt.node.state.budget_waits + 1
             wait = min(0.05 * 1.5 ** min(count, 20), MAX_BUDGET_WAIT) * random.uniform(0.5, 1)
-            raise Ended(parked(wait, crowded=count))
+            raise Ended(parked(wait, budget_waits=count))
         self._seq, self._granted = seq, verdict
 
     def _complete(self) -> Reply:
@@ -163,15 +198,20 @@ class Request:
     def _note_failure(self, error: ModelError) -> None:
         used: Amounts | None = None
         if error.code == "model_not_configured":
-            used = {"requests": -1}  # It never left.
+            used = {"requests": -1}  # It was never sent.
         elif error.usage:
             used = _used(error.usage, error.cost)
             self._pace.used(error.usage.total_tokens)
         elif error.status and error.status >= 400 and error.code != "model_timeout":
             used = {}
-        said = {"code": error.code, "message": redaction.scrub(error.message, self._attempt.secrets())}
-        facts = {"error": said, "seconds": round(error.seconds, 4), **_facts(error.usage, error.cost)}
-        self._ending = model_calls.FAILED, record_of(self._attempt, text=error.text or None, raw=error.raw), facts, used
+        self._result = _Result(
+            payload=record_of(self._attempt, text=error.text or None, raw=error.raw),
+            seconds=error.seconds,
+            usage=error.usage,
+            cost=error.cost,
+            used=used,
+            error=Error(code=error.code, message=redaction.scrub(error.message, arguments.secrets(self._attempt))),
+        )
 
     def _outcome_of(self, error: ModelError) -> Outcome:
         details = {"raw": error.text} if error.text else {}
@@ -180,7 +220,7 @@ class Request:
                 f"The reply was cut off at {self._granted.max_tokens} tokens, all that the budget had left. "
                 "Retry the run with add_budget= to go on."
             )
-            return Failed(budgets.EXHAUSTED, message, True, {**details, "budget": self._granted.short})
+            return Failed(Reason.MODEL_BUDGET_EXHAUSTED, message, True, {**details, "budget": self._granted.short})
         if error.code == "model_rate_limited":
             return self._pace.throttled(error) or Failed(error.code, error.message, True)
         if not details and error.raw is not None:
@@ -197,17 +237,11 @@ def record_of(attempt: Attempt, **fields: Any) -> str:
 
 
 def _give_up(view: RunView, node: Node) -> None:
-    """The provider may have done the work, so all that was held for the request is spent."""
-    error = {"code": "interrupted", "message": "The attempt ended before a reply was recorded."}
-    view.log(model_calls.FAILED, node, "{}", error=error, **budgets.settle(view, node, None))
+    """The provider may have done the work, so all that was reserved for the request is spent."""
+    error = Error(code="interrupted", message="The attempt ended before a reply was recorded.")
+    spent = budgets.settle(view, node, None)
+    view.log("model.failed", node, "{}", error=error, tokens=spent.get("tokens"), cost=spent.get("cost"))
 
 
 def _used(usage: Usage, cost: float | None) -> Amounts:
     return {"tokens": usage.total_tokens, "cost": cost or 0}
-
-
-def _facts(usage: Usage | None, cost: float | None) -> dict[str, Any]:
-    if usage is None:
-        return {}
-    tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "tokens": usage.total_tokens}
-    return {**tokens, "cost": cost, "estimated": usage.estimated or None}

@@ -6,6 +6,7 @@ from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.postgres.live import Publisher
 from ledgerflow.models.stores.model_limits import Pacer
+from ledgerflow.worker.execution import event_loop
 from ledgerflow.worker.gateway import Gateway, Output, output_for
 
 MAX_CONNECTIONS = 10_000  # They open on demand, so a worker's threads are the real bound.
@@ -15,8 +16,12 @@ class Models:
     def __init__(self, db: Database) -> None:
         self.gateway = Gateway(max_connections=MAX_CONNECTIONS)
         self.pacer, self.live = Pacer(db), Publisher(db)
-        self.patience = 0.25  # A shorter wait for a limit is not worth a trip through the broker.
+        self.longest_sleep = 0.25  # A longer wait for a limit parks the node, and frees its thread.
         self._outputs: dict[int, tuple[ModelCode, Output[Any]]] = {}
+
+    def close(self) -> None:
+        if event_loop.started("models"):
+            event_loop.Running(self.gateway.aclose, "models").result()
 
     def output(self, code: ModelCode) -> Output[Any]:
         if id(code) not in self._outputs:

@@ -1,13 +1,11 @@
-"""One claimed attempt inside a worker: its code, its arguments, and the calls to user functions."""
+"""One claimed attempt inside a worker: it runs the user's functions, and can be told to stop."""
 
-import contextlib
-import importlib
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ledgerflow.authoring.building.functions import Function
 from ledgerflow.authoring.context import Artifacts, Context
@@ -17,11 +15,12 @@ from ledgerflow.common.service import patiently
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.stores import artifacts
 from ledgerflow.orchestrator.engine import attempts, outcomes
 from ledgerflow.orchestrator.engine.attempts import Claim
 from ledgerflow.orchestrator.engine.outcomes import Released
-from ledgerflow.worker.execution import arguments, event_loop
+from ledgerflow.worker.execution import arguments
 from ledgerflow.worker.execution.contexts import Snapshot
 from ledgerflow.worker.execution.ending import Ended
 from ledgerflow.worker.execution.event_loop import Running
@@ -29,11 +28,15 @@ from ledgerflow.worker.execution.resources import Resources
 from ledgerflow.worker.execution.spawned import Spawned
 from ledgerflow.worker.execution.values import Values
 
-if TYPE_CHECKING:
-    from ledgerflow.worker.agents.shared import Models
-
 T = TypeVar("T")
 WITHDRAW_SECONDS = 0.3  # This close to its timeout, an attempt that the loop has not begun is given back.
+
+
+class Service(Protocol):
+    def close(self) -> None: ...
+
+
+S = TypeVar("S", bound=Service)
 
 
 @dataclass
@@ -47,31 +50,25 @@ class Host:
     resources: Resources = field(default_factory=Resources)
     snapshot: Snapshot | None = None  # What each attempt's context starts from, if not from its caller's.
     enforces_timeouts: bool = False
-    avoids_loop: Callable[[], bool] = lambda: False  # The loop is stalled, and an attempt can run elsewhere.
+    avoids_loop: Callable[[], bool] = lambda: False  # True while the event loop is stalled and a process could be had.
 
     def __post_init__(self) -> None:
         self.values = Values(self.ledger.db)
-        if load_model_code(self.workflows.values()):
-            _ = self.models  # Before there are threads to race for it.
+        self._services: dict[object, Any] = {}
+        self._starting = threading.Lock()
 
-    @cached_property
-    def models(self) -> "Models":
-        from ledgerflow.worker.agents.shared import Models
-
-        return Models(self.ledger.db)
+    def service(self, make: Callable[[Database], S]) -> S:
+        """The process's one instance of something that a kind needs, such as the model gateway. Made on first use."""
+        with self._starting:
+            if make not in self._services:
+                self._services[make] = make(self.ledger.db)
+            service: S = self._services[make]
+        return service
 
     def close(self) -> None:
         self.resources.close()
-        if "models" in vars(self) and event_loop.started("models"):
-            Running(self.models.gateway.aclose, "models").result()
-
-
-def load_model_code(workflows: Iterable[Workflow]) -> bool:
-    """Import what model calls need, if there are any: it is too slow for a first call, and too big for other apps."""
-    needed = any(spec.kind in ("llm", "agent") for flow in workflows for spec in flow.graph.specs.values())
-    for module in ("openai", "aiohttp", "ledgerflow.worker.agents.agent") if needed else ():
-        importlib.import_module(module)
-    return needed
+        for service in list(self._services.values()):
+            service.close()
 
 
 class Attempt:
@@ -82,9 +79,9 @@ class Attempt:
         self.code = self.workflow.code[claim.node.spec]
         self.called = False  # Whether any of the user's functions has been entered.
         self.received: dict[str, Any] = {}  # The arguments of the latest call.
-        self.returned = False
+        self.returned = False  # It has its outcome, which may not be recorded yet.
         self.timed_out = False
-        self.acts = self.spec.kind == "action" and self.node.phase == "run"
+        self.acts = self.node.phase == "run" and self.spec.traits.has_effects  # It may change the outside world.
         self.spawned: Spawned | None = None  # What the latest async function started.
         self.still_running = False  # The action has failed, but not all that it started has ended.
         self.on_interrupt: Callable[[], object] | None = None
@@ -104,7 +101,7 @@ class Attempt:
         if self._interrupted:
             stop.set()
         ids = {"run_id": node.run_id, "trace_id": traces.trace_id(self.claim.trace_id), "path": node.path}
-        return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop, key_of=node.state.get("key_of"))
+        return Context(**ids, attempt=node.attempt, artifacts=store, stop=stop, key_of=node.state.key_of)
 
     def interrupt(self, *, timed_out: bool = False) -> None:
         """Tell the code to stop. Async code is cancelled, except an action that still has time to finish."""
@@ -119,18 +116,6 @@ class Attempt:
         if self.on_interrupt:
             self.on_interrupt()
 
-    def call(self, role: str) -> Any:
-        """Call one of the node's functions with the values that its parameters name."""
-        function = self.code.functions[role]
-        values = self.arguments(role)
-        if not any(parameter.resource for parameter in function.parameters):
-            return self.invoke(function, **values)
-        with contextlib.ExitStack() as cleanup:
-            for parameter in function.parameters:
-                if parameter.resource:
-                    values[parameter.name] = self.host.resources.get(parameter.resource, cleanup, self._result)
-            return self.invoke(function, **values)
-
     def invoke(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if function.is_async:
             return self.run_async(lambda: function.call(*args, **kwargs), function.call)
@@ -142,11 +127,11 @@ class Attempt:
         """Run the user's async code. `source` is the function to blame if it blocks the loop."""
 
         def begin() -> Awaitable[T]:
-            self._begin()  # On the loop, since the wait for the loop can be long.
+            self._begin()  # Checked on the loop, since it can be long before the loop gets to this.
             return work()
 
         def wait_for_spawned() -> None:
-            # A step's thread cannot be killed either, and waiting for it lets the watchdog count it as stuck.
+            # An action's tasks may still act. A timed-out step waits too, so that the watchdog sees it is stuck.
             if self.acts or self.timed_out:
                 self.still_running = not spawned.wait()
 
@@ -158,6 +143,16 @@ class Attempt:
         """Run a model request, on the loop that users' code cannot block."""
         self.called = True
         return self._interruptibly(lambda: Running(work, "models"))
+
+    def wait_for(self, running: Running[T], after_failure: Callable[[], object] | None = None) -> T:
+        """The result of async work. If a stalled loop has not begun it, the attempt is given back instead."""
+
+        def stalled() -> bool:
+            return self.host.avoids_loop() or self._seconds_left() < WITHDRAW_SECONDS
+
+        if not self.called and self.host.enforces_timeouts and running.withdraw_if(stalled):
+            raise Ended(Released())
+        return running.result(after_failure)
 
     @property
     def is_waiting_for_loop(self) -> bool:
@@ -177,15 +172,12 @@ class Attempt:
             raise Ended(Released())
         return results[0]
 
-    def arguments(self, role: str) -> dict[str, Any]:
-        return arguments.for_call(self, role)
-
     def secrets(self) -> list[str]:
         return arguments.secrets(self)
 
     @property
     def _cancellable(self) -> bool:
-        return self.timed_out or (self.spec.kind != "action" and self.node.phase in ("run", "resume"))
+        return self.timed_out or (not self.spec.traits.has_effects and self.node.phase in ("run", "resume"))
 
     def _interruptibly(self, start: Callable[[], Running[T]], after_failure: Callable[[], object] | None = None) -> T:
         with self._cancelling:
@@ -193,20 +185,12 @@ class Attempt:
             if self._interrupted and self._cancellable:
                 running.cancel()
         try:
-            return self._result(running, after_failure)
+            return self.wait_for(running, after_failure)
         finally:
             self._running = None
 
-    def _result(self, running: Running[T], after_failure: Callable[[], object] | None = None) -> T:
-        def stalled() -> bool:
-            return self.host.avoids_loop() or self._seconds_left() < WITHDRAW_SECONDS
-
-        if not self.called and self.host.enforces_timeouts and running.withdraw_if(stalled):
-            raise Ended(Released())
-        return running.result(after_failure)
-
     def _begin(self) -> None:
-        """Ends the attempt if it was held up for so long that the ledger may have given it up."""
+        """Note that user code is starting. If the ledger may have given the attempt up by now, end it instead."""
         late = self.timed_out
         if self.acts and self.spec.unrepeatable:
             late = self._seconds_left() <= 0
@@ -220,7 +204,7 @@ class Attempt:
         self.called = True
 
     def _overdue(self) -> bool:
-        """Does not wait for the watchdog to notice, since that may have been held up too."""
+        """Whether the timeout has passed. It checks the clock itself, since the watchdog may have been held up too."""
         if self.timed_out or self._seconds_left() <= 0:
             self.interrupt(timed_out=True)
         return self.timed_out

@@ -12,4 +12,5 @@ class Ended(BaseException):
 
 
 def refusal(error: LedgerflowError, code: str | None = None) -> Ended:
+    """A failure that no retry can mend."""
     return Ended(Failed(code or error.code, str(error), definite=True))

@@ -4,9 +4,11 @@ import asyncio
 import traceback
 
 from ledgerflow.authoring.values import Cancelled, Fail
+from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.values import redaction
 from ledgerflow.orchestrator.engine import outcomes
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Stopped
+from ledgerflow.worker.execution import arguments
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import Ended
 from ledgerflow.worker.execution.spawned import gave_up, leaves
@@ -18,11 +20,11 @@ _CONDITIONS = ("prepare", "until")
 def outcome_of(attempt: Attempt, error: BaseException) -> Outcome:
     if isinstance(error, Ended):
         return error.outcome
-    meant = _meaning(attempt, error)
+    deliberate = _deliberate(attempt, error)
     outcome: Outcome
-    if isinstance(meant, Fail):
-        outcome = Failed(meant.code, meant.message, definite=True)
-    elif isinstance(meant, Cancelled):
+    if isinstance(deliberate, Fail):
+        outcome = Failed(deliberate.code, deliberate.message, definite=True)
+    elif isinstance(deliberate, Cancelled):
         outcome = outcomes.timeout(attempt.node.name, attempt.spec.timeout) if attempt.timed_out else Stopped()
     else:
         outcome = _unexpected(attempt, error)
@@ -31,8 +33,8 @@ def outcome_of(attempt: Attempt, error: BaseException) -> Outcome:
     return outcome
 
 
-def _meaning(attempt: Attempt, error: BaseException) -> Fail | Cancelled | None:
-    """The `Fail` or `Cancelled` that speaks for the whole attempt, though a task group may have wrapped it."""
+def _deliberate(attempt: Attempt, error: BaseException) -> Fail | Cancelled | None:
+    """The `Fail` or `Cancelled` that decides the attempt's outcome, even if a task group has wrapped it."""
     if attempt.acts and not _proves_no_effect(attempt, error):
         return None
     raised = leaves(error)
@@ -51,16 +53,16 @@ def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
     node, raised = attempt.node, leaves(error)
     if isinstance(error, asyncio.CancelledError) and attempt.timed_out:
         return outcomes.timeout(node.name, attempt.spec.timeout)
-    if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and node.kind != "action":
+    if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and not node.traits.has_effects:
         return Stopped()
     frames = [frame for frame in traceback.extract_tb(raised[0].__traceback__) if not _is_ours(frame.filename)]
     details = {"type": type(error).__name__, "traceback": "".join(traceback.format_list(frames))[-MAX_TRACEBACK:]}
     message = "; ".join("".join(traceback.format_exception_only(one)).strip() for one in raised)
     if node.phase in _CONDITIONS:
-        return Failed("condition_error", f"A function of {node.name!r} raised {message}", True, details)
+        return Failed(Reason.CONDITION_ERROR, f"A function of {node.name!r} raised {message}", True, details)
     if attempt.acts and any(map(gave_up, raised)):
         message += " (Other tasks or threads of the action ran beside this one, and may have taken effect.)"
-    return Failed("error", message, details=details, before_call=not attempt.called)
+    return Failed(Reason.ERROR, message, details=details, before_call=not attempt.called)
 
 
 def _is_ours(filename: str) -> bool:
@@ -68,7 +70,8 @@ def _is_ours(filename: str) -> bool:
 
 
 def scrub(attempt: Attempt, failed: Failed) -> None:
-    secrets = attempt.secrets()
+    """Mask the secrets in a failure, and cut it to size."""
+    secrets = arguments.secrets(attempt)
     failed.message = redaction.scrub(failed.message, secrets)[:MAX_MESSAGE]
     for name, value in failed.details.items():
         if isinstance(value, str):

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from ledgerflow.authoring.workflow import Workflow
 from ledgerflow.common import settings
 from ledgerflow.common.errors import NotFound
+from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Released, Succeeded
+from ledgerflow.worker.execution import executors
 from ledgerflow.worker.execution.attempt import Attempt, Host
 from ledgerflow.worker.execution.contexts import Snapshot
 from ledgerflow.worker.execution.stalls import Stalls
@@ -43,6 +45,7 @@ class Errand:
 
 class Runtime:
     def __init__(self, workflows: list[Workflow], ledger: Ledger, lease: Lease, *, prefork: bool = False) -> None:
+        executors.preload(workflows)
         self.lease, self.committer, self.monitor = lease, Committer(ledger), Monitor()
         by_version = {workflow.graph.version: workflow for workflow in workflows}
         self.stalls, self._fork_server = Stalls(), isolation.ForkServer(by_version)
@@ -109,12 +112,12 @@ class Runtime:
         except NotFound:
             raise
         except Exception as error:
-            if attempt.spec.kind == "action" and isinstance(outcome, Succeeded):
+            if attempt.spec.traits.has_effects and isinstance(outcome, Succeeded):
                 self.committer.keep_result(attempt.claim.key, outcome.payload, error)
                 errand.attempt = None
             else:
                 log.exception("Could not record %s of run %s", attempt.node.path, errand.run_id)
-                outcome = Failed("internal_error", f"The result could not be recorded: {type(error).__name__}.")
+                outcome = Failed(Reason.INTERNAL_ERROR, f"The result could not be recorded: {type(error).__name__}.")
                 self._report(errand, attempt, outcome)
         if watched:
             self.monitor.ended(attempt, outcome, watched)
@@ -125,7 +128,7 @@ class Runtime:
             self.companion.close()
 
     def _execute(self, attempt: Attempt) -> Outcome:
-        if self._prefork or attempt.node.state.get("crashes", 0) >= attempts.ISOLATE_AFTER:
+        if self._prefork or attempt.node.state.crashes >= attempts.ISOLATE_AFTER:
             return isolation.execute(attempt, bounded=not self._prefork)
         if self.stalls.threatens(attempt) and not self._fork_server.failed:
             return isolation.execute(attempt, bounded=True) if self._fork_server.is_ready_for(attempt) else Released()

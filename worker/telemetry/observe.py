@@ -14,7 +14,7 @@ from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.values import payloads, redaction
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Failed, Outcome, Stopped, Succeeded, Unresolved
-from ledgerflow.worker.execution import executors
+from ledgerflow.worker.execution import arguments, executors
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.contexts import Snapshot
 from ledgerflow.worker.execution.event_loop import Running
@@ -37,25 +37,25 @@ class _Subject:
 
     def secrets(self) -> list[str]:
         if self._secrets is None:
-            self._secrets = self._attempt.secrets()
+            self._secrets = arguments.secrets(self._attempt)
         return self._secrets
 
 
-def execute(attempt: Attempt, executor: "executors.Executor | None" = None) -> Outcome:
+def execute(attempt: Attempt, work: executors.Work | None = None) -> Outcome:
     """Like `executors.execute`, in a context that ends with the attempt."""
     # The thread's own variables are those that receivers of Celery's signals have set for this task.
     snapshot = attempt.host.snapshot
     context = snapshot.copy(plus=contextvars.copy_context()) if snapshot else Snapshot().copy()
-    return context.run(_execute, attempt, executor)
+    return context.run(_execute, attempt, work)
 
 
-def _execute(attempt: Attempt, executor: "executors.Executor | None") -> Outcome:
+def _execute(attempt: Attempt, work: executors.Work | None) -> Outcome:
     subject = _Subject(attempt)
     logs.subject.set(subject)
     if attempt.workflow.hooks or tracing.enabled() or log.isEnabledFor(logging.DEBUG):
-        outcome = _watched(attempt, executor, subject)
+        outcome = _watched(attempt, work, subject)
     else:
-        outcome = executors.execute(attempt, executor)
+        outcome = executors.execute(attempt, work)
     if type(outcome) is Failed:
         log.info("The attempt failed with %s: %s", outcome.code, outcome.message)
     return outcome
@@ -83,7 +83,7 @@ def verdict(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
     ), None
 
 
-def _watched(attempt: Attempt, executor: "executors.Executor | None", subject: _Subject) -> Outcome:
+def _watched(attempt: Attempt, work: executors.Work | None, subject: _Subject) -> Outcome:
     node, claim = attempt.node, attempt.claim
     hooks = (
         [] if node.phase == "admit" or node.base == ROOT else attempt.workflow.hooks
@@ -95,7 +95,7 @@ def _watched(attempt: Attempt, executor: "executors.Executor | None", subject: _
         if call:
             _tell([one.before for one in hooks], call)
         started = time.monotonic()
-        outcome = executors.execute(attempt, executor)
+        outcome = executors.execute(attempt, work)
         status, code = verdict(attempt, outcome)
         noted.update({"status": status, "error.type": code})
         if call:
@@ -109,7 +109,7 @@ def _watched(attempt: Attempt, executor: "executors.Executor | None", subject: _
 
 
 def _arguments(attempt: Attempt, subject: _Subject) -> dict[str, Any]:
-    graph, arguments = attempt.workflow.graph, {}
+    graph, shown = attempt.workflow.graph, {}
     for role, located in attempt.claim.sources.items():
         for name, source in located.items():
             if source is None:
@@ -127,8 +127,8 @@ def _arguments(attempt: Attempt, subject: _Subject) -> dict[str, Any]:
                         if ref.history
                         else redaction.redact(data, schema)
                     )
-            arguments[name] = redaction.scrub_data(data, subject.secrets())
-    return arguments
+            shown[name] = redaction.scrub_data(data, subject.secrets())
+    return shown
 
 
 def _output(attempt: Attempt, outcome: Outcome, subject: _Subject) -> Any:

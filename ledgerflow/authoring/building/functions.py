@@ -44,7 +44,12 @@ class Function:
     parameters: list[Parameter]
     returns: Any = Any
     is_async: bool = False
-    passes_on: bool = False  # It is ours, and only arranges its arguments, which therefore stay as they are stored.
+    passes_on: bool = False  # Ours, not the user's: it only arranges its arguments, so they need no restoring.
+
+    @functools.cached_property
+    def resources(self) -> dict[str, Resource]:
+        """What has to be injected, by parameter."""
+        return {one.name: one.resource for one in self.parameters if one.resource}
 
     @classmethod
     def of(cls, call: Callable[..., Any], what: str, namespace: Namespace | None = None) -> "Function":

@@ -1,4 +1,4 @@
-"""One turn of a node that asks a model: a request, and what follows from its reply. An `llm` has only this."""
+"""One attempt at a node that calls a model: build the request, send it, and check the reply."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,35 +6,37 @@ from typing import Any
 from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.authoring.values import Fail
 from ledgerflow.common.service import patiently
+from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.queries import model_calls
 from ledgerflow.models.queries.model_calls import History, Message
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Parked, Succeeded
 from ledgerflow.worker.agents.request import Request
-from ledgerflow.worker.execution import executors, outputs
+from ledgerflow.worker.agents.shared import Models
+from ledgerflow.worker.execution import calls, executors, outputs
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import Ended
 from ledgerflow.worker.gateway import InvalidOutput, ModelError, ModelRequest, Reply
 
-Record = Callable[[RunView, Node], None]
+Change = Callable[[RunView, Node], None]
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
-class Turn:
-    """The row's state holds `head`, the latest event of its history, so any worker can take the next turn."""
+class Completion:
+    """The conversation is stored as events, and `state.head` names the latest, so any worker can carry it on."""
 
     def __init__(self, attempt: Attempt) -> None:
         assert isinstance(attempt.code, ModelCode)
         self.attempt, self.code, self.node, self.state = attempt, attempt.code, attempt.node, attempt.node.state
-        self.output = attempt.host.models.output(self.code)
-        self.records: list[Record] = []  # Written with the outcome, whatever that is.
+        self.output = attempt.host.service(Models).output(self.code)
+        self.records: list[Change] = []  # Written with the outcome, whatever that is.
 
     def run(self) -> Outcome:
-        outcome = executors.execute(self.attempt, lambda attempt: self.take())
+        outcome = executors.execute(self.attempt, lambda attempt: self.ask_model())
         records = [*self.records, *filter(None, [outcome.record])]
         if isinstance(outcome, Failed) and (outcome.definite or not self.has_attempts):
-            records.append(self.given_up)
+            records.append(self.reset_for_retry)
 
         def record(view: RunView, node: Node) -> None:
             for one in records:
@@ -43,39 +45,39 @@ class Turn:
         outcome.record = record
         return outcome
 
-    def take(self) -> Outcome:
-        head = self.state.get("head")
+    def ask_model(self) -> Outcome:
+        head = self.state.head
         earlier = self.history(head)
         request = self.request(head, earlier.messages, self.repair(earlier) if head else self.opening())
         return self.conclude(request, request.send())
 
-    def given_up(self, view: RunView, node: Node) -> None:
-        """An operator's retry starts from the prompt, which may have been mended."""
-        for name in ("head", "throttled"):
-            node.state.pop(name, None)
+    def reset_for_retry(self, view: RunView, node: Node) -> None:
+        """The node has failed for good. An operator's retry starts from the prompt, which may have been fixed."""
+        node.state.head, node.state.throttled = None, 0
 
     @property
     def has_attempts(self) -> bool:
-        return bool(self.state.get("failures", 0) + 1 < self.attempt.spec.attempts)
+        return self.state.failures + 1 < self.attempt.spec.attempts
 
     def history(self, head: int | None) -> History:
         return patiently(lambda: model_calls.history(self.attempt.host.ledger.db, self.node.run_id, head))
 
     def opening(self) -> list[Message]:
-        prompt = self.attempt.call("run")
+        """The first messages of a conversation: the system prompt, and what the node's function returns."""
+        prompt = calls.call(self.attempt, "run")
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) and prompt.strip() else prompt
         if not (isinstance(messages, list | tuple) and messages and all(map(_is_message, messages))):
             message = (
                 f"{self.node.name!r} must return its prompt: text that is not empty, or a list of messages such as "
                 f'{{"role": "user", "content": "..."}}. It returned {type(prompt).__name__}.'
             )
-            raise Ended(Failed("invalid_prompt", message, True))
+            raise Ended(Failed(Reason.INVALID_PROMPT, message, True))
         system = self.code.element.settings["system"]
         head = [{"role": "system", "content": system}] if system and messages[0]["role"] != "system" else []
         return [dict(message) for message in ModelRequest([*head, *messages], output=self.output).full_messages()]
 
     def repair(self, earlier: History) -> list[Message]:
-        """Nothing, if the history ends in a request that got no reply."""
+        """The message that asks for a better reply. None is needed if the last request got no reply at all."""
         problem = earlier.last.get("problem")
         return [self.output.repair_message(InvalidOutput(problem))] if problem else []
 
@@ -101,26 +103,26 @@ class Turn:
             problem = self._problem_with(value)
             if problem is None:
                 return Succeeded(outputs.replied(self.attempt, value))
-            failed = Failed("check_failed", problem, True, {"raw": reply.text})
+            failed = Failed(Reason.CHECK_FAILED, problem, True, {"raw": reply.text})
         request.note_reply(reply, message, problem=failed.message)
         return Parked(record=_count_repair) if may_repair and self.has_attempts else failed
 
     def _problem_with(self, value: Any) -> str | None:
         try:
-            return executors.check_problem(self.attempt, value)
+            return calls.check_problem(self.attempt, value)
         except (ValueError, AssertionError) as error:  # A check can say what is wrong, as a validator does.
             return f"The output of {self.node.name!r} did not pass its check: {error}"
         except Fail:
             raise
         except Exception as error:
             message = f"check= of {self.node.name!r} raised {type(error).__name__}: {error}"
-            raise Ended(Failed("condition_error", message, True)) from None
+            raise Ended(Failed(Reason.CONDITION_ERROR, message, True)) from None
 
 
 def _count_repair(view: RunView, node: Node) -> None:
     """A repair uses an attempt as a retry does, but there is nothing to back off from."""
     view.log("node.repairing", node)
-    node.state["failures"] = node.state.get("failures", 0) + 1
+    node.state.failures += 1
     node.attempt += 1
 
 

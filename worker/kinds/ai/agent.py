@@ -1,0 +1,262 @@
+"""An `@agent`. Each attempt collects the results of the last tool calls, and asks the model what to do next.
+
+Tool calls are rows with predictable paths, so the ledger says how far they have got. A write is a call of a tool that
+may have effects.
+"""
+
+import contextlib
+import json
+from typing import Any
+
+from ledgerflow.authoring.kinds.ai.tools import TRANSFER_PREFIX, AgentCode
+from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.ledger.errors import Reason
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.state import Grant, HandedOver, Handoff, NodeState
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.queries.model_calls import History, Message
+from ledgerflow.models.values import payloads, redaction, schemas
+from ledgerflow.orchestrator.engine.outcomes import Call, Called, Failed, Outcome, Parked, Succeeded
+from ledgerflow.worker.agents import children, grants
+from ledgerflow.worker.agents.children import Ending
+from ledgerflow.worker.agents.completion import Completion
+from ledgerflow.worker.agents.request import record_of
+from ledgerflow.worker.execution.arguments import secrets
+from ledgerflow.worker.execution.attempt import Attempt
+from ledgerflow.worker.execution.ending import Ended
+from ledgerflow.worker.kinds.ai.llm import LlmExecutor
+
+ToolCall = dict[str, str]
+_BAD_ARGUMENTS = (InvalidInput, ValueError, RecursionError)
+
+
+class AgentExecutor(LlmExecutor):
+    def run(self, attempt: Attempt) -> Outcome:
+        return _AgentCompletion(attempt).run()
+
+
+class _AgentCompletion(Completion):
+    """It keeps its counts in `self.state`, the claim's copy, and `_save_progress` writes them with the outcome."""
+
+    code: AgentCode
+    handoff: Handoff | None = None
+
+    def ask_model(self) -> Outcome:
+        state, name, most = self.state, self.node.name, self.attempt.spec.options.max_turns
+        self.records.append(self._save_progress)
+        head = state.head or self._conversation()
+        earlier = self.history(head)
+        self._checked: dict[str, dict[str, str]] = earlier.last.get("checked", {})  # By the id of the call.
+        if state.head is None:
+            new = self._start(earlier)
+        elif calls := earlier.last.get("tool_calls"):
+            new = self._results(calls, started=True)
+            self.records.append(lambda view, node: self._keep_unsent(view, node, new))
+        else:
+            new = self.repair(earlier)
+        if self.handoff is not None:
+            state.handoff = self.handoff
+            return Succeeded("null")
+        if state.repeats > 1:
+            return Failed(Reason.REPEATED_CALL, f"{name!r} made the same call three times in a row.", True)
+        if state.turns >= most:
+            return Failed(Reason.TURN_LIMIT, f"{name!r} gave no answer in {most} turns. A retry grants more.", True)
+        request = self.request(head, earlier.messages, new, self._tools())
+        reply = request.send()
+        if not reply.tool_calls:
+            state.turns += 1
+            return self.conclude(request, reply, may_repair=state.turns < most)
+        reply = reply.with_new_ids([*earlier.messages, *new])
+        request.note_reply(reply, reply.message)  # It is paid for, even if a validator raises below.
+        made = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        self._checked = {}
+        identities = [self._identity(call) for call in made]
+        request.note_reply(reply, reply.message, checked=self._checked)
+        self._count_turn(made, identities)
+        self._results(made, started=False)
+        return Parked()  # No call needs a row, so the next attempt can answer them all.
+
+    def reset_for_retry(self, view: RunView, node: Node) -> None:
+        """An operator's retry goes on from here, with new turns. Only a write that failed may be made again at once."""
+        state = node.state
+        state.writes = {one: True for one, done in state.writes.items() if done}
+        state.turns, state.repeats, state.latest_calls, state.throttled = 0, 0, None, 0
+
+    def _count_turn(self, calls: list[ToolCall], identities: list[str]) -> None:
+        """Count a reply that calls tools, and note which of its calls repeat the previous reply's."""
+        state, digest = self.state, payloads.digest(sorted(identities))
+        writes, before = [one for call, one in zip(calls, identities, strict=True) if self._writes(call)], state.writes
+        state.writes = {one: before.get(one, False) for one in writes}
+        state.repeated_writes = [one for one in state.writes if one in before]
+        state.repeats = state.repeats + 1 if digest == state.latest_calls else 0
+        state.latest_calls, state.failures = digest, 0
+        state.turns += 1
+        state.calls += len(calls)
+
+    def _save_progress(self, view: RunView, node: Node) -> None:
+        ours, state = self.state, node.state
+        state.turns, state.repeats, state.latest_calls = ours.turns, ours.repeats, ours.latest_calls
+        state.writes, state.repeated_writes, state.failed_writes = ours.writes, ours.repeated_writes, ours.failed_writes
+        state.failures, state.handoff = ours.failures, ours.handoff
+        if ours.calls:
+            state.calls = ours.calls
+
+    def _writes(self, call: ToolCall) -> bool:
+        """An agent that is used as a tool counts as a write, since its own tools may write."""
+        tool = self.code.tools.get(call["name"])
+        return bool(tool and tool.spec and not tool.spec.traits.read_only)
+
+    def _identity(self, call: ToolCall) -> str:
+        """The same for calls that the tool could not tell apart, however the model spelt them."""
+        arguments = call["arguments"]
+        with contextlib.suppress(KeyError, *_BAD_ARGUMENTS):
+            arguments = payloads.loads(self._arguments(call), reveal=True)
+        return payloads.digest([call["name"], arguments])
+
+    def _arguments(self, call: ToolCall) -> str:
+        """Validated once, so that what a person approves is what the tool gets."""
+        if (checked := self._checked.get(call["id"])) is None:
+            try:
+                checked = {"arguments": self._validated(call)}
+            except _BAD_ARGUMENTS as error:
+                checked = {"problem": str(error)}
+            self._checked[call["id"]] = checked
+        if "problem" in checked:
+            raise InvalidInput(checked["problem"])
+        return checked["arguments"]
+
+    def _validated(self, call: ToolCall) -> str:
+        codec, what = self.code.tools[call["name"]].arguments, "The call"
+        data = schemas.respelled(json.loads(call["arguments"], parse_float=payloads.read_float), codec.schema, what)
+        stored = codec.store(codec.admit(data, what), what)
+        return codec.text(redaction.noting_copies(stored, secrets(self.attempt)), what)
+
+    def _note_write(self, identity: str, spec: Spec, ending: Ending) -> None:
+        """An idempotent write that failed may have landed, so the same call later on must carry the same key."""
+        state = self.state
+        others = {one: path for one, path in state.failed_writes.items() if one != identity}
+        if ending.status == "succeeded":
+            state.failed_writes, state.writes = others, {**state.writes, identity: True}
+        elif spec.options.idempotent:
+            state.failed_writes = {**others, identity: ending.state.key_of or ending.path}
+
+    def _keep_unsent(self, view: RunView, node: Node, new: list[Message]) -> None:
+        """If no request carried the tools' results, add them to the conversation all the same."""
+        if (head := node.state.head) == self.state.head:
+            node.state.head = view.log("model.noted", node, record_of(self.attempt, messages=new), after=head)
+
+    def _tools(self) -> list[dict[str, Any]]:
+        functions = (
+            {"name": name, "description": tool.description, "parameters": tool.parameters}
+            for name, tool in self.code.tools.items()
+        )
+        return [{"type": "function", "function": function} for function in functions]
+
+    def _conversation(self) -> int | None:
+        """The latest event of the conversation that this agent shares with others, if it has one."""
+        if not (name := self.attempt.spec.options.conversation):
+            return None
+
+        def latest(view: RunView, node: Node) -> int | None:
+            sharing = {spec.name for spec in view.graph.specs.values() if spec.options.conversation == name}
+            rows = (row for agent in sharing for row in view.rounds(node.scope + agent) if row.ended_at)
+            return max((row.state.head for row in rows if row.state.head is not None), default=None)
+
+        return self.attempt.transact(latest)
+
+    def _start(self, earlier: History) -> list[Message]:
+        opening = self.opening()
+        if (handed := self.state.handed) is not None:
+            return [*opening, *_inherited(self.history(handed.head).messages, handed)]
+        unanswered = [_answer(call, "This call was interrupted.") for call in earlier.last.get("tool_calls") or ()]
+        system = opening[:1] if opening[0]["role"] == "system" else []
+        return [*system, *unanswered, *opening[len(system) :]]
+
+    def _results(self, calls: list[ToolCall], *, started: bool) -> list[Message]:
+        """The tools' answers. If a call has yet to run, this ends the attempt to run it.
+
+        Reads run side by side. Writes run alone, in order.
+        """
+        first = self.state.calls - len(calls) + 1
+        names = [f"{call['name']}-{number}" for number, call in enumerate(calls, first)]
+        known = [name for call, name in zip(calls, names, strict=True) if call["name"] in self.code.tools]
+        paths = [f"{self.node.path}.{name}{suffix}" for name in known for suffix in ("", ".approval")]
+        ended = children.ended(self.attempt, paths) if started else {}
+        answers, batch = [], list[Call]()
+        seen = set(self.state.repeated_writes)
+        for call, name in zip(calls, names, strict=True):
+            identity = self._identity(call) if self._writes(call) else None
+            result = self._result(call, name, ended, identity, repeated=identity in seen)
+            if identity:
+                seen.add(identity)
+            if isinstance(result, str):
+                answers.append(_answer(call, result))
+            elif self.attempt.workflow.graph.specs[result.spec].traits.read_only:
+                batch.append(result)
+            else:
+                raise Ended(Called(batch or [result]))
+        if batch:
+            raise Ended(Called(batch))
+        return answers
+
+    def _result(
+        self, call: ToolCall, name: str, ended: dict[str, Ending], identity: str | None, *, repeated: bool
+    ) -> str | Call:
+        """What to tell the model, or the row that must run first. Only a write has an `identity`."""
+        tool, path = self.code.tools.get(call["name"]), f"{self.node.path}.{name}"
+        if tool is None:
+            return f"Error: there is no such tool. Your tools are: {', '.join(self.code.tools)}."
+        if tool.spec and (done := ended.get(path)):
+            error = done.error
+            if error is not None and error.code == Reason.MODEL_BUDGET_EXHAUSTED and error.budget != path:
+                raise Ended(
+                    children.failed_by(path, error)
+                )  # The budget is not the tool's own, so this agent is out too.
+            if identity:
+                self._note_write(identity, tool.spec, done)
+            if grants.took_no_effect(tool.spec, done) and (unused := self._grant(tool.spec, ended, path)) is not None:
+                self.records.append(grants.give_back(unused, path))
+            if done.status != "succeeded":
+                return f"Error: {'the call was ' + done.status if error is None else error.message}"
+            value = redaction.redact(payloads.loads(done.output), tool.spec.output)
+            return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        try:
+            arguments = self._arguments(call)
+        except _BAD_ARGUMENTS as problem:
+            return f"Error: the arguments are not valid, so the tool did not run. {problem}"
+        if tool.spec is None:
+            if self.handoff is not None:
+                return "Error: the work can be handed to only one agent."
+            self.handoff = Handoff(
+                to=call["name"].removeprefix(TRANSFER_PREFIX), brief=payloads.loads(arguments)["brief"]
+            )
+            return "Handed over."
+        if repeated or self.state.repeats > 1:
+            return "Error: you have just made this same call, so it did not run again. Use its result."
+        if gate := tool.spec.attached.get("approval"):
+            if (verdict := ended.get(f"{path}.approval")) is None:
+                return Call(gate, f"{name}.approval", arguments)
+            if verdict.status != "succeeded":
+                why = "" if verdict.error is None else verdict.error.message
+                return f"Error: not approved, so the tool did not run. {why}"
+            grant = self._grant(tool.spec, ended, path)
+            if grant is not None and grant.until < self.attempt.host.ledger.db.now():
+                return "Error: the approval expired before the tool could run."
+        first_try = self.state.failed_writes.get(identity) if identity else None
+        return Call(tool.spec.id, name, arguments, NodeState(key_of=first_try))
+
+    def _grant(self, tool: Spec, ended: dict[str, Ending], path: str) -> Grant | None:
+        gate, verdict = tool.attached.get("approval"), ended.get(f"{path}.approval")
+        terms = self.attempt.workflow.graph.specs[gate].options.grant if gate else None
+        return None if terms is None or verdict is None else grants.given(verdict, terms)
+
+
+def _inherited(messages: list[Message], handed: HandedOver) -> list[Message]:
+    """What a team's member learns from the one before it: the tool calls with their results, then the brief."""
+    pairs = [message for message in messages if message["role"] == "tool" or message.get("tool_calls")]
+    return [*pairs, {"role": "user", "content": f"{handed.by} handed this work to you: {handed.brief}"}]
+
+
+def _answer(call: ToolCall, content: str) -> Message:
+    return {"role": "tool", "tool_call_id": call["id"], "content": content}

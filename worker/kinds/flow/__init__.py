@@ -1,0 +1,1 @@
+"""Blocks, which decide in what order other nodes run."""

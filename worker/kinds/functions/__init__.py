@@ -1,0 +1,1 @@
+"""Nodes that run a function of the user's."""
