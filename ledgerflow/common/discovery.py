@@ -14,7 +14,7 @@ def modules(package: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
         path = f"{package}.{module.name}"
-        found = (modules(path) if module.ispkg else {module.name: path}) | found
+        found |= modules(path) if module.ispkg else {module.name: path}
     return found
 
 

@@ -15,10 +15,16 @@ from ledgerflow.testing.script import Script, Scripted, ScriptedReply, ScriptedR
 
 
 class ScriptedEndpoint:
-    """Serves `replies` as a `Script` does, at `.url`, for the length of a `with` block.
+    """A local OpenAI-compatible server that gives scripted replies, for tests with real workers.
 
-    `rate_limit=(n, seconds)` admits n requests in any such window, and answers the others with 429 and Retry-After,
-    using up no reply. `.requests` holds every request, and `.throttled` counts those that were answered so.
+    Use it in a `with` block, and point OPENAI_BASE_URL or a `Model` at its `url`.
+
+    - `replies`: what it answers, in order, as for `Kit.model`.
+    - `rate_limit`: with `(n, seconds)`, it admits n requests in any such window. The others get 429 and Retry-After,
+      and use up no reply.
+    - `port`: by default, any free one.
+
+    `requests` holds every request, `throttled` counts the 429s, and `connections` counts the connections opened.
     """
 
     def __init__(self, *replies: ScriptedReply, rate_limit: tuple[int, float] | None = None, port: int = 0) -> None:
@@ -34,6 +40,7 @@ class ScriptedEndpoint:
 
     @property
     def url(self) -> str:
+        """Its base URL, which ends in `/v1`."""
         if self._server is None:
             raise RuntimeError(
                 "The endpoint has not been started. Use it as `with ScriptedEndpoint(...) as endpoint:`."
@@ -50,6 +57,7 @@ class ScriptedEndpoint:
             self._server.stop()
 
     def answer(self, request: ScriptedRequest) -> Scripted:
+        """Record a request, and choose its reply."""
         with self._lock:
             self.requests.append(request)
             if wait := self._seconds_until_admitted():

@@ -36,7 +36,13 @@ _FOREVER = 10**9
 
 
 class Kit:
-    """It empties the ledger at `database_url`. Nodes run one at a time, and their timeouts are not enforced."""
+    """Runs workflows in the test's own thread, on the real planner and ledger. The pytest fixture `kit` gives one.
+
+    It needs no broker, never waits, and lets no model request leave the process. Nodes run one at a time, and their
+    timeouts are not enforced. `kit.client` is a `Client` on the same ledger; call `drain` after changing a run with it.
+
+    Making a kit empties the ledger at `database_url`.
+    """
 
     def __init__(self, database_url: str) -> None:
         self.client = Client(database_url, by="test", check_timeout=0)
@@ -64,22 +70,30 @@ class Kit:
         self.ledger.registry.register([workflow.graph for workflow in workflows], promote=True)
 
     def start(self, workflow: Workflow, input: Any = None, **options: Any) -> KitRun:
-        """Start a run without running anything yet."""
+        """Start a run without running any node yet. The options are those of `Client.start`."""
         self.register(workflow)
         return KitRun(self.client.session, self.client.start(workflow, input, **options).id, self.drain)
 
     def run(self, workflow: Workflow, input: Any = None, **options: Any) -> KitRun:
-        """Run a workflow until it ends or waits."""
+        """Start a run, and run nodes until everything has ended or waits. The options are those of `Client.start`."""
         run = self.start(workflow, input, **options)
         self.drain()
         return run
 
     def replace(self, node: Element | str, replacement: Any) -> None:
-        """Let a node give this value, raise this exception, or call this function with any of its own parameters."""
+        """Stand in for a step, action, model call, agent, team or job, which is given as itself or by name.
+
+        `replacement` is the value to give, an exception to raise, or a function that takes any of the node's
+        parameters.
+        """
         self._replacements[node if isinstance(node, str) else node.name] = replacement
 
     def model(self, *replies: ScriptedReply, node: Element | str | None = None) -> None:
-        """Script the model's next replies, or those to one node. A function in last place answers all the rest."""
+        """Script the model's next replies, in order. With `node`, they are only for that node's requests.
+
+        A reply is text, data, a `Tags` value, something from `ledgerflow.testing.script`, or a function of the request
+        that returns one of those. A function in last place answers all the remaining requests.
+        """
         self._model.add(replies, node.name if isinstance(node, Element) else node)
 
     @property
@@ -118,7 +132,7 @@ class Kit:
     # The parts of `drain`, for tests that stage a crash, a duplicate or a race between them.
 
     def take(self) -> list[Dispatch]:
-        """What an orchestrator would send next."""
+        """The messages that an orchestrator would send next. It skips the pause before a retry, if nothing is ready."""
         db, workflows = self.ledger.db, self.host.workflows
         routes = {
             f"{version}:{spec.queue}" for version, flow in workflows.items() for spec in flow.graph.specs.values()
@@ -132,22 +146,25 @@ class Kit:
         return []
 
     def claim(self, row: Dispatch) -> Claim | None:
+        """Start an attempt for a message from `take`. None if the message is a duplicate or out of date."""
         return self._committer.transact(
             row.run_id, partial(attempts.claim, path=row.path, ticket=row.ticket, claimant=_KIT)
         )
 
     def execute(self, claim: Claim) -> Outcome:
+        """Run a claimed attempt's code, and return its outcome without recording it."""
         attempt, node = Attempt(self.host, claim), claim.node
         stands_in = self._stand_in_for(attempt) is not None or node.name.removesuffix(".submit") in self._replacements
         replaced = node.phase in ("run", "resume", "poll", "cancel") and stands_in
         return observe.execute(attempt, self._stand_in if replaced else None)
 
     def report(self, claim: Claim, outcome: Outcome) -> None:
+        """Record an attempt's outcome, and plan what follows from it."""
         run_id, path, ticket = claim.key
         self._committer.transact(run_id, partial(attempts.report, path=path, ticket=ticket, outcome=outcome))
 
     def _check_offer(self, run_id: str, path: str) -> None:
-        """Do what a worker would while the caller waits, and nothing more."""
+        """Run the validators of a value that the client has just sent, as a worker would. No other node runs."""
 
         def claim(view: RunView) -> Claim | None:
             node = view.node(path)

@@ -13,12 +13,15 @@ from ledgerflow.orchestrator.engine.offers import Pending
 
 
 class KitRun(Run):
+    """A run in the test kit. It has every method of `Run`, and after each change it goes as far as it can."""
+
     def __init__(self, session: Session, id: str, drain: Callable[[], None]) -> None:
         super().__init__(session, id)
         self._drain = drain
 
     @property
     def reason(self) -> str | None:
+        """The code that says why the run failed or was cancelled, such as "approval_timeout"."""
         reason: str | None = self.state(limit=0)["reason"]
         return reason
 
@@ -29,6 +32,7 @@ class KitRun(Run):
         return [node["name"] for node in nodes if node["status"] != "skipped" and not TRAITS[node["kind"]].is_block]
 
     def output(self, path: str) -> Any:
+        """The output of the node at this path, as JSON data."""
         return self.node(path)["output"]
 
     def approve(self, node: str | None = None, **how: Any) -> None:
@@ -37,14 +41,17 @@ class KitRun(Run):
         self._drain()
 
     def reject(self, node: str | None = None, **how: Any) -> None:
+        """Reject the first open request, or the one with this name or path. Takes what `Approval.reject` takes."""
         self._open(node).reject(**how)
         self._drain()
 
     def answer(self, value: Any, node: str | None = None, **how: Any) -> None:
+        """Answer the first open `ask`, or the one with this name or path. Takes what `Approval.answer` takes."""
         self._open(node).answer(value, **how)
         self._drain()
 
     def fork(self, path: str, *, key: str | None = None, shown: str | None = None, by: str | None = None) -> "KitRun":
+        """As `Run.fork`. The new run goes as far as it can."""
         run = KitRun(self._session, super().fork(path, key=key, shown=shown, by=by).id, self._drain)
         self._drain()
         return run

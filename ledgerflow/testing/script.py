@@ -28,7 +28,12 @@ _call_numbers = itertools.count(1)
 
 @dataclass(frozen=True)
 class ScriptedRequest:
-    """A request as the model sees it. `label` names the calling node, in process only."""
+    """A request as the scripted model got it.
+
+    - `body`: the JSON that was sent.
+    - `label`: the name of the node that sent it. Only the kit sets this.
+    - `headers`: the HTTP headers, in lower case. Only a `ScriptedEndpoint` sets these.
+    """
 
     body: dict[str, Any]
     label: str = ""
@@ -36,10 +41,12 @@ class ScriptedRequest:
 
     @property
     def model(self) -> str:
+        """The name of the model that was asked."""
         return str(self.body.get("model", ""))
 
     @property
     def messages(self) -> list[dict[str, Any]]:
+        """All the chat messages, in order."""
         return list(self.body["messages"])
 
     @property
@@ -49,12 +56,13 @@ class ScriptedRequest:
 
     @property
     def tools(self) -> list[str]:
+        """The names of the tools that the model was offered."""
         return [tool["function"]["name"] for tool in self.body.get("tools", ())]
 
 
 @dataclass(frozen=True)
 class Scripted:
-    """One answer in full. A `body` is sent as it is, in place of a chat completion."""
+    """One reply in full, as `reply`, `tool_call` and the others make it. A `body` replaces the chat completion."""
 
     text: str | None = None
     calls: tuple[tuple[str, str], ...] = ()
@@ -70,10 +78,16 @@ class Scripted:
 
 ScriptedValue: TypeAlias = Scripted | BaseModel | str | float | list[Any] | Mapping[str, Any] | None
 ScriptedReply: TypeAlias = ScriptedValue | Callable[[ScriptedRequest], object]
+"""Text, data, a `Scripted`, or a function of the request that returns one of those."""
 
 
 def reply(value: object, *, delay: float = 0, pause: float = 0, tokens: tuple[int, int] | None = None) -> Scripted:
-    """A reply that starts after `delay` seconds, waits `pause` between its pieces, and uses (input, output) tokens."""
+    """A reply with this text or data, and with a set speed or usage.
+
+    - `delay`: seconds before it starts.
+    - `pause`: seconds between its pieces.
+    - `tokens`: the input and output tokens that it reports. By default they are estimated from the lengths.
+    """
     scripted = value if isinstance(value, Scripted) else Scripted(_as_text(value))
     return replace(
         scripted, delay=delay or scripted.delay, pause=pause or scripted.pause, tokens=tokens or scripted.tokens
@@ -81,18 +95,22 @@ def reply(value: object, *, delay: float = 0, pause: float = 0, tokens: tuple[in
 
 
 def tool_call(name: str, arguments: Mapping[str, Any] | str | None = None, /, **named: Any) -> Scripted:
-    """The model calls a tool. Arguments given as a string are sent unchanged, so they can be broken JSON."""
+    """The model calls a tool, as in `tool_call("refund", amount=5)`.
+
+    The arguments can also be a dict, or a string. A string is sent unchanged, so it can be broken JSON.
+    """
     return Scripted(
         calls=((name, arguments if isinstance(arguments, str) else _as_text({**(arguments or {}), **named})),)
     )
 
 
 def tool_calls(*calls: Scripted, text: str | None = None) -> Scripted:
-    """Several `tool_call`s in one turn."""
+    """Several `tool_call`s in one reply, with any `text` that the model writes beside them."""
     return Scripted(text, tuple(call for each in calls for call in each.calls))
 
 
 def refusal(message: str = "I can't help with that.") -> Scripted:
+    """The model refuses to answer, with this message."""
     return Scripted(refusal=message)
 
 
@@ -102,10 +120,12 @@ def truncated(value: object = "") -> Scripted:
 
 
 def http_error(status: int = 500, message: str = "Scripted error.", *, code: str | None = None) -> Scripted:
+    """The provider answers with this HTTP status, and an error body with this message and code."""
     return Scripted(status=status, body={"error": {"message": message, "code": code}})
 
 
 def rate_limited(retry_after: float = 1) -> Scripted:
+    """The provider answers 429, and asks for a pause of `retry_after` seconds."""
     headers = {"retry-after": str(math.ceil(retry_after)), "retry-after-ms": str(math.ceil(retry_after * 1000))}
     return replace(http_error(429, "Rate limit reached.", code="rate_limit_exceeded"), headers=headers)
 
@@ -121,7 +141,7 @@ def hang() -> Scripted:
 
 
 def raw(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Scripted:
-    """Exactly this HTTP body: JSON data, or a string."""
+    """The provider answers with exactly this body (JSON data, or a string), status and headers."""
     return Scripted(status=status, body=body, headers=headers or {})
 
 

@@ -11,7 +11,6 @@ from ledgerflow.models.stores import processes
 from ledgerflow.stack import Stack, scratch_folder
 
 ROOT = Path(__file__).parents[2]
-SHARED = ROOT.parent / "shared"
 
 
 def until(condition, timeout=30, every=0.02):

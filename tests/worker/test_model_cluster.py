@@ -1,4 +1,3 @@
-import csv
 import json
 import time
 
@@ -7,7 +6,7 @@ import pytest
 from ledgerflow.models.postgres import live
 from ledgerflow.testing.endpoint import ScriptedEndpoint
 from ledgerflow.testing.script import hang, reply, tool_call
-from tests.support.cluster import SHARED, cluster, until
+from tests.support.cluster import cluster, until
 
 pytestmark = pytest.mark.slow
 ROLES = ("worker --concurrency 30", "worker --concurrency 30", "orchestrator")
@@ -27,10 +26,8 @@ def test_a_budget_holds_through_a_kill():
         assert {item.get("code") for item in results} == {None, "model_budget_exhausted"}
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the shared data")
 def test_queries_keep_to_a_rate_limit():
-    with (SHARED / "data/support-queries.csv").open(newline="") as file:
-        queries, times = [row["text"] for row in csv.DictReader(file)], []
+    queries, times = [f"Query {n}" for n in range(1540)], []
     with (
         ScriptedEndpoint(lambda request: times.append(time.monotonic()) or "ok", rate_limit=(300, 5)) as endpoint,
         cluster("tests.apps.asking", *ROLES, env={"OPENAI_BASE_URL": endpoint.url}) as running,

@@ -26,9 +26,9 @@ from ledgerflow.worker.process.committer import Committer
 from ledgerflow.worker.telemetry import observe
 
 log = logging.getLogger(__name__)
-MAX_SUSPECTS = 24  # Each process needs a database connection.
+MAX_PROCESSES = 24  # Each process needs a database connection.
 _FAILED, _REPORTED = 201, 202  # Exit codes that say the child recorded its own outcome.
-_suspects = threading.BoundedSemaphore(MAX_SUSPECTS)
+_free_slots = threading.BoundedSemaphore(MAX_PROCESSES)
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["ledgerflow.worker.process.preload"])
 
@@ -41,7 +41,7 @@ def warm_up() -> None:
 
 
 class ForkServer:
-    """Starts the server once an attempt needs it, for a worker that can also do without."""
+    """Starts the fork server when an attempt first needs it. If that fails, attempts stay in the worker's process."""
 
     def __init__(self, versions: Iterable[str]) -> None:
         self.failed = False
@@ -54,7 +54,7 @@ class ForkServer:
         return self._tried.wait(_longest_wait(attempt)) and not self.failed
 
     def _start(self) -> None:
-        child = _processes.Process(target=_require, args=(self._versions,))
+        child = _processes.Process(target=_exit_unless_loaded, args=(self._versions,))
         with contextlib.suppress(OSError, EOFError):  # The app raised as it was imported.
             child.start()
             child.join()
@@ -67,7 +67,7 @@ class ForkServer:
         self._tried.set()
 
 
-def _require(versions: list[str]) -> None:
+def _exit_unless_loaded(versions: list[str]) -> None:
     raise SystemExit(sorted(flow.graph.version for flow in app.load()) != versions)
 
 
@@ -77,15 +77,18 @@ def _longest_wait(attempt: Attempt) -> float:
 
 
 def execute(attempt: Attempt, *, bounded: bool) -> Outcome:
-    """The child reports to the ledger itself; what this returns counts only if it did not."""
+    """The child reports to the ledger itself. The outcome returned here is recorded only if it did not.
+
+    With `bounded`, it first waits for one of MAX_PROCESSES slots.
+    """
     node = attempt.node
-    if bounded and not _suspects.acquire(timeout=_longest_wait(attempt)):
+    if bounded and not _free_slots.acquire(timeout=_longest_wait(attempt)):
         return Released()
     try:
         child = _run_to_its_end(attempt)
     finally:
         if bounded:
-            _suspects.release()
+            _free_slots.release()
     if child.exitcode == _REPORTED:
         return Outcome()
     if child.exitcode == _FAILED:
@@ -123,9 +126,9 @@ def _run_to_its_end(attempt: Attempt) -> BaseProcess:
 def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
     os.setpgid(0, 0)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)  # The parent drains. SIG_IGN would pass on to the node's programs.
+        signal.signal(number, lambda *_: None)  # The parent handles these. SIG_IGN would be inherited.
     started: SimpleQueue[Attempt] = SimpleQueue()
-    threading.Thread(target=_obey, args=(parent, started), daemon=True).start()
+    threading.Thread(target=_follow_parent, args=(parent, started), daemon=True).start()
     ledger = Ledger(settings.database_url(), connections=1)
     transact = Committer(ledger).transact
 
@@ -145,8 +148,8 @@ def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
     raise SystemExit(_REPORTED)
 
 
-def _obey(parent: Connection, started: SimpleQueue[Attempt]) -> None:
-    """Pass the parent's word to stop on to the attempt, and die with the parent."""
+def _follow_parent(parent: Connection, started: SimpleQueue[Attempt]) -> None:
+    """Interrupt the attempt when the parent says so, and exit when the parent dies."""
     with contextlib.suppress(EOFError):
         while parent.recv_bytes():
             threading.Thread(target=lambda: started.get().interrupt(), daemon=True).start()

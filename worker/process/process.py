@@ -18,6 +18,7 @@ from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.broker import consumer, names
 from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.events import TaskEvents
 from ledgerflow.orchestrator.broker.intake import Intake
 from ledgerflow.orchestrator.broker.ownership import Identity
 from ledgerflow.worker.process import isolation, tasks
@@ -66,10 +67,10 @@ class Worker(consumer.Hooks):
         consumer.work(self._app, "worker", [*self._queues, *start_queues], self._concurrency, self)
         self._runtime.close()
         self._stop.set()
-        if not self._runtime.errands:
+        if not self._runtime.deliveries:
             with contextlib.suppress(LedgerUnavailable):
                 self._lease.release()
-        self._leave()
+        self._exit()
 
     def _warn_of_old_code(self) -> None:
         current = patiently(self._ledger.registry.versions)
@@ -82,10 +83,10 @@ class Worker(consumer.Hooks):
 
     def on_ready(self, consumer: consumer.Consumer) -> None:
         runtime, lease, stop = self._runtime, self._lease, self._stop
-        runtime.monitor.consumer = consumer
+        runtime.monitor.events = TaskEvents(consumer)
         self._intake.start(consumer, stop)
         patiently(lease.renew)
-        Watchdog(runtime, self._concurrency, self._replace, self._leave).start(stop)
+        Watchdog(runtime, self._concurrency, self._replace, self._exit).start(stop)
         every(0.25, "monitor", runtime.monitor.flush, stop)
         gc.freeze()  # The imported modules never become garbage, and walking them costs every full collection.
         patiently(lambda: wakeups.announce_workers(self._ledger.db))
@@ -98,11 +99,12 @@ class Worker(consumer.Hooks):
         tasks.refuse(self._ledger, message_id, task, content_type)
 
     def _replace(self) -> None:
+        """Drain, then restart this process."""
         self._restart, self._lease.status = True, "draining"
         os.kill(os.getpid(), signal.SIGTERM)
 
-    def _leave(self) -> None:
-        """Without waiting for threads: those that are left will never end."""
+    def _exit(self) -> None:
+        """Exit or restart without joining threads, since any that are left are stuck for good."""
         self._runtime.close()
         tracing.flush()
         logging.shutdown()

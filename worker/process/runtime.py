@@ -32,15 +32,18 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, slots=True)
-class Errand:
-    """What one thread is doing for one message."""
+class Delivery:
+    """One broker message while a thread serves it, along with the nodes that are handed off to that thread."""
 
     run_id: str
     queue: str
     chord: str | None  # The fan-out whose chord the message belongs to.
     hands_off_until: float
     attempt: Attempt | None = None
-    offer: Claim | None = None  # The latest claim that a transition made, whether or not it has landed.
+    latest_claim: Claim | None = None  # Set inside the transition, so it may not be committed yet.
+
+
+Errand = Delivery  # TEMPORARY
 
 
 class Runtime:
@@ -59,11 +62,12 @@ class Runtime:
             avoids_loop=lambda: self.stalls.since is not None and not self._fork_server.failed,
         )
         self.companion: Companion | None = None
-        self.errands: set[Errand] = set()
+        self.deliveries: set[Delivery] = set()
+        self.errands = self.deliveries  # TEMPORARY
         self._prefork = prefork
-        self._slice = 0 if prefork else settings.handoff_seconds()
+        self._handoff_seconds = 0 if prefork else settings.handoff_seconds()
         self._tokens = itertools.count(1)
-        self._errands_by_run: Counter[str] = Counter()
+        self._deliveries_by_run: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def serve(
@@ -73,52 +77,52 @@ class Runtime:
         ticket: int | None,
         queue: str,
         chord: str | None,
-        in_place: Callable[[Errand], None],
+        in_place: Callable[[Delivery], None],
     ) -> None:
-        """`in_place` must call `advance`. It is there so that a handed-off node is a Celery task of its own."""
-        errand = Errand(run_id, queue, chord, time.monotonic() + self._slice)
+        """`in_place` runs a handed-off node by calling `advance`, which it may wrap in a Celery task."""
+        delivery = Delivery(run_id, queue, chord, time.monotonic() + self._handoff_seconds)
         while not self.lease.holds:
             time.sleep(0.05)  # A claim made now would be taken for a dead worker's.
         with self._lock:
-            self.errands.add(errand)
-            self._errands_by_run[run_id] += 1
+            self.deliveries.add(delivery)
+            self._deliveries_by_run[run_id] += 1
         try:
-            self._commit(errand, path, lambda view, claimant: self._claim(view, path, ticket, claimant), claims=True)
-            if errand.attempt:
-                self.advance(errand)
-            while attempt := errand.attempt:
-                in_place(errand)
-                if errand.attempt is attempt:
+            self._commit(delivery, path, lambda view, claimant: self._claim(view, path, ticket, claimant), claims=True)
+            if delivery.attempt:
+                self.advance(delivery)
+            while attempt := delivery.attempt:
+                in_place(delivery)
+                if delivery.attempt is attempt:
                     break  # It raised. The watchdog recovers the claim.
         except NotFound:
             log.info("Run %s was erased, so its message is dropped", run_id)
         finally:
             with self._lock:
-                self.errands.remove(errand)
-                self._errands_by_run[run_id] -= 1
-                if not self._errands_by_run[run_id]:
-                    del self._errands_by_run[run_id]
+                self.deliveries.remove(delivery)
+                self._deliveries_by_run[run_id] -= 1
+                if not self._deliveries_by_run[run_id]:
+                    del self._deliveries_by_run[run_id]
                     self.committer.forget(run_id)
 
-    def advance(self, errand: Errand) -> None:
-        """Run the errand's attempt and report it, which may give the errand its next attempt."""
-        attempt = errand.attempt
+    def advance(self, delivery: Delivery) -> None:
+        """Run the delivery's attempt and report it, which may give the delivery its next attempt."""
+        attempt = delivery.attempt
         assert attempt is not None
         watched = self.monitor.started(attempt)
         outcome = self._execute(attempt)
         attempt.returned = True
         try:
-            self._report(errand, attempt, outcome)
+            self._report(delivery, attempt, outcome)
         except NotFound:
             raise
         except Exception as error:
             if attempt.spec.traits.has_effects and isinstance(outcome, Succeeded):
                 self.committer.keep_result(attempt.claim.key, outcome.payload, error)
-                errand.attempt = None
+                delivery.attempt = None
             else:
-                log.exception("Could not record %s of run %s", attempt.node.path, errand.run_id)
+                log.exception("Could not record %s of run %s", attempt.node.path, delivery.run_id)
                 outcome = Failed(Reason.INTERNAL_ERROR, f"The result could not be recorded: {type(error).__name__}.")
-                self._report(errand, attempt, outcome)
+                self._report(delivery, attempt, outcome)
         if watched:
             self.monitor.ended(attempt, outcome, watched)
 
@@ -137,20 +141,20 @@ class Runtime:
     def _claim(self, view: RunView, path: str, ticket: int | None, claimant: Claimant) -> Claim | None:
         return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
 
-    def _report(self, errand: Errand, attempt: Attempt, outcome: Outcome) -> None:
+    def _report(self, delivery: Delivery, attempt: Attempt, outcome: Outcome) -> None:
         path, ticket = attempt.node.path, attempt.node.ticket
 
         def report(view: RunView, claimant: Claimant) -> Claim | None:
             attempts.report(view, path, ticket, outcome)
-            goes_on = time.monotonic() < errand.hands_off_until and self.lease.status == "alive" and self.lease.holds
+            goes_on = time.monotonic() < delivery.hands_off_until and self.lease.status == "alive" and self.lease.holds
             goes_on = goes_on and view.run.version in self.host.workflows
-            return attempts.hand_off(view, claimant if goes_on else None, errand.queue, errand.chord)
+            return attempts.hand_off(view, claimant if goes_on else None, delivery.queue, delivery.chord)
 
-        self._commit(errand, path, report, size=len(outcome.payload) if isinstance(outcome, Succeeded) else 0)
+        self._commit(delivery, path, report, size=len(outcome.payload) if isinstance(outcome, Succeeded) else 0)
 
     def _commit(
         self,
-        errand: Errand,
+        delivery: Delivery,
         path: str,
         change: Callable[[RunView, Claimant], Claim | None],
         *,
@@ -158,16 +162,16 @@ class Runtime:
         claims: bool = False,
     ) -> None:
         token = next(self._tokens) % 2**31
-        errand.offer = None
+        delivery.latest_claim = None
 
         def once(view: RunView) -> Claim | None:
-            # If the reply to an earlier try was lost, its claim may stand. Then that is the outcome.
-            if errand.offer is None or not attempts.holds(view, errand.offer):
-                errand.offer = change(view, Claimant(self.lease.id, token))
-            return errand.offer
+            # An earlier try may have committed and only lost its reply. Then its claim is kept.
+            if delivery.latest_claim is None or not attempts.holds(view, delivery.latest_claim):
+                delivery.latest_claim = change(view, Claimant(self.lease.id, token))
+            return delivery.latest_claim
 
         if claims:
-            claim = self.committer.claim(errand.run_id, once, path)
+            claim = self.committer.claim(delivery.run_id, once, path)
         else:
-            claim = self.committer.transact(errand.run_id, once, path, size)
-        errand.attempt = Attempt(self.host, claim) if claim else None
+            claim = self.committer.transact(delivery.run_id, once, path, size)
+        delivery.attempt = Attempt(self.host, claim) if claim else None

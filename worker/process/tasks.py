@@ -10,11 +10,11 @@ from ledgerflow.common.service import patiently
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.stores import refusals
 from ledgerflow.models.values import payloads
-from ledgerflow.orchestrator.broker import consumer, names
+from ledgerflow.orchestrator.broker import consumer, names, requests
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.ownership import Ownership
 from ledgerflow.orchestrator.engine.controls import starts
-from ledgerflow.worker.process.runtime import Errand, Runtime
+from ledgerflow.worker.process.runtime import Delivery, Runtime
 
 log = logging.getLogger(__name__)
 _START_OPTIONS = ("key", "trace_id", "priority", "tenant")
@@ -24,24 +24,23 @@ def register(app: App, runtime: Runtime, queues: dict[str, str], ownership: Owne
     """`queues` gives the name that workflows use for each broker queue."""
 
     def serve(request: Any, run_id: str, path: str, ticket: int | None) -> None:
-        chord = request.chord["args"][1] if request.chord else None
-        # The tracer costs a fifth of a step, and only the receivers of its signals can tell that it is there.
+        # Celery's tracer adds a fifth to a step's cost, so hand-offs skip it unless its signals have receivers.
         traced = consumer.tracer_is_watched()
-        queue = queues[request.delivery_info["routing_key"]]
-        runtime.serve(run_id, path, ticket, queue, chord, in_place if traced else runtime.advance)
+        queue = queues[requests.queue_of(request)]
+        runtime.serve(run_id, path, ticket, queue, requests.chord_of(request), in_place if traced else runtime.advance)
 
-    def in_place(errand: Errand) -> None:
-        assert errand.attempt is not None
-        row = errand.attempt.node
-        task_id = names.task_id(row.run_id, row.born, row.ticket)
-        consumer.trace(node, task_id, (row.run_id, row.path, row.ticket), {"root_id": row.run_id, "errand": errand})
+    def in_place(delivery: Delivery) -> None:
+        assert delivery.attempt is not None
+        row = delivery.attempt.node
+        task_id = names.task_id(row.run_id, row.ordinal, row.ticket)
+        consumer.trace(node, task_id, (row.run_id, row.path, row.ticket), requests.in_place(row.run_id, delivery))
 
     # A receiver of `task_prerun` may add keyword arguments that are meant for the user's own tasks.
     @app.define(names.NODE_TASK, bind=True)
     def node(task: Any, run_id: str, path: str, ticket: int, **_: object) -> None:
         request = task.request
-        if errand := request.get("errand"):
-            runtime.advance(errand)
+        if delivery := requests.handed_value(request):
+            runtime.advance(delivery)
         else:
             serve(request, run_id, path, ticket)
 
@@ -78,7 +77,7 @@ def _start(ledger: Ledger, task_id: str, args: tuple[Any, ...], given: dict[str,
         ].id
     except LedgerUnavailable:
         raise
-    except Exception as cause:  # Whatever it was, the sender cannot hear of it, so operators must.
+    except Exception as cause:  # The sender gets no reply, so any error is recorded for operators.
         unforeseen = InvalidInput(f"It could not be recorded ({type(cause).__name__}). Check the types of its options.")
         error = cause if isinstance(cause, LedgerflowError) else unforeseen
         log.warning("A start sent through the broker was refused: %s", error)

@@ -25,9 +25,9 @@ STUCK_LEASES = 3  # Stalled for this long, the event loop counts as lost.
 
 class Watchdog:
     def __init__(
-        self, runtime: Runtime, concurrency: int, replace: Callable[[], None], leave: Callable[[], None]
+        self, runtime: Runtime, concurrency: int, replace: Callable[[], None], exit: Callable[[], None]
     ) -> None:
-        self._runtime, self._replace, self._leave = runtime, replace, leave
+        self._runtime, self._replace, self._exit = runtime, replace, exit
         self._most_hung = (concurrency + 1) // 2
         self._draining_since: float | None = None
         self._given_up: WeakSet[Attempt] = WeakSet()
@@ -46,7 +46,7 @@ class Watchdog:
     def enforce_timeouts(self) -> None:
         runtime = self._runtime
         now = runtime.host.ledger.db.now()
-        # One that has returned has its result, and may only be waiting for the database.
+        # An attempt that has returned is only waiting for the database, and must not time out.
         overdue = [a for a in self._attempts() if not a.returned and (a.node.due_at or now) < now]
         fresh = [attempt for attempt in overdue if attempt not in self._timed_out]
         for attempt in fresh:
@@ -56,8 +56,8 @@ class Watchdog:
         hung = sum(not a.returned and time.monotonic() - self._timed_out[a] > HUNG_SECONDS for a in overdue)
         if runtime.lease.status == "draining":
             self._draining_since = self._draining_since or time.monotonic()
-            if hung and hung == len(runtime.errands) and time.monotonic() - self._draining_since > 1:
-                self._leave()
+            if hung and hung == len(runtime.deliveries) and time.monotonic() - self._draining_since > 1:
+                self._exit()
         elif hung >= self._most_hung:
             log.warning("%d threads are stuck past their timeouts, so this worker drains and starts afresh", hung)
             self._replace()
@@ -66,31 +66,33 @@ class Watchdog:
             self._replace()
 
     def compare_with_ledger(self) -> None:
+        """Stop the attempts that were cancelled or lost, and give back the claims that no thread holds."""
         runtime = self._runtime
         before = self._attempts()
         rows = backlog.held_by(runtime.host.ledger.db, runtime.lease.id)
         stopping = {(run_id, path, ticket): stop for run_id, path, ticket, stop in rows}
         lost = [a for a in before if a.claim.key not in stopping and not a.returned and a not in self._given_up]
-        # Given up in the ledger first. A row of an expired lease may still be there, and would fail as cancelled.
+        # Report these before interrupting them. After a lease expires, their rows may still be claimed, and the
+        # interrupted code would fail them as cancelled.
         self._report([attempt.claim.key for attempt in lost], Crashed())
         self._given_up.update(lost)
-        # A poll that gave up because of the cancel would pass for the remote side's confirmation.
+        # Polls are not interrupted: their `Cancelled` would be taken for the remote side's confirmation.
         cancelled = [a for a in before if stopping.get(a.claim.key) and a.node.phase not in attempts.AFTERCARE]
         for attempt in (*lost, *cancelled):
             attempt.interrupt()
-        # A claim is an offer before it is an attempt, so reading them in this order misses none.
-        held = {claim.key for errand in list(runtime.errands) if (claim := errand.offer)}
+        # A claim is a `latest_claim` before it becomes an attempt, so reading them in this order misses none.
+        held = {claim.key for delivery in list(runtime.deliveries) if (claim := delivery.latest_claim)}
         held.update(attempt.claim.key for attempt in (*before, *self._attempts()))
         self._report([key for key in stopping if key not in held], Crashed())
 
     def _loop_is_lost(self) -> bool:
-        """Not while an attempt on it has time left: the worker would take no work for as long as that one lasts."""
+        """False while an attempt on the loop has time left, since draining would idle the worker until it ends."""
         since = self._runtime.stalls.since
         stuck = since is not None and time.monotonic() - since > STUCK_LEASES * self._runtime.lease.seconds
         return stuck and not any(attempt.is_waiting_for_loop for attempt in self._attempts())
 
     def _attempts(self) -> list[Attempt]:
-        return [attempt for errand in list(self._runtime.errands) if (attempt := errand.attempt)]
+        return [attempt for delivery in list(self._runtime.deliveries) if (attempt := delivery.attempt)]
 
     def _report(self, keys: list[tuple[str, str, int]], outcome: Outcome) -> None:
         report = partial(attempts.report, outcome=outcome)

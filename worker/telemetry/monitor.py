@@ -5,9 +5,9 @@ They are made only after a monitor has asked for them, and sent in batches away 
 
 import time
 from collections import deque
-from typing import Any
 
 from ledgerflow.orchestrator.broker import names
+from ledgerflow.orchestrator.broker.events import TaskEvent, TaskEvents
 from ledgerflow.orchestrator.engine.outcomes import Outcome
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.telemetry import observe
@@ -17,13 +17,12 @@ MAX_UNSENT = 50_000
 
 class Monitor:
     def __init__(self) -> None:
-        self.consumer: Any = None  # Celery's, once the worker is ready.
+        self.events: TaskEvents | None = None  # Set once Celery's worker is ready.
         self._wanted = False
-        self._unsent: deque[tuple[str, dict[str, Any]]] = deque(maxlen=MAX_UNSENT)
-        self._dispatcher: Any = None
+        self._unsent: deque[TaskEvent] = deque(maxlen=MAX_UNSENT)
 
     def started(self, attempt: Attempt) -> float | None:
-        """The time, if anyone is watching."""
+        """Returns the time, or None if no monitor is watching."""
         if not self._wanted:
             return None
         node, now = attempt.node, time.time()
@@ -37,7 +36,7 @@ class Monitor:
     def ended(self, attempt: Attempt, outcome: Outcome, started: float) -> None:
         now = time.time()
         task = {"uuid": _task_id(attempt), "timestamp": now}
-        status, code = observe.verdict(attempt, outcome)
+        status, code = observe.status_of(attempt, outcome)
         if status == "cancelled":
             self._unsent.append(("task-revoked", task | {"terminated": False, "signum": None, "expired": False}))
         elif code or status == "unknown":
@@ -47,26 +46,12 @@ class Monitor:
             self._unsent.append(("task-succeeded", task | {"result": status, "runtime": now - started}))
 
     def flush(self) -> None:
-        theirs = self.consumer and self.consumer.event_dispatcher
-        self._wanted = bool(theirs and (not theirs.groups or "task" in theirs.groups))
-        if not self._unsent:
+        if self.events is None:
             return
-        dispatcher, self._dispatcher = self._dispatcher, None  # If this fails, the next flush connects afresh.
-        if dispatcher is None:
-            app = self.consumer.app
-            dispatcher = app.events.Dispatcher(
-                app.connection_for_write(),
-                hostname=self.consumer.hostname,
-                buffer_group=["task"],
-                buffer_limit=500,
-                buffer_while_offline=False,
-            )
-        for _ in range(len(self._unsent)):
-            type, fields = self._unsent.popleft()
-            dispatcher.send(type, **fields)
-        dispatcher.flush()
-        self._dispatcher = dispatcher
+        self._wanted = self.events.wanted
+        if self._unsent:
+            self.events.send(self._unsent.popleft() for _ in range(len(self._unsent)))
 
 
 def _task_id(attempt: Attempt) -> str:
-    return names.task_id(attempt.node.run_id, attempt.node.born, attempt.node.ticket)
+    return names.task_id(attempt.node.run_id, attempt.node.ordinal, attempt.node.ticket)

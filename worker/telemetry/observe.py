@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class _Subject:
+    """What log records say about the attempt. It is worked out only if something is logged."""
+
     __slots__ = ("_attempt", "_secrets")
 
     def __init__(self, attempt: Attempt) -> None:
@@ -43,7 +45,7 @@ class _Subject:
 
 def execute(attempt: Attempt, work: executors.Work | None = None) -> Outcome:
     """Like `executors.execute`, in a context that ends with the attempt."""
-    # The thread's own variables are those that receivers of Celery's signals have set for this task.
+    # Receivers of Celery's signals may have set variables on this thread for this task, so those are added.
     snapshot = attempt.host.snapshot
     context = snapshot.copy(plus=contextvars.copy_context()) if snapshot else Snapshot().copy()
     return context.run(_execute, attempt, work)
@@ -69,13 +71,13 @@ def execute_alone(attempt: Attempt) -> Outcome:
     return outcome
 
 
-def verdict(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
-    """How an attempt ended, in a node's terms, and its error's code."""
+def status_of(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
+    """The status that hooks, spans and Flower show for an attempt, and its error's code."""
     unclear = "unknown" if attempt.spec.unrepeatable and attempt.node.phase == "run" else "failed"
     if attempt.timed_out:
         return unclear, "timeout"
     if isinstance(outcome, Failed):
-        return "failed" if outcome.definite or outcome.before_call else unclear, outcome.code
+        return "failed" if outcome.definite or outcome.before_call else unclear, str(outcome.code)
     if isinstance(outcome, Crashed):
         return unclear, "worker_crashed"
     return {Succeeded: "succeeded", Outcome: "succeeded", Stopped: "cancelled", Unresolved: "unknown"}.get(
@@ -85,24 +87,23 @@ def verdict(attempt: Attempt, outcome: Outcome) -> tuple[str, str | None]:
 
 def _watched(attempt: Attempt, work: executors.Work | None, subject: _Subject) -> Outcome:
     node, claim = attempt.node, attempt.claim
-    hooks = (
-        [] if node.phase == "admit" or node.base == ROOT else attempt.workflow.hooks
-    )  # Admitting a run is no node's work.
+    # Hooks are about nodes, so they do not hear of a run's admission or of the check of its input.
+    hooks = [] if node.phase == "admit" or node.base == ROOT else attempt.workflow.hooks
     about: dict[str, Any] = subject.fields() | {"node": attempt.spec.name, "kind": node.kind, "phase": node.phase}
     attributes = {f"ledgerflow.{name}": value for name, value in about.items()}
     with tracing.span(f"{claim.workflow}.{attempt.spec.name}", attributes, trace_id=claim.trace_id) as noted:
         call = NodeCall(**about, arguments=_guarded(lambda: _arguments(attempt, subject)) or {}) if hooks else None
         if call:
-            _tell([one.before for one in hooks], call)
+            _call_hooks([one.before for one in hooks], call)
         started = time.monotonic()
         outcome = executors.execute(attempt, work)
-        status, code = verdict(attempt, outcome)
+        status, code = status_of(attempt, outcome)
         noted.update({"status": status, "error.type": code})
         if call:
             seconds = time.monotonic() - started
             output = _guarded(lambda: _output(attempt, outcome, subject))
             error = {"code": code, "message": getattr(outcome, "message", "")} if code else None
-            _tell(
+            _call_hooks(
                 [one.after for one in hooks], replace(call, status=status, output=output, error=error, seconds=seconds)
             )
     return outcome
@@ -139,13 +140,13 @@ def _output(attempt: Attempt, outcome: Outcome, subject: _Subject) -> Any:
     )
 
 
-def _tell(hooks: list[Callable[[NodeCall], object] | None], call: NodeCall) -> None:
-    def tell(hook: Callable[[NodeCall], object]) -> None:
+def _call_hooks(hooks: list[Callable[[NodeCall], object] | None], call: NodeCall) -> None:
+    def run(hook: Callable[[NodeCall], object]) -> None:
         if inspect.isawaitable(result := hook(call)):
             Running(lambda: result).result()
 
     for hook in filter(None, hooks):
-        _guarded(tell, hook)
+        _guarded(run, hook)
 
 
 def _guarded(work: Callable[..., Any], *args: Any) -> Any:

@@ -26,8 +26,10 @@ class EachExecutor(Executor):
                 Reason.NOT_A_LIST, f"{name!r} needs a list to run over, but got {type(items).__name__}.", True
             )
         if len(items) > payloads.MAX_ITEMS:
-            message = f"{name!r} got {len(items)} items, over the limit of {payloads.MAX_ITEMS}. "
+            message = (
+                f"{name!r} got {len(items)} items, over the limit of {payloads.MAX_ITEMS}. "
                 "Split them over several runs."
+            )
             return Failed(Reason.TOO_MANY_ITEMS, message, True)
         return Prepared(len(items), outputs.of_call(attempt, "prepare", list(given) if type(given) is tuple else given))
 
