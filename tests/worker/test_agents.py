@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerflow import Budget, BuildError, Context, Fail, Workflow, action, agent, approval, step, team, tool
-from ledgerflow.testing.script import raw, tool_call, tool_calls, truncated
+from ledgerflow.testing.script import http_error, raw, tool_call, tool_calls, truncated
 
 
 class Ticket(BaseModel):
@@ -250,3 +250,16 @@ def test_a_history_never_has_a_call_id_twice(kit):
     asked = [call["id"] for message in messages for call in message.get("tool_calls", ())]
     assert len(set(asked)) == 2
     assert asked == [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_the_model_hears_what_a_failed_agent_had_already_done(kit, depth):
+    clerk = helper("clerk", refund, look)
+    inner = clerk if depth == 1 else helper("middle", clerk)
+    kit.model(tool_call(inner.name), "Done.", node="boss")
+    kit.model(tool_call("clerk"), http_error(400), node="middle")
+    kit.model(tool_call("refund", order_id="A1", amount=5), tool_call("look", key=1), http_error(400), node="clerk")
+    assert kit.run(flow(helper("boss", inner)), {}).result() == "Done."
+    told = kit.requests[-1].messages[-1]["content"]
+    assert told.startswith("Error: ")
+    assert "it had called refund. Those calls took effect" in told

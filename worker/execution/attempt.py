@@ -79,6 +79,7 @@ class Attempt:
         self.code = self.workflow.code[claim.node.spec]
         self.called = False  # Whether any of the user's functions has been entered.
         self.received: dict[str, Any] = {}  # The arguments of the latest call.
+        self.acted = False  # The action's function has returned, whatever is raised afterwards.
         self.returned = False  # It has its outcome, which may not be recorded yet.
         self.timed_out = False
         self.acts = self.node.phase == "run" and self.spec.traits.has_effects  # It may change the outside world.

@@ -11,12 +11,16 @@ def call(attempt: Attempt, role: str) -> Any:
     """`role` is the one under which the builder bound the function, such as "run" or "prepare"."""
     function = attempt.code.functions[role]
     values = arguments.for_call(attempt, role)
-    if not function.resources:
-        return attempt.invoke(function, **values)
+    if not function.resources:  # The usual case, which is spared the cost of an ExitStack.
+        result = attempt.invoke(function, **values)
+        attempt.acted = attempt.acts
+        return result
     with contextlib.ExitStack() as cleanup:
         for name, resource in function.resources.items():
             values[name] = attempt.host.resources.get(resource, cleanup, attempt.wait_for)
-        return attempt.invoke(function, **values)
+        result = attempt.invoke(function, **values)
+        attempt.acted = attempt.acts  # Before the clean-up, which may raise.
+        return result
 
 
 def check_problem(attempt: Attempt, output: Any) -> str | None:

@@ -44,6 +44,8 @@ def _deliberate(attempt: Attempt, error: BaseException) -> Fail | Cancelled | No
 
 
 def _proves_no_effect(attempt: Attempt, error: BaseException) -> bool:
+    if attempt.acted:
+        return False
     if attempt.spawned is None:  # A `def` may run a task group on a loop of its own, whose other tasks we never saw.
         return not isinstance(error, BaseExceptionGroup)
     return gave_up(error) and not (attempt.spawned.may_have_acted or attempt.still_running)
@@ -60,7 +62,9 @@ def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
     message = "; ".join("".join(traceback.format_exception_only(one)).strip() for one in raised)
     if node.phase in _CONDITIONS:
         return Failed(Reason.CONDITION_ERROR, f"A function of {node.name!r} raised {message}", True, details)
-    if attempt.acts and any(map(gave_up, raised)):
+    if attempt.acted:
+        message += " (The action had already returned.)"
+    elif attempt.acts and any(map(gave_up, raised)):
         message += " (Other tasks or threads of the action ran beside this one, and may have taken effect.)"
     return Failed(Reason.ERROR, message, details=details, before_call=not attempt.called)
 

@@ -91,9 +91,9 @@ class Gateway:
 
     @staticmethod
     def _adapt(error: ModelError, body: dict[str, Any], lacks: set[str]) -> None:
-        # Local servers report an unsupported feature as a 500, but so may a passing fault that quotes the request.
-        certain = error.code == "model_rejected" or "not support" in error.message.lower()
-        if certain and (feature := rejected_feature(body, error.message)):
+        # Local servers report an unsupported feature as a 500, but a transient 500 may also quote the request.
+        certain = error.code == "model_rejected" or "not support" in error.complaint.lower()
+        if certain and (feature := rejected_feature(body, error.complaint)):
             lacks.add(feature)
             error.code = "model_rejected"
             error.adapted = error.retryable = True

@@ -28,6 +28,7 @@ class ModelError(Exception):
     `retryable` says that the same request may succeed later, after `retry_after` seconds if the provider gave a time.
     `adapted` says that the endpoint rejected an optional feature, which the next request will do without.
     `text` is what the model wrote before it was cut off, or the tool call that the provider threw out.
+    `complaint` is the provider's own error text, without our words around it.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class ModelError(Exception):
         *,
         status: int | None = None,
         text: str = "",
+        complaint: str = "",
     ) -> None:
         super().__init__(code, message)
         self.code = code
@@ -51,6 +53,7 @@ class ModelError(Exception):
         self.raw = raw
         self.status = status
         self.text = text
+        self.complaint = complaint
         self.adapted = False
         self.cost: float | None = None
         self.seconds = 0.0
@@ -64,6 +67,7 @@ class ModelError(Exception):
             # A dummy key such as "x" is matched as a whole word, or it would garble the text.
             pattern = re.compile(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)")
             self.message, self.text, self.raw = _concealed([self.message, self.text, self.raw], pattern)
+            self.complaint = _concealed(self.complaint, pattern)
         self.message = self.message[:MAX_MESSAGE_CHARS]
         self.args = (self.code, self.message)
 
@@ -98,7 +102,9 @@ def provider_error(status: int, body: Any) -> ModelError:
     meant = int(inner) if status == 200 and re.fullmatch(r"[45]\d\d", inner) else status
     code, cause, retryable = _classify(meant, f"{inner} {details.get('type')} {said}".lower())
     generation = str(details.get("failed_generation") or "")
-    return ModelError(code, f"{cause} (HTTP {status}): {said}", retryable, status=status, text=generation)
+    return ModelError(
+        code, f"{cause} (HTTP {status}): {said}", retryable, status=status, text=generation, complaint=said
+    )
 
 
 def _details(body: Any) -> dict[str, Any]:

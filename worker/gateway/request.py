@@ -90,7 +90,7 @@ def build_body(request: ModelRequest, model: Model, lacks: Set[str], *, stream: 
 
 
 def rejected_feature(body: Mapping[str, Any], complaint: str) -> str | None:
-    """The optional feature of `body` that the complaint is about. It must be in `body`, so adapting always ends."""
+    """The optional feature of `body` that the complaint is about. Each is dropped once, so retries end."""
     complaint = complaint.lower()
     unsupported = _UNSUPPORTED.search(complaint)
     if (

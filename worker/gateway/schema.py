@@ -56,7 +56,7 @@ def loosely(name: str) -> str:
 
 
 def misnamed_fields(data: Any, schemas: list[Any], root: Schema, path: str = "") -> Iterator[str]:
-    """An unknown field beside an absent one may be that field misnamed, whose default would then hide the loss."""
+    """Unknown fields that may be misspellings of absent ones, whose defaults would then hide the lost values."""
     if not isinstance(data, dict | list):
         return
     options = [option for schema in schemas for option in _options(schema, root)]

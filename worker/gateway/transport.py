@@ -90,7 +90,7 @@ class OpenAITransport:
         class OtherEndpoint(openai.AsyncOpenAI):
             @property
             def default_headers(self) -> dict[str, str | openai.Omit]:
-                """The SDK's include OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
+                """The SDK's default headers include OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
                 plain = {"Accept": "application/json", "Content-Type": "application/json"}
                 return {**plain, "User-Agent": self.user_agent, "Authorization": f"Bearer {self.api_key}"}
 
@@ -99,7 +99,7 @@ class OpenAITransport:
             api_key=key or "none",
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            # A redirect would be a second request, on one debit.
+            # Following a redirect would send a second request, which no budget has counted.
             http_client=openai.DefaultAioHttpClient(limits=self._limits, follow_redirects=False),
         )
 

@@ -27,10 +27,14 @@ from ledgerflow.worker.telemetry import observe
 
 log = logging.getLogger(__name__)
 MAX_PROCESSES = 24  # Each process needs a database connection.
-_FAILED, _REPORTED = 201, 202  # Exit codes that say the child recorded its own outcome.
+_FAILED, _REPORTED, _KEPT = 201, 202, 203  # Exit codes that say the child recorded its own outcome.
 _free_slots = threading.BoundedSemaphore(MAX_PROCESSES)
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["ledgerflow.worker.process.preload"])
+
+
+class Kept(Outcome):
+    """The child could not record an action's result and has set it aside, so the parent must report nothing."""
 
 
 def warm_up() -> None:
@@ -91,6 +95,8 @@ def execute(attempt: Attempt, *, bounded: bool) -> Outcome:
             _free_slots.release()
     if child.exitcode == _REPORTED:
         return Outcome()
+    if child.exitcode == _KEPT:
+        return Kept()
     if child.exitcode == _FAILED:
         return outcomes.Failed("error", "It failed in its own process.")
     if attempt.timed_out:
@@ -117,7 +123,9 @@ def _run_to_its_end(attempt: Attempt) -> BaseProcess:
             interrupt()
         child.join()
         attempt.on_interrupt = None
-    if child.pid and child.exitcode not in (_REPORTED, _FAILED):
+    # A failed action may be tried again once this returns, so it must leave nothing running.
+    ended_cleanly = child.exitcode in (_REPORTED, _KEPT) or (child.exitcode == _FAILED and not attempt.acts)
+    if child.pid and not ended_cleanly:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)  # Programs that it started could still act.
     return child
@@ -130,7 +138,8 @@ def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
     started: SimpleQueue[Attempt] = SimpleQueue()
     threading.Thread(target=_follow_parent, args=(parent, started), daemon=True).start()
     ledger = Ledger(settings.database_url(), connections=1)
-    transact = Committer(ledger).transact
+    committer = Committer(ledger)
+    transact, exit_code = committer.transact, _REPORTED
 
     def describe(view: RunView) -> Claim | None:
         node = attempts.current(view, path, ticket)
@@ -141,11 +150,17 @@ def _run_child(run_id: str, path: str, ticket: int, parent: Connection) -> None:
         attempt = Attempt(host, claim)
         started.put(attempt)
         outcome = observe.execute_alone(attempt)
-        transact(run_id, lambda view: attempts.report(view, path, ticket, outcome))
+        try:
+            transact(run_id, lambda view: attempts.report(view, path, ticket, outcome))
+        except Exception as error:
+            if not (attempt.spec.traits.has_effects and isinstance(outcome, outcomes.Succeeded)):
+                raise
+            committer.keep_result(claim.key, outcome.payload, error)
+            exit_code = _KEPT
         host.close()
         if isinstance(outcome, outcomes.Failed):
             raise SystemExit(_FAILED)
-    raise SystemExit(_REPORTED)
+    raise SystemExit(exit_code)
 
 
 def _follow_parent(parent: Connection, started: SimpleQueue[Attempt]) -> None:

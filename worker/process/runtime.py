@@ -112,7 +112,10 @@ class Runtime:
         outcome = self._execute(attempt)
         attempt.returned = True
         try:
-            self._report(delivery, attempt, outcome)
+            if type(outcome) is isolation.Kept:
+                delivery.attempt = None
+            else:
+                self._report(delivery, attempt, outcome)
         except NotFound:
             raise
         except Exception as error:

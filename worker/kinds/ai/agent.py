@@ -218,7 +218,8 @@ class _AgentCompletion(Completion):
             if grants.took_no_effect(tool.spec, done) and (unused := self._grant(tool.spec, ended, path)) is not None:
                 self.records.append(grants.give_back(unused, path))
             if done.status != "succeeded":
-                return f"Error: {'the call was ' + done.status if error is None else error.message}"
+                why = f"the call was {done.status}" if error is None else error.message
+                return f"Error: {why}{self._effects_of(path) if tool.spec.traits.calls_nodes else ''}"
             value = redaction.redact(payloads.loads(done.output), tool.spec.output)
             return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         try:
@@ -245,6 +246,17 @@ class _AgentCompletion(Completion):
                 return "Error: the approval expired before the tool could run."
         first_try = self.state.failed_writes.get(identity) if identity else None
         return Call(tool.spec.id, name, arguments, NodeState(key_of=first_try))
+
+    def _effects_of(self, path: str) -> str:
+        """What an agent did before it failed as a tool. Told only of the failure, the model would do it all again."""
+
+        def succeeded(view: RunView, node: Node) -> list[str]:
+            rows = view.actions(f"{path}.", lambda row: row.status == "succeeded")
+            return [view.spec(row).name.rpartition(".")[2] for row in rows]
+
+        if names := self.attempt.transact(succeeded):
+            return f" Before it failed, it had called {', '.join(names)}. Those calls took effect, and were not undone."
+        return ""
 
     def _grant(self, tool: Spec, ended: dict[str, Ending], path: str) -> Grant | None:
         gate, verdict = tool.attached.get("approval"), ended.get(f"{path}.approval")
