@@ -65,10 +65,10 @@ def members(of):
     return [one for one in public if one.docstring or one.lineno not in assigned]
 
 
-def _default(value):
+def _default(value, owner):
     """A constant's name would tell the reader nothing, so give its value."""
     if isinstance(value, griffe.ExprName | griffe.ExprAttribute) and str(value).rpartition(".")[2].isupper():
-        constant = pkgutil.resolve_name(value.canonical_path)
+        constant = pkgutil.resolve_name(f"{owner.module.path}:{value}")
         if type(constant) in (int, float, str) or dataclasses.is_dataclass(constant):
             return repr(constant)
     return value
@@ -86,7 +86,7 @@ def _parameters(function):
             written.append("*")
         stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(one.kind, "")
         annotation = f": {one.annotation}" if one.annotation else ""
-        default = f" = {_default(one.default)}" if one.default and not stars else ""
+        default = f" = {_default(one.default, function)}" if one.default and not stars else ""
         written.append(f"{stars}{one.name}{annotation}{default}")
         previous = one.kind
     return ", ".join(written + ["/"] * (previous is kinds.positional_only))
@@ -110,7 +110,7 @@ def _text(one):
 def _field(one):
     annotation = f": {one.annotation}" if one.annotation else ""
     is_default = one.value and "class-attribute" in one.labels and not str(one.value).startswith("_")
-    declared = f"- `{one.name}{annotation}{f' = {_default(one.value)}' if is_default else ''}`"
+    declared = f"- `{one.name}{annotation}{f' = {_default(one.value, one)}' if is_default else ''}`"
     return f"{declared}: {' '.join(_text(one).split())}" if one.docstring else declared
 
 
