@@ -12,7 +12,7 @@ from ledgerflow.batches import fields, json_files, numbers, times
 from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
 from ledgerflow.batches.records import DateOrder
-from ledgerflow.models.values import payloads
+from ledgerflow.models.values import payloads, redaction, schemas
 from ledgerflow.models.values.schemas import Schema
 
 # Raises ValueError, whose text says what is wrong and what to do. It never quotes the cell, which may be secret.
@@ -53,7 +53,7 @@ class Column:
             "time": times.read_time,
             "duration": times.read_duration,
             "uuid": _uuid,
-            "json": partial(_json, keep_digits=json_files.digit_keeper(root, field.path)),
+            "json": partial(_json, schema=redaction.narrow(root, field.path)),
         }
         self._readers: list[Reader] = [partial(_choice, choices=choices, amounts=amounts)] if choices else []
         if fields.may_be_decimal(others):
@@ -135,9 +135,9 @@ def _uuid(cell: str) -> str:
         raise ValueError("must be a UUID, such as 123e4567-e89b-42d3-a456-426614174000") from None
 
 
-def _json(cell: str, keep_digits: Callable[[Any], Any]) -> Any:
+def _json(cell: str, schema: Schema) -> Any:
     with suppress(ValueError, RecursionError):
         value = _decode_json(cell)
         if isinstance(value, list | dict | None):
-            return keep_digits(value)
+            return schemas.respelled(value, schema, "The input")
     raise ValueError('must be JSON with straight double quotes and no repeated key, such as ["a", "b"] or {"a": 1}')

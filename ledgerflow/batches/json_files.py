@@ -3,14 +3,13 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 from ledgerflow.batches.records import Contents, Record
 from ledgerflow.batches.text import Source
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.models.values import payloads, redaction, schemas
+from ledgerflow.models.values import payloads, schemas
 from ledgerflow.models.values.schemas import Schema
 
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined have a BOM at each seam.
@@ -24,19 +23,8 @@ def read(source: Source, schema: Schema, *, lines: bool) -> Contents:
         found, contents.unit = list(enumerate(found[0][1], 1)), "Item"
     else:
         contents.is_batch = lines or len(found) != 1
-    keep_digits = digit_keeper(schema)
-    contents.records = (Record(number, keep_digits(value), value) for number, value in found)
+    contents.records = (Record(number, schemas.respelled(value, schema, "The input"), value) for number, value in found)
     return contents
-
-
-def digit_keeper(root: Schema, start: redaction.Path = ()) -> Callable[[Any], Any]:
-    """For JSON that lies at `start`: a Decimal that a float would change becomes text."""
-    schema = redaction.narrow(root, start)
-    return (
-        partial(schemas.respelled, root=schema, what="The input")
-        if schemas.may_respell(schema)
-        else lambda value: value
-    )
 
 
 def values(source: Source) -> Iterator[tuple[int, Any]]:

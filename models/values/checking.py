@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -14,11 +14,13 @@ from pydantic_core import SchemaValidator, core_schema
 from ledgerflow.models.values import core_schemas, edits, notes
 from ledgerflow.models.values.core_schemas import Function, Node
 from ledgerflow.models.values.edits import Changed, Unchanged
-from ledgerflow.models.values.records import Model, Record, RootModel, TypedDict
-from ledgerflow.models.values.shapes import Misfit
+from ledgerflow.models.values.shapes.base import Misfit
+from ledgerflow.models.values.shapes.containers import written_keys
+from ledgerflow.models.values.shapes.lazy import lazy
+from ledgerflow.models.values.shapes.records import Model, Record, RootModel, TypedDict
 
 if TYPE_CHECKING:
-    from ledgerflow.models.values.catalog import Catalog
+    from ledgerflow.models.values.shapes.catalog import Catalog
 
 Validate = Callable[[Any], Any]
 _HOLDERS = ("model-field", "dataclass-field", "typed-dict-field", "named-tuple-field")
@@ -67,15 +69,15 @@ class Checker:
         """For what `edits.compared` gave."""
         return self._for_edits.validate_python(edit, strict=False, by_name=True)
 
-    @cached_property
+    @lazy
     def _for_data(self) -> SchemaValidator:
         return self._validator(objects=False, edits=False)
 
-    @cached_property
+    @lazy
     def _for_objects(self) -> SchemaValidator:
         return self._validator(objects=True, edits=False)
 
-    @cached_property
+    @lazy
     def _for_edits(self) -> SchemaValidator:
         return self._validator(objects=True, edits=True)
 
@@ -107,10 +109,14 @@ class _Rewrite:
     def node(self, node: Node, in_record: bool, *, outermost: bool = True) -> Node:
         record = core_schemas.record_of(node) if outermost else None
         inside = in_record or record is not None
+        keys = node.get("keys_schema")
+        marks_keys = self.edits and keys is not None and self.catalog.shape_for(keys, False).runs_users_code
 
         def child(one: Node, key: str) -> Any:
             if key in ("items_schema", "values_schema") or node["type"] in _HOLDERS:
                 return self.position(one, inside)
+            if key == "keys_schema" and marks_keys:
+                return _around(self.position(one, inside), _read_key)
             own = node["type"] in core_schemas.AROUND and (record is not None or not outermost)
             copy = self.node(one, inside, outermost=not own)
             if key == "keys_schema" and one["type"] not in ("str", "any"):
@@ -120,6 +126,8 @@ class _Rewrite:
             return copy
 
         copy = core_schemas.mapped(node, child)
+        if marks_keys:
+            return _around(copy, _with_old_keys_marked)
         if copy["type"] == "literal":
             return _around(copy, partial(self._literal, node)) if not core_schemas.is_json(node) else copy
         if not (self.objects and outermost):
@@ -196,6 +204,16 @@ def _edited_record(shape: Record, before: Any, edit: Any, validate: Validate) ->
         unset = set(note.get("unset", ())).intersection(untouched)
         after.__pydantic_fields_set__.difference_update(name for name in unset if vars(after)[name] == old[name])
     return after
+
+
+def _with_old_keys_marked(value: Any, validate: Validate) -> Any:
+    """The keys that an edited dict had before are as unchanged as any other part."""
+    if not (isinstance(value, Changed) and isinstance(value, dict)):
+        return validate(value)
+    before, note = notes.split(value.stored)
+    written = written_keys(note)
+    marked = {key: edits.unchanged_key(key, written.get(key, key)) for key in value if key in before}
+    return validate({marked.get(key, key): item for key, item in value.items()})
 
 
 def _unless_seen(function: Function, in_record: bool, value: Any, validate: Validate) -> Any:

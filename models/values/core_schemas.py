@@ -85,6 +85,12 @@ def runs_users_code(node: Node) -> bool:
     return bool(hooks) or _is_users(validator_of(node)) or has_users_serializer(node)
 
 
+def may_rewrite(node: Node) -> bool:
+    """Whether validation may change a value that is of this node's type already."""
+    tidies = any(node.get(name) or node.get("config", {}).get(f"str_{name}") for name in _REWRITING)
+    return tidies or _is_users(validator_of(node))
+
+
 def is_json(node: Node) -> bool:
     """Whether this node's values are plain JSON data, if its children's are."""
     if node["type"] == "dict":
@@ -98,7 +104,7 @@ def is_expressible(node: Node) -> bool:
     """Whether a caller with only the JSON Schema can tell if this node takes a value, and what it makes of it."""
     if node["type"] not in _EXPRESSIBLE or node.get("post_init") or node.get("custom_init") or node.get("missing"):
         return False
-    if any(node.get(name) or node.get("config", {}).get(f"str_{name}") for name in _REWRITING):
+    if may_rewrite(node):
         return False
     if node["type"] == "tagged-union" and callable(node["discriminator"]):
         return False

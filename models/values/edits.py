@@ -35,6 +35,10 @@ def unchanged(stored: Any) -> Any:
     return _marked(_UNCHANGED[type(data)](data), stored) if type(data) in _UNCHANGED else data
 
 
+def unchanged_key(text: str, stored: Any) -> Any:
+    return _marked(_UNCHANGED[str](text), stored)
+
+
 def compared(stored: Any, edited: Any) -> Any:
     """The edit, with its parts marked as `Unchanged` or `Changed`. Those that are new have no mark."""
     if is_same(stored, edited):

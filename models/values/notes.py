@@ -11,6 +11,7 @@ reader that knows nothing of notes fails instead of misreading. Texts with notes
 | `secret` | true if it is masked whole, or the secrets that its text quotes |
 | `offered` | the objects that a caller passed, where `value` is how their class spells them |
 | `unset`, `hidden`, `private`, `attributes` | a record's unset and excluded fields, and what it holds besides fields |
+| `root` | the note of a root model's one field |
 | `zone`, `fold`, `keys`, `maxlen`, `factory`, `base64`, `serialized` | the rest of a time, a container or bytes |
 """
 
@@ -39,6 +40,9 @@ class Noted:
         return {_KEY: self.note, "value": self.value}
 
 
+_NESTED = {dict, list, Noted}
+
+
 def noted(data: Any, note: Note) -> Any:
     """`data` with these facts too. Those that it has already are kept."""
     if not note:
@@ -59,7 +63,10 @@ def parse(text: str) -> Any:
     """Stored text as data with its notes."""
     if OPENING not in text:
         return json.loads(text)
-    return json.loads(text.replace(OPENING, _STAND_IN), object_hook=_note_or_object)
+    valid = text.replace(OPENING, _STAND_IN)
+    if text.rfind(OPENING) == 0:  # Only the whole has a note, which spares a call for each object inside.
+        return _note_or_object(json.loads(valid))
+    return json.loads(valid, object_hook=_note_or_object)
 
 
 def _note_or_object(fields: dict[str, Any]) -> Any:
@@ -79,6 +86,15 @@ def plain(data: Any, *, masked: bool = False) -> Any:
     if type(data) is dict:
         return {key: plain(item, masked=masked) for key, item in data.items()}
     return [plain(item, masked=masked) for item in data] if type(data) is list else data
+
+
+def copied(data: Any) -> Any:
+    """A copy with its notes. `copy.deepcopy` takes several times as long."""
+    if type(data) is dict:
+        return {key: copied(item) if type(item) in _NESTED else item for key, item in data.items()}
+    if type(data) is list:
+        return [copied(item) if type(item) in _NESTED else item for item in data]
+    return Noted(copied(data.value), copied(data.note)) if type(data) is Noted else data
 
 
 def all_in(data: Any) -> Iterator[Noted]:

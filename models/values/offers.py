@@ -6,7 +6,7 @@ from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.models.values import notes, payloads, schemas
+from ledgerflow.models.values import notes, payloads, redaction, schemas
 from ledgerflow.models.values.notes import Noted
 from ledgerflow.models.values.schemas import Schema
 
@@ -44,8 +44,8 @@ def offered_objects(
     """
     if _is_plain(value):
         return None
-    from ledgerflow.models.values import catalog  # Only callers who pass objects load pydantic.
-    from ledgerflow.models.values.shapes import Misfit
+    from ledgerflow.models.values.shapes import catalog  # Only callers who pass objects load pydantic.
+    from ledgerflow.models.values.shapes.base import Misfit
 
     records: list[type] = []
     try:
@@ -58,6 +58,7 @@ def offered_objects(
         if records and has_validators:
             raise InvalidInput(f"{what} cannot be stored as it is: {misfit}.") from None
         return None
+    secrets = redaction.secrets_in(exact, {})
     titles = set(_titles(schema))
     try:
         text = schemas.checked(spelt, schema, what)
@@ -69,9 +70,11 @@ def offered_objects(
         fields, note = notes.split(exact)
         matters = fields if is_input and "hidden" not in note else exact  # Nodes get an input's fields, not the whole.
         adds_nothing = all(one.note.keys() <= _SAID_BY_THE_SCHEMA for one in notes.all_in(matters))
+        adds_nothing = adds_nothing and set(secrets) <= set(redaction.secrets_in(json.loads(text), schema))
         if adds_nothing and all(cls.__name__ in titles for cls in records) and not (records and has_validators):
             return None
-    return Offer(payloads.dumps(Noted(json.loads(text), {"offered": exact}), what), True)
+    shown = redaction.noting_copies(json.loads(text), secrets)  # The schema may not know of them.
+    return Offer(payloads.dumps(notes.noted(shown, {"offered": exact}), what), True)
 
 
 def _is_plain(value: Any) -> bool:

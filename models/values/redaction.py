@@ -14,6 +14,7 @@ from ledgerflow.models.values.notes import MASK as MASK, Noted
 from ledgerflow.models.values.schemas import Schema, alternatives, of_item, of_property
 
 MIN_SCRUBBED = 4  # Replacing anything shorter would garble ordinary text.
+MIN_DIGITS = 3  # A shorter number is likelier to be a count than a copy of a secret.
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_AUTH)$")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
 Path = tuple[str | int, ...]
@@ -41,21 +42,24 @@ def noting(data: Any, schema: Schema) -> Any:
 def noting_copies(data: Any, secrets: Iterable[str]) -> Any:
     """With a note on each value that is one of these secrets, or quotes one."""
     known = set(secrets) - {""}
-    quotable = sorted((one for one in known if len(one) >= MIN_SCRUBBED), key=len, reverse=True)
+    quoted_in = _finder({one for one in known if len(one) >= MIN_SCRUBBED})
 
     def walk(part: Any) -> Any:
         value, note = notes.split(part)
         if note.get("secret") is True:
             return part
+        if note:  # People are not shown these, but the next node may take a secret out of them.
+            unshown = (key for key in ("hidden", "private", "attributes") if type(note.get(key)) is dict)
+            note = note | {key: {name: walk(item) for name, item in note[key].items()} for key in unshown}
         if type(value) is dict:
-            if any(key in quotable for key in value):
+            if any(map(quoted_in, value)):
                 return notes.noted(part, {"secret": True})
             value = {key: walk(item) for key, item in value.items()}
         elif type(value) is list:
             value = [walk(item) for item in value]
-        elif (value in known) if type(value) is str else (type(value) in (int, float) and str(value) in quotable):
+        elif (value in known) if type(value) is str else _is_long_number(value) and str(value) in known:
             return Noted(value, {**note, "secret": True})
-        elif type(value) is str and (quoted := [one for one in quotable if one in value]):
+        elif type(value) is str and (quoted := quoted_in(value)):
             return Noted(value, {**note, "secret": quoted})
         return notes.noted(value, note)
 
@@ -134,6 +138,24 @@ def narrow(root: Schema, path: Path) -> Schema:
         parts = (of_item(one, key) if isinstance(key, int) else of_property(one, key) for one in options)
         found = [{} if part is True else part for part in parts if part is True or isinstance(part, dict)]
     return {"anyOf": found, "$defs": root.get("$defs", {}), **({"writeOnly": True} if secret else {})}
+
+
+def _finder(secrets: set[str]) -> Callable[[str], list[str]]:
+    """Which of them a text quotes, the longest first."""
+    lengths = set(map(len, secrets))
+
+    def find(text: str) -> list[str]:
+        if len(secrets) <= len(text) * len(lengths):
+            found = {one for one in secrets if one in text}
+        else:  # A long list of secrets, against each of as many texts, would take quadratic time.
+            found = secrets & {text[at : at + length] for length in lengths for at in range(len(text) - length + 1)}
+        return sorted(found, key=lambda one: (-len(one), one))
+
+    return find
+
+
+def _is_long_number(value: Any) -> bool:
+    return type(value) in (int, float) and len(str(value)) >= MIN_DIGITS
 
 
 def _scrubber(secrets: Iterable[str]) -> Callable[[str], str]:

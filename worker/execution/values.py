@@ -1,6 +1,5 @@
 """Loads the stored values that a node's parameters name."""
 
-import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.values import notes
 from ledgerflow.models.values.notes import Noted
-from ledgerflow.models.values.shapes import Misfit, Shape
+from ledgerflow.models.values.shapes.base import Misfit, Shape
 from ledgerflow.orchestrator.engine.attempts import Claim
 from ledgerflow.orchestrator.engine.sources import Source
 
@@ -62,10 +61,13 @@ class Values:
         if ref.source == "input":
             workflow = code[source.owner or ROOT]
             shape, path, whole = workflow.data.shape, (ref.name, *path), self.input(claim, workflow, source.seq)
-        elif path or source.item is not None:
+        elif source.item is not None:
             whole = self._shared(claim, source.seq, _parsed)
+        elif path:
+            whole = self._checked(claim, source.seq, codec, self._shared(claim, source.seq, _parsed))
         else:
-            return Stored(shape, *_parsed(self.texts(claim.node.run_id, [source.seq], claim.payloads)[0]))
+            whole = _parsed(self.texts(claim.node.run_id, [source.seq], claim.payloads)[0])
+            return Stored(shape, *self._checked(claim, source.seq, codec, whole))
         data = whole.data
         if ref.source == "data" and ref.name:  # One of a tool's arguments.
             data, path = _element(data, path[0]), path[1:]
@@ -76,7 +78,7 @@ class Values:
                 shape, data = shape.part(data, name)
         except Misfit as misfit:
             raise InvalidInput(f"The stored value of {ref.name!r} cannot be read: {misfit}") from None
-        return Stored(shape, copy.deepcopy(data), whole.has_notes or type(data) is Noted, whole.has_secrets)
+        return Stored(shape, notes.copied(data), whole.has_notes or type(data) is Noted, whole.has_secrets)
 
     def load(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source) -> Any:
         """What a parameter reads, as plain data for people to see."""
@@ -88,10 +90,20 @@ class Values:
         """A workflow's input with its defaults filled in. Only the run's own first event is still as it was sent."""
 
         def admit(text: str) -> Parsed:
-            codec = workflow.data
-            return Parsed(codec.store(codec.admit(notes.parse(text), "The input"), "The input"), True, False)
+            return _admitted(workflow.data, notes.parse(text), "The input")
 
         return self._shared(claim, seq, admit if seq == INPUT else _parsed)
+
+    def _checked(self, claim: Claim, seq: int | None, codec: Codec, stored: Parsed) -> Parsed:
+        """Validates a signal, an answer or an output given by hand that is still as it was sent.
+
+        Release 0.1 stored them so, and so does a run whose graph did not yet say that their type has validators.
+        """
+        if stored.has_notes or seq is None or not codec.shape.runs_users_code or stored.data in (None, []):
+            return stored
+        (event,) = patiently(lambda: reads.events(self._db, claim.node.run_id, seq - 1, 1))
+        by_hand = event.type == "node.succeeded" and "by" in (event.data or {})
+        return _admitted(codec, stored.data, "The value") if by_hand or event.type == "signal.received" else stored
 
     def _shared(self, claim: Claim, seq: int | None, parse: Callable[[str], Parsed]) -> Parsed:
         key = claim.node.run_id, seq
@@ -122,6 +134,10 @@ class Values:
 def _parsed(text: str) -> Parsed:
     has_notes = notes.OPENING in text
     return Parsed(notes.parse(text), has_notes, has_notes and '"secret":' in text)
+
+
+def _admitted(codec: Codec, sent: Any, what: str) -> Parsed:
+    return Parsed(codec.store(codec.admit(sent, what), what), True, False)
 
 
 def _element(data: Any, key: str | int) -> Any:

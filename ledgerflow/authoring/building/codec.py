@@ -11,11 +11,11 @@ from ledgerflow.authoring.building import typecheck
 from ledgerflow.authoring.building.stored_schemas import StoredSchema
 from ledgerflow.common.errors import BuildError, InvalidInput
 from ledgerflow.models.values import core_schemas, notes, payloads
-from ledgerflow.models.values.catalog import Catalog, any_class
 from ledgerflow.models.values.checking import NOTHING_SEEN, Seen
-from ledgerflow.models.values.records import Dataclass, Model
 from ledgerflow.models.values.schemas import Schema
-from ledgerflow.models.values.shapes import Misfit, Shape, problems
+from ledgerflow.models.values.shapes.base import Misfit, Shape, problems
+from ledgerflow.models.values.shapes.catalog import Catalog, any_class
+from ledgerflow.models.values.shapes.records import Dataclass, Model
 
 
 class Codec:
@@ -47,12 +47,25 @@ class Codec:
         """Its values are JSON data, so they are stored as they are."""
         return self.shape.is_json and not self.shape.has_any
 
+    @cached_property
+    def _has_union(self) -> bool:
+        return any(node["type"] == "union" for node in self.shape.nodes)
+
+    @cached_property
+    def _only_refuses(self) -> bool:
+        """Nothing in it changes a value that is of this type already."""
+        nodes = core_schemas.walk(self.shape.node, self.catalog.definitions, into_records=False)
+        return not any(map(core_schemas.may_rewrite, nodes))
+
     def check(self, value: Any, what: str, seen: Seen = NOTHING_SEEN) -> Any:
         """Validate what is not yet of this type."""
         shape = self.shape
         if isinstance(shape, Model | Dataclass) and shape.holds(value):
             return value
-        return self._validate(value, what, seen, is_json=shape.checker.has_close_union and not shape.holds(value))
+        is_typed = self._has_union and shape.holds(value)
+        checked = self._validate(value, what, seen, is_json=not is_typed)
+        # pydantic may prefer another member, and make a model of the dict in `Model | dict`.
+        return value if is_typed and self._only_refuses else checked
 
     def admit(self, data: Any, what: str) -> Any:
         """Validate what a caller has offered."""
@@ -80,7 +93,7 @@ class Codec:
                 return data if self.shape.is_json else self._signed(data, value)
             with any_class():
                 data = self.shape.write(value)
-            return notes.noted(data, {"untyped": True}) if notes.any_in(data) else data
+            return notes.noted(data, {"untyped": True}) if data is not value and notes.any_in(data) else data
 
     def store_passed(self, value: Any, what: str) -> Any:
         """For a part of another value, whatever the validators of that one have made of it."""

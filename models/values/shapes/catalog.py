@@ -1,25 +1,25 @@
 """The shapes of one type's nodes, and of the other classes that turn up in its values. All are made on first use."""
 
 import contextlib
-import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 import pydantic
 from pydantic import TypeAdapter
 
-from ledgerflow.models.values import classes, containers, core_schemas, notes, records, redaction, scalars
+from ledgerflow.models.values import core_schemas, notes, redaction
 from ledgerflow.models.values.checking import Checker
-from ledgerflow.models.values.containers import ANY, Anything
 from ledgerflow.models.values.core_schemas import Node
-from ledgerflow.models.values.custom import Serialized, Validated
 from ledgerflow.models.values.edits import Unchanged
 from ledgerflow.models.values.notes import Note, Noted
-from ledgerflow.models.values.shapes import Misfit, Shape
-from ledgerflow.models.values.unions import Union
+from ledgerflow.models.values.shapes import classes, containers, records, scalars
+from ledgerflow.models.values.shapes.base import Misfit, Shape
+from ledgerflow.models.values.shapes.containers import ANY, Anything
+from ledgerflow.models.values.shapes.custom import Serialized, Validated
+from ledgerflow.models.values.shapes.lazy import lazy
+from ledgerflow.models.values.shapes.unions import Union
 
 _SHAPES: dict[str, type[Shape]] = {
     **dict.fromkeys(scalars.CLASSES, scalars.Scalar),
@@ -40,7 +40,7 @@ _SHAPES: dict[str, type[Shape]] = {
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 # A library's subclass of one of these, such as a frozen clock's datetime, is stored as its base.
 _BASES = (str, int, float, bytes, *scalars.TIMES.values(), *scalars.AS_TEXT.values(), list, tuple, set, dict)
-_naming = threading.local()
+_ClassShape = tuple[Shape, dict[str, Any] | None]  # With the class's JSON Schema, if that marks secrets.
 _any_class: ContextVar[bool] = ContextVar("ledgerflow_any_class", default=False)
 
 
@@ -61,15 +61,15 @@ class Catalog:
         self._node = node["schema"] if node["type"] == "definitions" else node
         self._parent = parent
         self._shapes: dict[tuple[int, bool], tuple[Node, Shape]] = {}
-        self._by_class: dict[type, tuple[Shape, dict[str, Any] | None]] = parent._by_class if parent else {}
+        self._by_class: dict[type, _ClassShape | None] = parent._by_class if parent else {}
         self._by_name: dict[str, type] = {}
         self.anything = Anything(self, ANY, True)
 
-    @cached_property
+    @lazy
     def root(self) -> Shape:
         return self.shape_for(self._node, False)
 
-    @cached_property
+    @lazy
     def loose_root(self) -> Shape:
         """For a value that is passed on as it is, whatever the validators of its source have made of it."""
         return self.shape_for(self._node, True)
@@ -93,29 +93,21 @@ class Catalog:
     def checker_for(self, node: Node) -> Checker:
         return Checker(self, node)
 
-    def name_of(self, shape: Shape) -> str:
-        """A shape's name, as part of another's. That of a recursive alias would have no end."""
-        under_way = vars(_naming).setdefault("shapes", [])
-        if shape in under_way:
-            return "..."
-        under_way.append(shape)
-        try:
-            return shape.name
-        finally:
-            under_way.pop()
-
     def write_with_class(self, value: Any) -> Any:
         """Data that can be read with no declared type."""
         if isinstance(value, Unchanged):
             return value.stored
+        if isinstance(value, Iterator):  # Such as a generator, or what `map` gives.
+            return self.anything.write(list(value))
         cls = type(value)
-        try:
-            shape, schema = self._class_shape(cls)
-        except Misfit:
-            if (base := next((base for base in _BASES if isinstance(value, base)), None)) is None:
-                raise
-            cls, (shape, schema) = base, self._class_shape(base)
-            value = shape.check(value) if base in (str, int, float) else value
+        if (found := self._class_shape(cls)) is None:
+            cls = next((base for base in _BASES if isinstance(value, base)), cls)
+            if (found := self._class_shape(cls)) is None:
+                raise Misfit(
+                    f"the type {cls.__name__} cannot be stored. Use a pydantic model, a dataclass or plain data"
+                )
+            value = found[0].check(value) if cls in (str, int, float) else value
+        shape, schema = found
         name = classes.name_of(cls)
         if not _any_class.get() and self._class_named(name) is not cls:
             raise Misfit(f"two classes are named {cls.__qualname__}. Rename one, or declare the one that is meant")
@@ -123,9 +115,9 @@ class Catalog:
         return notes.noted(redaction.noting(data, schema) if schema else data, {"type": name})
 
     def shape_named(self, name: str) -> Shape:
-        if (cls := self._class_named(name)) is None:
+        if (cls := self._class_named(name)) is None or (found := self._class_shape(cls)) is None:
             raise Misfit(f"it is a {name.replace(':', '.')}, which this code lacks. Import or restore that class")
-        return self._class_shape(cls)[0]
+        return found[0]
 
     def _new_shape(self, node: Node, loose: bool) -> Shape:
         kind = node["type"]
@@ -154,19 +146,19 @@ class Catalog:
             self._by_name[name] = cls
         return self._by_name.get(name)
 
-    @cached_property
+    @lazy
     def _declared(self) -> list[type]:
         nodes = (node for node in core_schemas.walk(self._node, self.definitions) if node["type"] != "is-instance")
         own = [cls for node in nodes for key in ("cls", "generic_origin") if isinstance(cls := node.get(key), type)]
         return [*own, *(self._parent._declared if self._parent else ()), type(None)]
 
-    def _class_shape(self, cls: type) -> tuple[Shape, dict[str, Any] | None]:
-        """With its JSON Schema, if that marks secrets."""
+    def _class_shape(self, cls: type) -> _ClassShape | None:
+        """None if pydantic does not know the class."""
         if cls not in self._by_class:
             self._by_class[cls] = self._new_class_shape(cls)
         return self._by_class[cls]
 
-    def _new_class_shape(self, cls: type) -> tuple[Shape, dict[str, Any] | None]:
+    def _new_class_shape(self, cls: type) -> _ClassShape | None:
         if issubclass(cls, _SECRETS):
             return _Secret(self, {"type": "any", "cls": cls}, True), None
         if cls is defaultdict:
@@ -176,11 +168,9 @@ class Catalog:
             catalog = Catalog(adapter.core_schema, self)
             shape = catalog.loose_root
         except (pydantic.PydanticUserError, NameError):
-            raise Misfit(
-                f"the type {cls.__name__} cannot be stored. Use a pydantic model, a dataclass or plain data"
-            ) from None
+            return None
         if isinstance(shape, Anything):
-            raise Misfit(f"the type {cls.__name__} cannot be stored. Use a pydantic model, a dataclass or plain data")
+            return None
         if not isinstance(shape, records.Record):
             return Serialized(catalog, shape.node, True) if isinstance(shape, Serialized) else shape, None
         with contextlib.suppress(pydantic.PydanticUserError):

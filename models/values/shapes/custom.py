@@ -2,25 +2,24 @@
 
 import contextlib
 import json
-from functools import cached_property
 from typing import Any
 
 from pydantic_core import SchemaSerializer
 
 from ledgerflow.models.values import core_schemas, notes, payloads
 from ledgerflow.models.values.notes import Note, Noted
-from ledgerflow.models.values.shapes import Misfit, Shape
+from ledgerflow.models.values.shapes.base import Misfit, Shape
+from ledgerflow.models.values.shapes.lazy import lazy
 
 
 class Serialized(Shape):
     """Written by its own serializer and read by its own validator, provided that this gives the same value back."""
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
+    def describe(self, outer: tuple[Shape, ...]) -> str:
         classes = (node["cls"].__name__ for node in self.nodes if isinstance(node.get("cls"), type))
         return next(classes, str(core_schemas.inside_functions(self.node)["type"]) + "()")
 
-    @cached_property
+    @lazy
     def _serializer(self) -> SchemaSerializer:
         return SchemaSerializer(self.catalog.whole(self.node))
 
@@ -53,7 +52,7 @@ class Serialized(Shape):
 class Validated(Serialized):
     """It has users' functions, so it is written as the type inside them is, or else with its class."""
 
-    @cached_property
+    @lazy
     def inner(self) -> Shape:
         node = {key: part for key, part in self.node.items() if key not in ("serialization", "ref")}
         if node["type"] in (*core_schemas.AROUND, "default"):
@@ -62,12 +61,11 @@ class Validated(Serialized):
             return self.catalog.shape_for(node["json_schema"], True)
         return self.catalog.shape_for(node, self.loose) if self.catalog.knows(node) else self.catalog.anything
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
+    def describe(self, outer: tuple[Shape, ...]) -> str:
+        return self.inner.describe(outer)
 
-    @cached_property
-    def json_types(self) -> tuple[type, ...]:  # type: ignore[override]
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
         return self.inner.json_types
 
     def matches(self, value: Any) -> bool:
@@ -96,6 +94,8 @@ class Validated(Serialized):
         return self.inner.member(data, note, key)
 
     def read_unchecked(self, data: Any) -> Any:
+        if data is None and self.inner.matches(None):  # It is stored with no note.
+            return None
         with contextlib.suppress(Exception):
             value = self.check(notes.plain(data))
             if any(map(core_schemas.has_users_serializer, self.nodes)) or notes.plain(self.write(value)) == data:

@@ -2,37 +2,42 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from ledgerflow.models.values import core_schemas, notes
-from ledgerflow.models.values.containers import Items
 from ledgerflow.models.values.notes import Note, Noted
-from ledgerflow.models.values.shapes import Misfit, Shape
+from ledgerflow.models.values.shapes.base import Misfit, Shape
+from ledgerflow.models.values.shapes.containers import Items
+from ledgerflow.models.values.shapes.lazy import lazy
 
 
 class Union(Shape):
-    @cached_property
+    @lazy
     def members(self) -> list[Shape]:
         nodes = core_schemas.children(self.node) + [{"type": "none"}] * (self.node["type"] == "nullable")
         shapes = (self.catalog.shape_for(node, self.loose) for node in nodes)
         return list(dict.fromkeys(one for shape in shapes for one in _members_of(shape)))
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return "|".join(map(self.catalog.name_of, self.members))
+    def describe(self, outer: tuple[Shape, ...]) -> str:
+        return "|".join(self.names_of(self.members, outer))
 
-    @cached_property
-    def json_types(self) -> tuple[type, ...]:  # type: ignore[override]
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
         return tuple(self._claims)
 
-    @cached_property
+    @lazy
     def _claims(self) -> Counter[type]:
         return Counter(cls for member in self.members for cls in member.json_types)
 
-    @cached_property
+    @lazy
     def _namesakes(self) -> Counter[str]:
         return Counter(member.name for member in self.members if member.name != "literal")
+
+    @lazy
+    def _optional(self) -> Shape | None:
+        """The `X` of `X | None`."""
+        others = [member for member in self.members if member.name != "none"]
+        return others[0] if len(others) == 1 else None
 
     def matches(self, value: Any) -> bool:
         return any(member.holds(value) for member in self.members)
@@ -40,10 +45,7 @@ class Union(Shape):
     def write(self, value: Any) -> Any:
         if self._claims[type(None)] and value is None:
             return None
-        others = [member for member in self.members if member.name != "none"]
-        if len(others) == 1:
-            return others[0].write(value)
-        return super().write(value)
+        return self._optional.write(value) if self._optional else super().write(value)
 
     def member_for(self, value: Any) -> Shape:
         holders = [member for member in self.members if member.holds(value)]
@@ -60,6 +62,8 @@ class Union(Shape):
         return Noted(inner, {**note, "as": member.name})
 
     def decode(self, data: Any, note: Note, exact: bool) -> Any:
+        if self._optional and self._claims[type(None)]:
+            return None if data is None else self._optional.decode(data, note, exact)
         return self._chosen(data, note, exact)[1]
 
     def member(self, data: Any, note: Note, key: str) -> tuple[Shape, Any]:

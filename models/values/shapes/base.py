@@ -3,8 +3,7 @@
 Data with no note around it is another matter: a caller sent it, or release 0.1 stored it. That has to be validated.
 """
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -12,10 +11,13 @@ from pydantic import ValidationError
 from ledgerflow.models.values import core_schemas, notes
 from ledgerflow.models.values.core_schemas import Function, Node
 from ledgerflow.models.values.notes import NO_NOTE, Note, Noted
+from ledgerflow.models.values.shapes.lazy import lazy
 
 if TYPE_CHECKING:
-    from ledgerflow.models.values.catalog import Catalog
     from ledgerflow.models.values.checking import Checker
+    from ledgerflow.models.values.shapes.catalog import Catalog
+
+JSON_TYPES = (type(None), bool, int, float, str, list, dict)
 
 
 class Misfit(Exception):
@@ -48,11 +50,28 @@ def under(key: object, work: Callable[..., Any], *args: Any) -> Any:
 class Shape:
     """A `loose` one lies under a validator, which may have made a value of any type."""
 
-    name = ""  # Tells it from the other members of a union.
-    json_types: tuple[type, ...] = (type(None), bool, int, float, str, list, dict)  # What it may write.
+    as_is: type | None = None  # Values of exactly this class are their own stored data, which spares a call for each.
 
     def __init__(self, catalog: "Catalog", node: Node, loose: bool) -> None:
         self.catalog, self.node, self.loose = catalog, node, loose
+
+    @lazy
+    def name(self) -> str:
+        """Tells it from the other members of a union."""
+        return self.describe(())
+
+    def describe(self, outer: tuple["Shape", ...]) -> str:
+        """Its name, as part of those of the `outer` shapes."""
+        return str(self.node["cls"].__name__ if "cls" in self.node else self.node["type"])
+
+    def names_of(self, parts: Iterable["Shape"], outer: tuple["Shape", ...]) -> list[str]:
+        """The name of a recursive alias would have no end."""
+        return ["..."] if self in outer else [part.describe((*outer, self)) for part in parts]
+
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
+        """What it may write."""
+        return JSON_TYPES
 
     def matches(self, value: Any) -> bool:
         """Whether the value is of this shape's own type, whatever it contains."""
@@ -114,27 +133,27 @@ class Shape:
         except ValidationError as error:
             raise Misfit(problems(error)) from None
 
-    @cached_property
+    @lazy
     def checker(self) -> "Checker":
         return self.catalog.checker_for(self.node)
 
-    @cached_property
+    @lazy
     def nodes(self) -> list[Node]:
         return list(core_schemas.walk(self.node, self.catalog.definitions))
 
-    @cached_property
+    @lazy
     def runs_users_code(self) -> bool:
         return any(map(core_schemas.runs_users_code, self.nodes))
 
-    @cached_property
+    @lazy
     def validators(self) -> frozenset[Function]:
         return frozenset(filter(None, map(core_schemas.validator_of, self.nodes)))
 
-    @cached_property
+    @lazy
     def has_any(self) -> bool:
         return any(node["type"] == "any" or node.get("extra_behavior") == "allow" for node in self.nodes)
 
-    @cached_property
+    @lazy
     def is_json(self) -> bool:
         """Its values are plain JSON data, unless an `Any` inside holds more."""
         return all(node["type"] == "any" or core_schemas.is_json(node) for node in self.nodes)

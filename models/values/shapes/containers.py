@@ -4,26 +4,25 @@ import json
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import repeat
 from typing import Any
 
-from ledgerflow.models.values import notes
+from ledgerflow.models.values import edits, notes, redaction
 from ledgerflow.models.values.core_schemas import Node
 from ledgerflow.models.values.notes import Note, Noted
-from ledgerflow.models.values.shapes import Misfit, Shape, under
+from ledgerflow.models.values.shapes.base import Misfit, Shape, under
+from ledgerflow.models.values.shapes.lazy import lazy
 
 ANY: Node = {"type": "any"}
 SEQUENCES: dict[str, type] = {"list": list, "set": set, "frozenset": frozenset, "deque": deque, "tuple": tuple}
 MAPPINGS: dict[str, type] = {"dict": dict, "ordered-dict": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool)}
 _SELF_EVIDENT = {type(None), bool, int, str}
+_TEXT = {str}
 
 
 class Anything(Shape):
-    """Plain JSON data is written as it is, and everything else with its class."""
-
-    name = "any"
+    """Plain JSON data is written as it is, with no copy, and everything else with its class."""
 
     def matches(self, value: Any) -> bool:
         return True
@@ -32,20 +31,20 @@ class Anything(Shape):
         cls = type(value)
         if cls in _SELF_EVIDENT or (cls is float and math.isfinite(value)):
             return value
-        key: object = None
+        if cls is list:
+            items: Iterable[tuple[Any, Any]] = enumerate(value)
+        elif cls is dict and _TEXT.issuperset(map(type, value)):
+            items = value.items()
+        else:
+            return self.catalog.write_with_class(value)
+        data = value
         try:
-            if cls is list:
-                data: Any = value.copy()
-                items: Iterable[tuple[Any, Any]] = enumerate(value)
-            elif cls is dict and all(type(key) is str for key in value):
-                data, items = value.copy(), value.items()
-            else:
-                return self.catalog.write_with_class(value)
             for key, item in items:
-                if type(item) not in _SELF_EVIDENT:
-                    data[key] = self.encode(item)
+                if type(item) not in _SELF_EVIDENT and (written := self.encode(item)) is not item:
+                    data = value.copy() if data is value else data
+                    data[key] = written
         except Misfit as misfit:
-            raise misfit if key is None else misfit.at(key) from None
+            raise misfit.at(key) from None
         return data
 
     write = encode
@@ -71,30 +70,37 @@ class Anything(Shape):
                 raise
             return self, notes.inherited(note, notes.plain(data).get(key))
         if shape.name != self.name:  # Whoever reads it expects no particular type.
-            part = notes.inherited(note, self.write(shape.read(part, True)))
+            rewritten = edits.as_secret_as(part, self.write(shape.read(part, True)))
+            part = notes.inherited(note, redaction.noting_copies(rewritten, redaction.secrets_in(part, {})))
         return self, part
 
 
 class Items(Shape):
-    json_types = (list,)
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
+        return (list,)
 
-    @cached_property
+    @lazy
     def cls(self) -> type:
         return SEQUENCES[self.node["type"]]
 
-    @cached_property
+    @lazy
     def shapes(self) -> list[Shape]:
         nodes = self.node.get("items_schema", ANY)
         return [self.catalog.shape_for(node, self.loose) for node in (nodes if type(nodes) is list else [nodes])]
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.node['type']}[{','.join(map(self.catalog.name_of, self.shapes))}]"
+    def describe(self, outer: tuple[Shape, ...]) -> str:
+        return f"{self.node['type']}[{','.join(self.names_of(self.shapes, outer))}]"
 
-    @cached_property
+    @lazy
     def _repeating(self) -> int | None:
         """The place of the shape that stands for any number of items."""
         return self.node.get("variadic_item_index") if self.cls is tuple else 0
+
+    @lazy
+    def _items_as_is(self) -> set[type | None]:
+        """For a list: the class of items that need no work."""
+        return {self.shapes[0].as_is} if self.cls is list else set()
 
     def matches(self, value: Any) -> bool:
         is_of_class = type(value) is self.cls
@@ -104,6 +110,8 @@ class Items(Shape):
         return self.matches(value) and all(shape.holds(item) for shape, item in self._paired(value))
 
     def encode(self, value: Any) -> Any:
+        if self._items_as_is and self._items_as_is.issuperset(map(type, value)):
+            return list(value)
         data: list[Any] = []
         try:
             for shape, item in self._paired(value):
@@ -115,6 +123,8 @@ class Items(Shape):
     def decode(self, data: Any, note: Note, exact: bool) -> Any:
         if type(data) is not list or (self._repeating is None and len(data) != len(self.shapes)):
             raise Misfit(f"it is not a {self.name}")
+        if self._items_as_is and exact and self._items_as_is.issuperset(map(type, data)):
+            return data.copy()
         items: list[Any] = []
         try:
             for shape, item in self._paired(data):
@@ -125,7 +135,9 @@ class Items(Shape):
 
     def _paired(self, items: Any) -> Iterator[tuple[Shape, Any]]:
         shapes: Iterable[Shape] = self.shapes
-        if (at := self._repeating) is not None:
+        if (at := self._repeating) is not None and len(self.shapes) == 1:
+            shapes = repeat(self.shapes[0])
+        elif at is not None:
             count = len(items) - len(self.shapes) + 1
             shapes = (*self.shapes[:at], *repeat(self.shapes[at], count), *self.shapes[at + 1 :])
         return zip(shapes, items, strict=False)
@@ -134,7 +146,9 @@ class Items(Shape):
 class Stream(Items):
     """An `Iterable`, which arrives as a list."""
 
-    cls = list
+    @lazy
+    def cls(self) -> type:
+        return list
 
     def write(self, value: Any) -> Any:
         return super().write(list(value) if isinstance(value, Iterable) else value)
@@ -143,23 +157,24 @@ class Stream(Items):
 class Entries(Shape):
     """Every key in JSON is text, so one that is not, such as a tuple, is written as its JSON."""
 
-    json_types = (dict,)
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
+        return (dict,)
 
-    @cached_property
+    @lazy
     def cls(self) -> type:
         return MAPPINGS[self.node["type"]]
 
-    @cached_property
+    @lazy
     def keys(self) -> Shape:
         return self.catalog.shape_for(self.node.get("keys_schema", ANY), self.loose)
 
-    @cached_property
+    @lazy
     def values(self) -> Shape:
         return self.catalog.shape_for(self.node.get("values_schema", ANY), self.loose)
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.node['type']}[{self.catalog.name_of(self.keys)},{self.catalog.name_of(self.values)}]"
+    def describe(self, outer: tuple[Shape, ...]) -> str:
+        return f"{self.node['type']}[{','.join(self.names_of((self.keys, self.values), outer))}]"
 
     def matches(self, value: Any) -> bool:
         return type(value) is self.cls
@@ -168,8 +183,13 @@ class Entries(Shape):
         return self.matches(value) and all(self.keys.holds(k) and self.values.holds(v) for k, v in value.items())
 
     def encode(self, value: Any) -> Any:
-        keys = [under("(a key)", self.keys.write, key) for key in value]
-        texts = list(map(key_text, keys))
+        keys = texts = list(value)
+        if self.keys.name in ("str", "any") and _TEXT.issuperset(map(type, keys)):
+            if self.cls is dict and type(self.values) is Anything:
+                return self.values.encode(value)
+        else:
+            keys = [under("(a key)", self.keys.write, key) for key in value]
+            texts = list(map(key_text, keys))
         data = {text: under(text, self.values.write, item) for text, item in zip(texts, value.values(), strict=True)}
         if len(data) < len(value):
             raise Misfit("it is a dict with two keys that are the same as text. Give its keys one type")
@@ -183,7 +203,7 @@ class Entries(Shape):
     def decode(self, data: Any, note: Note, exact: bool) -> Any:
         if type(data) is not dict:
             raise Misfit("it is not a dict")
-        written = {key_text(key): key for key in note.get("keys", ())}
+        written = written_keys(note)
         entries = {
             self._key(text, written, exact): under(text, self.values.read, item, exact) for text, item in data.items()
         }
@@ -203,6 +223,11 @@ class Entries(Shape):
                 return self.keys.read(json.loads(text))
             except ValueError:
                 raise misfit.at("(a key)") from None
+
+
+def written_keys(note: Note) -> dict[str, Any]:
+    """The stored data of a dict's keys, by their text, if that does not say it all."""
+    return {key_text(key): key for key in note.get("keys", ())}
 
 
 def key_text(key: Any) -> str:

@@ -5,8 +5,8 @@ import math
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import cache, cached_property
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -14,8 +14,13 @@ from pydantic import ValidationError
 from pydantic_core import SchemaValidator, to_jsonable_python
 
 from ledgerflow.models.values import notes
+from ledgerflow.models.values.core_schemas import Node
 from ledgerflow.models.values.notes import Note, Noted
-from ledgerflow.models.values.shapes import Misfit, Shape, problems
+from ledgerflow.models.values.shapes.base import Misfit, Shape, problems
+from ledgerflow.models.values.shapes.lazy import lazy
+
+if TYPE_CHECKING:
+    from ledgerflow.models.values.shapes.catalog import Catalog
 
 NoneType = type(None)
 NATIVE: dict[str, type] = {"none": NoneType, "bool": bool, "int": int, "float": float, "str": str}
@@ -31,16 +36,13 @@ def _parser(kind: str) -> SchemaValidator:
 
 
 class Scalar(Shape):
-    @cached_property
-    def cls(self) -> type:
-        return CLASSES[self.name]
+    def __init__(self, catalog: "Catalog", node: Node, loose: bool) -> None:
+        super().__init__(catalog, node, loose)
+        self.cls = CLASSES[node["type"]]
+        self.as_is = self.cls if self.cls in (NoneType, bool, int, str) else None  # A float may be NaN.
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return str(self.node["type"])
-
-    @cached_property
-    def json_types(self) -> tuple[type, ...]:  # type: ignore[override]
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
         return (self.cls,) if self.name in NATIVE else (str,)
 
     def matches(self, value: Any) -> bool:
@@ -95,12 +97,8 @@ class Time(Scalar):
 class Member(Shape):
     """Of an Enum."""
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return str(self.node["cls"].__name__)
-
-    @cached_property
-    def json_types(self) -> tuple[type, ...]:  # type: ignore[override]
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
         return tuple({type(notes.plain(self.encode(member))) for member in self.node["cls"]})
 
     def matches(self, value: Any) -> bool:
@@ -118,16 +116,12 @@ class Member(Shape):
 
 
 class Literal(Shape):
-    @cached_property
+    @lazy
     def _written(self) -> list[tuple[Any, Any]]:
         return [(value, notes.plain(self.catalog.anything.write(value))) for value in self.node["expected"]]
 
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return "literal"
-
-    @cached_property
-    def json_types(self) -> tuple[type, ...]:  # type: ignore[override]
+    @lazy
+    def json_types(self) -> tuple[type, ...]:
         return tuple({type(data) for _, data in self._written})
 
     def matches(self, value: Any) -> bool:
