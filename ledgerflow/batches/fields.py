@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ledgerflow.models.values.schemas import Schema
+from ledgerflow.models.values.schemas import ALIASES, Schema
 
 MAX_NESTING = 4
 
@@ -16,6 +16,7 @@ class Field:
     path: tuple[str, ...]
     forms: list[Schema]
     required: bool = False
+    aliases: tuple[str, ...] = ()  # Other names for the last part of its path.
 
     @property
     def name(self) -> str:
@@ -34,8 +35,9 @@ def by_name(root: Schema) -> dict[str, Field]:
 def _inside(root: Schema, forms: list[Schema], path: tuple[str, ...]) -> Iterator[Field]:
     models = [form for form in forms if "properties" in form]
     for name in dict.fromkeys(name for model in models for name in model["properties"]):
-        parts = forms_of(root, *(model["properties"][name] for model in models if name in model["properties"]))
-        yield Field((*path, name), parts, all(name in model.get("required", ()) for model in models))
+        declared = [model["properties"][name] for model in models if name in model["properties"]]
+        parts, aliases = forms_of(root, *declared), tuple(alias for one in declared for alias in one.get(ALIASES, ()))
+        yield Field((*path, name), parts, all(name in model.get("required", ()) for model in models), aliases)
         if len(path) < MAX_NESTING:
             yield from _inside(root, parts, (*path, name))
 

@@ -43,6 +43,10 @@ class Table:
         spellings = Counter(map(plain, self._fields))
         self._names = set(spellings)
         self._by_plain = {plain(name): field for name, field in self._fields.items() if spellings[plain(name)] == 1}
+        for field in self._fields.values():
+            for alias in {plain(".".join((*field.path[:-1], one))) for one in field.aliases} - self._names:
+                self._names.add(alias)
+                self._by_plain[alias] = field
 
     def matches(self, titles: Iterable[str]) -> int:
         """How many fields these titles name."""
@@ -75,7 +79,7 @@ class Table:
         ]
         read = {place: column for place, column in enumerate(columns) if column and self.reads(header[place])}
         titles = list(filter(None, header))
-        sums: defaultdict[str, float] = defaultdict(float)
+        totals = _Totals()
         for number, cells in lines:
             if isinstance(cells, InvalidInput):
                 yield Record(number, cells)
@@ -88,7 +92,7 @@ class Table:
                     continue
                 _refuse_unnamed(cells, header)
                 data, verbatim = _input(cells + [""] * (len(header) - len(cells)), read)
-                _refuse_totals(cells, data, sums)
+                totals.add(cells, data)
                 yield Record(number, data, verbatim)
             except ValueError as error:
                 yield Record(number, InvalidInput(f"{contents.place(number)}: {error}."))
@@ -171,11 +175,25 @@ def _has(data: dict[str, Any], path: tuple[str, ...]) -> bool:
     return not path or (path[0] in data and _has(data[path[0]], path[1:]))
 
 
-def _refuse_totals(cells: list[str], data: dict[str, Any], sums: defaultdict[str, float]) -> None:
+class _Totals:
     """A row of totals fits the schema, and would start a run for the sum of all the others."""
-    amounts = {name: float(value) for name, value in data.items() if _AMOUNT.fullmatch(str(value))}
-    adds_up = any(name in sums and math.isclose(amount, sums[name]) for name, amount in amounts.items())
-    if adds_up and any(plain(cell[:40]) in _TOTALS for cell in cells):
-        raise ValueError(f"this is a row of totals. {_DELETE_IT}")
-    for name, amount in amounts.items():
-        sums[name] += amount
+
+    def __init__(self) -> None:
+        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._rows = 0
+
+    def add(self, cells: list[str], data: dict[str, Any]) -> None:
+        """Refuses the row if it is one."""
+        amounts = {name: float(value) for name, value in data.items() if _AMOUNT.fullmatch(str(value))}
+        adds_up = any(name in self._sums and math.isclose(amount, self._sums[name]) for name, amount in amounts.items())
+        if adds_up and any(map(self._is_label, cells)):
+            raise ValueError(f"this is a row of totals. {_DELETE_IT}")
+        self._rows += 1
+        for name, amount in amounts.items():
+            self._sums[name] += amount
+
+    def _is_label(self, cell: str) -> bool:
+        """Such as "Total (2 orders)". Below a single row, that is likelier a name beside an equal amount."""
+        words = cell[:40].split()
+        starts = (" ".join(words[:count]) for count in (1, 2)) if self._rows > 1 else ()
+        return any(plain(text) in _TOTALS for text in (cell[:40], *starts))

@@ -58,7 +58,7 @@ def read_duration(cell: str) -> str:
             clock = timedelta(hours=int(hours), minutes=int(minutes), seconds=float(seconds))
             # As Python and pandas write them, "-1 day, 23:00:00" is an hour back.
             return str(to_jsonable_python(timedelta(days=int(days)) + (-clock if sign == "-" else clock)))
-    raise ValueError("must be a duration such as 26:30:00, 2 days or PT90M")
+    raise ValueError("must be a duration such as 26:30:00, 2 days or PT90M. In a workbook, format it as [h]:mm:ss")
 
 
 def _plain(cell: str) -> str:

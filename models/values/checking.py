@@ -11,18 +11,16 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 from pydantic_core import SchemaValidator, core_schema
 
-from ledgerflow.models.values import core_schemas, edits, notes
+from ledgerflow.models.values import core_schemas, edit_checks, notes
 from ledgerflow.models.values.core_schemas import Function, Node
-from ledgerflow.models.values.edits import Changed, Unchanged
+from ledgerflow.models.values.edit_checks import Validate
 from ledgerflow.models.values.shapes.base import Misfit
-from ledgerflow.models.values.shapes.containers import written_keys
 from ledgerflow.models.values.shapes.lazy import lazy
-from ledgerflow.models.values.shapes.records import Model, Record, RootModel, TypedDict
+from ledgerflow.models.values.shapes.records import Record
 
 if TYPE_CHECKING:
     from ledgerflow.models.values.shapes.catalog import Catalog
 
-Validate = Callable[[Any], Any]
 _HOLDERS = ("model-field", "dataclass-field", "typed-dict-field", "named-tuple-field")
 _CLOSE = {"date", "decimal"}  # In unions such as `datetime | date`, pydantic tells them apart only when it reads JSON.
 
@@ -104,18 +102,17 @@ class _Rewrite:
         if node["type"] == "default":
             return node | {"schema": self.position(node["schema"], in_record)}
         copy = self.node(node, in_record)
-        return _around(copy, partial(self._edited_part, node)) if self.edits else copy
+        return _around(copy, partial(edit_checks.part, self.catalog.shape_for(node, False))) if self.edits else copy
 
     def node(self, node: Node, in_record: bool, *, outermost: bool = True) -> Node:
         record = core_schemas.record_of(node) if outermost else None
         inside = in_record or record is not None
-        keys = node.get("keys_schema")
-        marks_keys = self.edits and keys is not None and self.catalog.shape_for(keys, False).runs_users_code
+        marks_entries = self.edits and "keys_schema" in node and self.catalog.shape_for(node, False).runs_users_code
 
         def child(one: Node, key: str) -> Any:
             if key in ("items_schema", "values_schema") or node["type"] in _HOLDERS:
                 return self.position(one, inside)
-            if key == "keys_schema" and marks_keys:
+            if key == "keys_schema" and marks_entries:
                 return _around(self.position(one, inside), _read_key)
             own = node["type"] in core_schemas.AROUND and (record is not None or not outermost)
             copy = self.node(one, inside, outermost=not own)
@@ -126,8 +123,8 @@ class _Rewrite:
             return copy
 
         copy = core_schemas.mapped(node, child)
-        if marks_keys:
-            return _around(copy, _with_old_keys_marked)
+        if marks_entries:
+            return _around(copy, edit_checks.entries)
         if copy["type"] == "literal":
             return _around(copy, partial(self._literal, node)) if not core_schemas.is_json(node) else copy
         if not (self.objects and outermost):
@@ -147,73 +144,11 @@ class _Rewrite:
     def _record(self, node: Node, checked: tuple[type, ...], value: Any, validate: Validate) -> Any:
         if isinstance(value, checked):
             return value
-        if not isinstance(value, Changed):
+        if not self.edits:
             return validate(value)
         shape = self.catalog.shape_for(node, False)
         assert isinstance(shape, Record)
-        try:
-            before = shape.read(value.stored, True)
-        except Misfit:
-            return validate(value)  # The edit has made it another member of a union.
-        if type(before) is shape.cls:
-            return _edited_record(shape, before, value, validate)
-        return self._edited_by_class(value) if isinstance(before, shape.cls) else validate(value)
-
-    def _edited_part(self, node: Node, value: Any, validate: Validate) -> Any:
-        shape = self.catalog.shape_for(node, False)
-        if isinstance(value, Unchanged):
-            with contextlib.suppress(Misfit):
-                return value if shape.name == "any" else shape.read(value.stored, True)
-        return validate(self._edited_by_class(value) if node["type"] == "any" else value)
-
-    def _edited_by_class(self, value: Any) -> Any:
-        """Where no declared type says what it is, the class that it was stored with does."""
-        if not isinstance(value, Changed):
-            return value
-        if name := notes.split(value.stored)[1].get("type"):
-            shape = self.catalog.shape_named(name)
-            value.stored = _without_class(value.stored)
-            return shape.checker.check_edit(value)
-        if isinstance(value, dict):
-            return {key: self._edited_by_class(item) for key, item in value.items()}
-        assert isinstance(value, list)
-        return list(map(self._edited_by_class, value))
-
-
-def _edited_record(shape: Record, before: Any, edit: Any, validate: Validate) -> Any:
-    if isinstance(shape, RootModel | TypedDict):
-        return validate(edit)
-    stored, note = notes.split(edit.stored)
-    hidden = {name: edits.unchanged(data) for name, data in note.get("hidden", {}).items()}
-    after = validate(hidden | edit)
-    if type(after) is not shape.cls:
-        return after
-    old, new = shape.state(before), shape.state(after)
-    untouched = [
-        name for name in old if name not in stored or (name in edit and edits.is_same(stored[name], edit[name]))
-    ]
-    if moved := [name for name in untouched if name not in new or new[name] != old[name]]:
-        # A hook of the class has set these. If it does so with no edit as well, the edit is not the cause.
-        unedited: dict[str, Any] = {}
-        with contextlib.suppress(ValidationError):
-            unedited = shape.state(validate(hidden | {name: edits.unchanged(data) for name, data in stored.items()}))
-        for name in moved:
-            if name not in unedited or unedited[name] != old[name]:
-                shape.put(after, name, old[name])
-    if isinstance(shape, Model):
-        unset = set(note.get("unset", ())).intersection(untouched)
-        after.__pydantic_fields_set__.difference_update(name for name in unset if vars(after)[name] == old[name])
-    return after
-
-
-def _with_old_keys_marked(value: Any, validate: Validate) -> Any:
-    """The keys that an edited dict had before are as unchanged as any other part."""
-    if not (isinstance(value, Changed) and isinstance(value, dict)):
-        return validate(value)
-    before, note = notes.split(value.stored)
-    written = written_keys(note)
-    marked = {key: edits.unchanged_key(key, written.get(key, key)) for key in value if key in before}
-    return validate({marked.get(key, key): item for key, item in value.items()})
+        return edit_checks.record(shape, value, validate)
 
 
 def _unless_seen(function: Function, in_record: bool, value: Any, validate: Validate) -> Any:
@@ -232,11 +167,6 @@ def _checked_classes(record: Node) -> tuple[type, ...]:
     decorators = getattr(origin, "__pydantic_decorators__", None)
     has_validators = decorators and (decorators.field_validators or decorators.model_validators)
     return (record["cls"], origin) if origin and has_validators else (record["cls"],)
-
-
-def _without_class(stored: Any) -> Any:
-    data, note = notes.split(stored)
-    return notes.noted(data, {key: fact for key, fact in note.items() if key not in ("type", "untyped")})
 
 
 def _around(node: Node, function: Callable[[Any, Validate], Any]) -> Node:

@@ -82,7 +82,8 @@ def has_users_serializer(node: Node) -> bool:
 def runs_users_code(node: Node) -> bool:
     """Of this node alone. A class's hooks count, and so does an order to validate its instances again."""
     hooks = node.get("post_init") or node.get("custom_init") or _revalidates(node)
-    return bool(hooks) or _is_users(validator_of(node)) or has_users_serializer(node)
+    parses = node["type"] == "json"  # pydantic's `Json[T]` does not take its own result either.
+    return bool(hooks) or parses or _is_users(validator_of(node)) or has_users_serializer(node)
 
 
 def may_rewrite(node: Node) -> bool:

@@ -4,12 +4,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import orjson
 
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.models.values import notes
+from ledgerflow.models.values import edits, notes
 from ledgerflow.models.values.notes import MASK as MASK, Noted
 from ledgerflow.models.values.schemas import Schema, alternatives, of_item, of_property
 
@@ -42,7 +43,7 @@ def noting(data: Any, schema: Schema) -> Any:
 def noting_copies(data: Any, secrets: Iterable[str]) -> Any:
     """With a note on each value that is one of these secrets, or quotes one."""
     known = set(secrets) - {""}
-    quoted_in = _finder({one for one in known if len(one) >= MIN_SCRUBBED})
+    quoted_in = _finder(_spellings(known))
 
     def walk(part: Any) -> Any:
         value, note = notes.split(part)
@@ -69,20 +70,14 @@ def noting_copies(data: Any, secrets: Iterable[str]) -> Any:
 def restore(edited: Any, original: Any, schema: Schema, what: str) -> Any:
     """Put the true values back where a person's edit still shows the mask."""
 
-    def true_value(value: Any, path: Path) -> Any:
-        if value != MASK:
-            return value
-        ours, theirs = original, edited
-        for key in path:
-            # In a list whose length changed, there is no telling whose secret a mask stands for.
-            if type(ours) is not type(theirs) or (
-                len(ours) != len(theirs) if isinstance(key, int) else key not in ours
-            ):
-                raise InvalidInput(f"{what} has a masked secret at {'.'.join(map(str, path))}. Type its value in.")
-            ours, theirs = ours[key], theirs[key]
-        return ours
+    def refuse_mask(value: Any, path: Path) -> Any:
+        if value == MASK and value not in secrets_in(original, schema):
+            raise InvalidInput(f"{what} has a masked secret at {'.'.join(map(str, path))}. Type its value in.")
+        return value
 
-    return _map_secrets(edited, schema, true_value)
+    if not has_secrets(schema):
+        return edited
+    return _map_secrets(edits.unmasked(noting(original, schema), edited), schema, refuse_mask)
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
@@ -140,6 +135,13 @@ def narrow(root: Schema, path: Path) -> Schema:
     return {"anyOf": found, "$defs": root.get("$defs", {}), **({"writeOnly": True} if secret else {})}
 
 
+def _spellings(secrets: set[str]) -> set[str]:
+    """How those that are long enough to be found in a text look there: as they are, or escaped by Python or JSON."""
+    long = {one for one in secrets if len(one) >= MIN_SCRUBBED}
+    escapes = (repr, json.dumps, partial(json.dumps, ensure_ascii=False))
+    return long | {escape(one)[1:-1] for one in long for escape in escapes}
+
+
 def _finder(secrets: set[str]) -> Callable[[str], list[str]]:
     """Which of them a text quotes, the longest first."""
     lengths = set(map(len, secrets))
@@ -160,9 +162,7 @@ def _is_long_number(value: Any) -> bool:
 
 def _scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
     variables = (value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_VARIABLE.search(name))
-    known = (secret for secret in {*secrets, *variables} if len(secret) >= MIN_SCRUBBED)
-    spellings = {form for secret in known for form in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])}
-    longest_first = sorted(spellings, key=len, reverse=True)
+    longest_first = sorted(_spellings({*secrets, *variables}), key=len, reverse=True)
 
     def clean(text: str) -> str:
         for secret in longest_first:

@@ -184,7 +184,35 @@ def _problem(error: Any) -> str:
     nearest = [one for one in members if one.kind.name != "type"]
     if len(nearest) == 1:
         return f"{_dotted(nearest[0].instance_path)}: {_problem(nearest[0])}".removeprefix(": ")
+    if members and not nearest:
+        return "; ".join(dict.fromkeys(str(one.message)[:100] for one in members))
     return str(error.message)[:300]
+
+
+def refuse_unknown_fields(edited: Any, before: Any, root: Schema, what: str) -> None:
+    """Validation would drop a misspelt field of an edit in silence. Those that `before` has may be a subclass's."""
+
+    def walk(value: Any, old: Any, schemas: list[Any], path: Path) -> None:
+        if not isinstance(value, dict | list) or value == old:
+            return
+        options = [option for schema in schemas for option in alternatives(schema, root)]
+        if isinstance(value, list):
+            rows = [row for row in old if isinstance(row, dict)] if isinstance(old, list) else []
+            any_row = {key: item for row in rows for key, item in row.items()}  # Rows may have moved.
+            for index, item in enumerate(value):
+                walk(item, any_row, [of_item(one, index) for one in options], (*path, index))
+            return
+        old = old if isinstance(old, dict) else {}
+        objects = [one for one in options if one.get("type") == "object"]
+        fields = [name for one in objects for name in one.get("properties", ())]
+        is_open = {} in options or any(one.get("additionalProperties", "properties" not in one) for one in objects)
+        for key, item in value.items():
+            if fields and not (is_open or key in fields or key in old):
+                hint = suggest(key[:80], fields, "fields")
+                raise InvalidInput(f"{what} does not fit its type: there is no field {_dotted((*path, key))!r}. {hint}")
+            walk(item, old.get(key), [of_property(one, key) for one in options], (*path, key))
+
+    walk(edited, before, [root], ())
 
 
 def _dotted(path: Any) -> str:

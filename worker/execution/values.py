@@ -102,7 +102,7 @@ class Values:
         if stored.has_notes or seq is None or not codec.shape.runs_users_code or stored.data in (None, []):
             return stored
         (event,) = patiently(lambda: reads.events(self._db, claim.node.run_id, seq - 1, 1))
-        by_hand = event.type == "node.succeeded" and "by" in (event.data or {})
+        by_hand = event.type == "node.succeeded" and event.data is not None and event.data.by is not None
         return _admitted(codec, stored.data, "The value") if by_hand or event.type == "signal.received" else stored
 
     def _shared(self, claim: Claim, seq: int | None, parse: Callable[[str], Parsed]) -> Parsed:

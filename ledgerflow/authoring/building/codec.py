@@ -1,6 +1,7 @@
 """Checks the values of one type where they enter, and stores and restores them unchanged from then on."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ledgerflow.authoring.building import typecheck
-from ledgerflow.authoring.building.stored_schemas import StoredSchema
+from ledgerflow.authoring.building.stored_schemas import StoredSchema, UnknownField
 from ledgerflow.common.errors import BuildError, InvalidInput
 from ledgerflow.models.values import core_schemas, notes, payloads
 from ledgerflow.models.values.checking import NOTHING_SEEN, Seen
 from ledgerflow.models.values.schemas import Schema
+from ledgerflow.models.values.shapes import classes
 from ledgerflow.models.values.shapes.base import Misfit, Shape, problems
 from ledgerflow.models.values.shapes.catalog import Catalog, any_class
 from ledgerflow.models.values.shapes.records import Dataclass, Model
@@ -26,6 +28,11 @@ class Codec:
         try:
             self.adapter: TypeAdapter[Any] = TypeAdapter(type_)
             self.schema: Schema = self.adapter.json_schema(by_alias=False, schema_generator=StoredSchema)
+        except UnknownField as field:
+            raise BuildError(
+                f"{what} has the type {typecheck.describe(type_)}, whose field {field} has no JSON Schema, so callers "
+                "cannot check it. Give it one with pydantic's WithJsonSchema, or use a model or plain data."
+            ) from None
         except PydanticUserError:
             raise BuildError(
                 f"{what} has the type {typecheck.describe(type_)}, which cannot be stored as JSON. Use a pydantic "
@@ -56,6 +63,13 @@ class Codec:
         """Nothing in it changes a value that is of this type already."""
         nodes = core_schemas.walk(self.shape.node, self.catalog.definitions, into_records=False)
         return not any(map(core_schemas.may_rewrite, nodes))
+
+    @cached_property
+    def _relatives(self) -> dict[str, str]:
+        """The name of each of its classes, by those of that class's bases and subclasses, which share its validators."""
+        own = [node["cls"] for node in self.shape.nodes if node["type"] in core_schemas.RECORDS]
+        names = {other.__name__: cls.__name__ for cls in own for other in (*cls.__mro__, *classes.descendants([cls]))}
+        return names | {cls.__name__: cls.__name__ for cls in own}
 
     def check(self, value: Any, what: str, seen: Seen = NOTHING_SEEN) -> Any:
         """Validate what is not yet of this type."""
@@ -91,6 +105,7 @@ class Codec:
             if self.shape.name != "any":
                 data = self.shape.write(value)
                 return data if self.shape.is_json else self._signed(data, value)
+            value = list(value) if isinstance(value, Iterator) else value  # Such as what `map` gives.
             with any_class():
                 data = self.shape.write(value)
             return notes.noted(data, {"untyped": True}) if data is not value and notes.any_in(data) else data
@@ -122,7 +137,8 @@ class Codec:
     def restore_foreign(self, data: Any, what: str) -> Any:
         """For a caller who names a type, which may or may not be the one that stored the data."""
         note, own = notes.split(data)[1], [one.name for one in getattr(self.shape, "members", [self.shape])]
-        if note.get("as", "") in ("", *own) and not note.get("untyped"):
+        stored_as = re.sub(r"\w+", lambda word: self._relatives.get(word[0], word[0]), note.get("as", ""))
+        if stored_as in ("", *own) and not note.get("untyped"):
             with contextlib.suppress(InvalidInput):
                 if self.shape.holds(value := self.restore(data, what)):
                     return value

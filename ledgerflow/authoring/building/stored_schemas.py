@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pydantic import PydanticInvalidForJsonSchema
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema, to_jsonable_python
 
@@ -12,14 +13,28 @@ from ledgerflow.models.values.schemas import ALIASES, CONSTRAINTS
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places", "tz_constraint", "version")
 
 
+class UnknownField(Exception):
+    """It has no JSON Schema. The text is its name."""
+
+
 class StoredSchema(GenerateJsonSchema):
-    """They have text for a numeric enum's keys, no defaults of secrets, and the additions of `models.schemas`."""
+    """They have text for a numeric enum's keys, no defaults of secrets, and the additions of `values.schemas`."""
+
+    _failed: Any = None  # The outermost node so far that has no JSON Schema.
 
     def generate(self, schema: core_schema.CoreSchema, mode: JsonSchemaMode = "validation") -> JsonSchemaValue:
         return redaction.without_secret_defaults(super().generate(schema, mode))
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        found = super().generate_inner(schema)
+        try:
+            found = super().generate_inner(schema)
+        except PydanticInvalidForJsonSchema:
+            fields = schema.get("fields", {})
+            for name, field in fields.items() if isinstance(fields, dict) else ((one["name"], one) for one in fields):
+                if field is self._failed:
+                    raise UnknownField(repr(name)) from None
+            self._failed = schema
+            raise
         # pydantic marks `SecretStr` as secret, but not `Secret[int]`.
         hides = getattr(schema.get("serialization", {}).get("function"), "__name__", "") == "_serialize_secret"
         return found | {"writeOnly": True} if hides else found

@@ -150,6 +150,12 @@ class Shape:
         return frozenset(filter(None, map(core_schemas.validator_of, self.nodes)))
 
     @lazy
+    def takes_info(self) -> bool:
+        """Whether one of its own validators can see the other fields of the record that holds it."""
+        own = core_schemas.walk(self.node, self.catalog.definitions, into_records=False)
+        return any(core_schemas.validator_of(node) and node["function"]["type"] == "with-info" for node in own)
+
+    @lazy
     def has_any(self) -> bool:
         return any(node["type"] == "any" or node.get("extra_behavior") == "allow" for node in self.nodes)
 

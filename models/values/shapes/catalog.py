@@ -97,15 +97,11 @@ class Catalog:
         """Data that can be read with no declared type."""
         if isinstance(value, Unchanged):
             return value.stored
-        if isinstance(value, Iterator):  # Such as a generator, or what `map` gives.
-            return self.anything.write(list(value))
         cls = type(value)
         if (found := self._class_shape(cls)) is None:
             cls = next((base for base in _BASES if isinstance(value, base)), cls)
             if (found := self._class_shape(cls)) is None:
-                raise Misfit(
-                    f"the type {cls.__name__} cannot be stored. Use a pydantic model, a dataclass or plain data"
-                )
+                raise Misfit(f"the type {cls.__name__} cannot be stored. Use a model, a dataclass or plain data")
             value = found[0].check(value) if cls in (str, int, float) else value
         shape, schema = found
         name = classes.name_of(cls)

@@ -13,7 +13,7 @@ def find(name: str, declared: Iterable[type]) -> type | None:
     """`declared` classes and their subclasses come first, since classes made in functions can share a name."""
     module, _, path = name.partition(":")
     declared = list(declared)
-    for cls in (*declared, *_descendants(declared)):
+    for cls in (*declared, *descendants(declared)):
         # A script that starts runs is `__main__` to itself, and has its own name in a worker.
         if cls.__qualname__ == path and module in (cls.__module__, "__main__"):
             return cls
@@ -22,10 +22,10 @@ def find(name: str, declared: Iterable[type]) -> type | None:
     )
     if isinstance(found, type) and name_of(found) == name:
         return found
-    return next((cls for cls in _descendants([object]) if cls.__qualname__ == path and name_of(cls) == name), None)
+    return next((cls for cls in descendants([object]) if cls.__qualname__ == path and name_of(cls) == name), None)
 
 
-def _descendants(classes: list[type]) -> Iterator[type]:
+def descendants(classes: list[type]) -> Iterator[type]:
     """The newest first."""
     waiting, seen = list(classes), set[int]()
     while waiting:

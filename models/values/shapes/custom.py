@@ -57,6 +57,8 @@ class Validated(Serialized):
         node = {key: part for key, part in self.node.items() if key not in ("serialization", "ref")}
         if node["type"] in (*core_schemas.AROUND, "default"):
             return self.catalog.shape_for(node["schema"], self.loose or node["type"] != "default")
+        if node["type"] == "json" and "schema" in node:
+            return self.catalog.shape_for(node["schema"], self.loose)
         if node["type"] == "json-or-python":  # Such as a `Sequence`.
             return self.catalog.shape_for(node["json_schema"], True)
         return self.catalog.shape_for(node, self.loose) if self.catalog.knows(node) else self.catalog.anything

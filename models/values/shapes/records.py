@@ -12,6 +12,7 @@ from pydantic_core import PydanticUndefined
 from ledgerflow.models.values import core_schemas, notes
 from ledgerflow.models.values.core_schemas import Node
 from ledgerflow.models.values.notes import Note
+from ledgerflow.models.values.shapes import classes
 from ledgerflow.models.values.shapes.base import JSON_TYPES, Misfit, Shape, under
 from ledgerflow.models.values.shapes.containers import ANY, Items
 from ledgerflow.models.values.shapes.lazy import lazy
@@ -90,6 +91,10 @@ class Record(Shape):
         return self.catalog.write_with_class(value) if self.holds(value) else super().write(value)
 
     def writer_of(self, note: Note) -> Shape:
+        if "type" not in note and (name := note.get("as")) and name != self.name and self.cls is not dict:
+            # Its producer declared a subclass, and a caller asks for the base.
+            cls = next((cls for cls in classes.descendants([self.cls]) if cls.__name__ == name), None)
+            return self.catalog.shape_named(classes.name_of(cls)) if cls else self
         try:
             return super().writer_of(note)
         except Misfit:
