@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 
 MASK = "[secret]"
 MIN_SCRUBBED = 4  # Replacing anything shorter would garble ordinary text.
@@ -18,9 +19,7 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
 def scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
     """For many texts with the same secrets."""
     variables = (value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_VARIABLE.search(name))
-    known = (secret for secret in {*secrets, *variables} if len(secret) >= MIN_SCRUBBED)
-    spellings = {form for secret in known for form in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])}
-    longest_first = sorted(spellings, key=len, reverse=True)
+    longest_first = sorted(spellings({*secrets, *variables}), key=len, reverse=True)
 
     def clean(text: str) -> str:
         for secret in longest_first:
@@ -28,3 +27,10 @@ def scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
         return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
 
     return clean
+
+
+def spellings(secrets: set[str]) -> set[str]:
+    """How those that are long enough to be found in a text look there: as they are, or escaped by Python or JSON."""
+    long = {one for one in secrets if len(one) >= MIN_SCRUBBED}
+    escapes = (repr, json.dumps, partial(json.dumps, ensure_ascii=False))
+    return long | {escape(one)[1:-1] for one in long for escape in escapes}

@@ -119,6 +119,15 @@ def merged(edit: Any) -> Any:
     return notes.noted({key: as_secret_as(before.get(key), merged(item)) for key, item in edit.items()}, note)
 
 
+def with_hidden(data: Any) -> Any:
+    """Plain data with its excluded fields, which a schema may require."""
+    value, note = notes.split(data)
+    if type(value) is dict:
+        hidden = {} if note.get("secret") or type(note.get("hidden")) is not dict else note["hidden"]
+        return {key: with_hidden(item) for key, item in (value | hidden).items()}
+    return list(map(with_hidden, value)) if type(value) is list else value
+
+
 def as_secret_as(stored: Any, replacement: Any) -> Any:
     secret = notes.split(stored)[1].get("secret")
     return notes.noted(replacement, {"secret": True}) if secret is True else replacement
@@ -128,7 +137,9 @@ def is_unchanged_at(edit: Any, path: tuple[str | int, ...]) -> bool:
     for key in path:
         if isinstance(edit, Unchanged):
             break
-        edit = edit.get(key) if isinstance(edit, dict) else edit[key]
+        if isinstance(edit, dict) and key not in edit:
+            return True  # The person was not shown it.
+        edit = edit[key]
     return isinstance(edit, Unchanged)
 
 

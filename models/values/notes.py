@@ -22,7 +22,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-MASK = "[secret]"
+from ledgerflow.common.scrubbing import MASK as MASK
+
 OPENING = '{#"note":'
 _KEY = os.urandom(8).hex()  # Stands for the opening while the json module is at work. It is never stored.
 _STAND_IN = f'{{"{_KEY}":'

@@ -1,12 +1,13 @@
-"""A value that a caller hands in: an input, a signal, an answer, or an output given by hand."""
+"""A value that a caller hands in: an input, a signal, an edit, an answer, or an output given by hand."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import is_dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.models.values import notes, payloads, redaction, schemas
+from ledgerflow.models.values import edits, notes, payloads, redaction, schemas
 from ledgerflow.models.values.notes import Noted
 from ledgerflow.models.values.schemas import Schema
 
@@ -27,6 +28,27 @@ def offer(value: Any, schema: Schema, what: str, *, has_validators: bool, is_inp
         return Offer(schemas.checked(value, schema, what), has_validators)
     whole = offered_objects(value, schema, what, has_validators=has_validators, is_input=is_input)
     return whole or Offer(schemas.checked(_spelt(value, is_input, []), schema, what), has_validators)
+
+
+def edit(value: Any, subject: str, schema: Schema, name: str, *, has_validators: bool, editable: bool) -> Offer | None:
+    """For the approval `name`, whose stored `subject` a person was shown. None if it changes nothing."""
+    what, stored = f"The edited value for {name!r}", notes.parse(subject)
+    spelt, before = spelled(value, schema, what), notes.plain(stored)
+    data = redaction.restore(spelt, before, schema, what)
+    if edits.is_same(stored, data):
+        return None
+    if not editable:
+        raise InvalidInput(f"{name!r} cannot be edited. Approve it as it is, or reject it with a comment.")
+    if data == spelt and (whole := offered_objects(value, schema, what, has_validators=has_validators)):
+        return whole
+    if _is_plain(value):  # An instance of a subclass has fields of its own.
+        schemas.refuse_unknown_fields(data, before, schema, what)
+    marked = edits.compared(stored, data)
+    merged = edits.as_secret_as(stored, edits.merged(marked))
+    schemas.checked(edits.with_hidden(merged), schema, what, excused=partial(edits.is_unchanged_at, marked))
+    has_other_class = any("type" in one.note for one in notes.all_in(stored))  # It may have validators too.
+    merged = redaction.noting_copies(merged, redaction.secrets_in(stored, {}))
+    return Offer(payloads.dumps(merged, what), has_validators or has_other_class)
 
 
 def spelled(value: Any, schema: Schema, what: str, *, is_input: bool = False) -> Any:
@@ -50,8 +72,7 @@ def offered_objects(
     records: list[type] = []
     try:
         spelt = _spelt(value, is_input, records)
-        with catalog.any_class():
-            exact = catalog.UNDECLARED.anything.write(value)
+        exact = catalog.UNDECLARED.write_for_any_reader(value)
     except RecursionError:
         raise payloads.too_deep(what) from None
     except Misfit as misfit:

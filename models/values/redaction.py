@@ -1,23 +1,17 @@
 """Keeps secrets out of what people and logs see. A value is secret by its schema's `writeOnly`, or by its note."""
 
-import json
-import os
-import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any
 
 import orjson
 
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.scrubbing import scrub as scrub, scrubber, spellings
 from ledgerflow.models.values import edits, notes
 from ledgerflow.models.values.notes import MASK as MASK, Noted
 from ledgerflow.models.values.schemas import Schema, alternatives, of_item, of_property
 
-MIN_SCRUBBED = 4  # Replacing anything shorter would garble ordinary text.
 MIN_DIGITS = 3  # A shorter number is likelier to be a count than a copy of a secret.
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_AUTH)$")
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
 Path = tuple[str | int, ...]
 
 
@@ -43,7 +37,7 @@ def noting(data: Any, schema: Schema) -> Any:
 def noting_copies(data: Any, secrets: Iterable[str]) -> Any:
     """With a note on each value that is one of these secrets, or quotes one."""
     known = set(secrets) - {""}
-    quoted_in = _finder(_spellings(known))
+    quoted_in = _finder(spellings(known))
 
     def walk(part: Any) -> Any:
         value, note = notes.split(part)
@@ -80,14 +74,9 @@ def restore(edited: Any, original: Any, schema: Schema, what: str) -> Any:
     return _map_secrets(edits.unmasked(noting(original, schema), edited), schema, refuse_mask)
 
 
-def scrub(text: str, secrets: Iterable[str] = ()) -> str:
-    """Text without these secrets, the environment's, or passwords in addresses."""
-    return _scrubber(secrets)(text)
-
-
 def scrub_data(data: Any, secrets: Iterable[str] = ()) -> Any:
     """Like `scrub`, for every text inside plain data."""
-    clean = _scrubber(secrets)
+    clean = scrubber(secrets)
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
@@ -135,13 +124,6 @@ def narrow(root: Schema, path: Path) -> Schema:
     return {"anyOf": found, "$defs": root.get("$defs", {}), **({"writeOnly": True} if secret else {})}
 
 
-def _spellings(secrets: set[str]) -> set[str]:
-    """How those that are long enough to be found in a text look there: as they are, or escaped by Python or JSON."""
-    long = {one for one in secrets if len(one) >= MIN_SCRUBBED}
-    escapes = (repr, json.dumps, partial(json.dumps, ensure_ascii=False))
-    return long | {escape(one)[1:-1] for one in long for escape in escapes}
-
-
 def _finder(secrets: set[str]) -> Callable[[str], list[str]]:
     """Which of them a text quotes, the longest first."""
     lengths = set(map(len, secrets))
@@ -158,18 +140,6 @@ def _finder(secrets: set[str]) -> Callable[[str], list[str]]:
 
 def _is_long_number(value: Any) -> bool:
     return type(value) in (int, float) and len(str(value)) >= MIN_DIGITS
-
-
-def _scrubber(secrets: Iterable[str]) -> Callable[[str], str]:
-    variables = (value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_VARIABLE.search(name))
-    longest_first = sorted(_spellings({*secrets, *variables}), key=len, reverse=True)
-
-    def clean(text: str) -> str:
-        for secret in longest_first:
-            text = text.replace(secret, MASK)
-        return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
-
-    return clean
 
 
 def _texts(value: Any) -> Iterator[str]:

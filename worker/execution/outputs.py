@@ -26,11 +26,9 @@ def returned(attempt: Attempt, value: Any, codec: Codec | None = None, limit: in
 
 def replied(attempt: Attempt, value: Any) -> str:
     """A model's answer, which was validated when it was read. It may quote any secret of an earlier turn's prompt."""
-    codec = attempt.code.output
+    codec, what = attempt.code.output, _what(attempt)
     with _refusing(attempt):
-        return codec.text(
-            redaction.noting_copies(codec.store(value, _what(attempt)), attempt.secrets()), _what(attempt)
-        )
+        return codec.text(redaction.noting_copies(codec.store(value, what), arguments.secrets(attempt)), what)
 
 
 def of_call(attempt: Attempt, role: str, result: Any) -> str:

@@ -15,8 +15,8 @@ from ledgerflow.models.values import core_schemas, notes, payloads
 from ledgerflow.models.values.checking import NOTHING_SEEN, Seen
 from ledgerflow.models.values.schemas import Schema
 from ledgerflow.models.values.shapes import classes
-from ledgerflow.models.values.shapes.base import Misfit, Shape, problems
-from ledgerflow.models.values.shapes.catalog import Catalog, any_class
+from ledgerflow.models.values.shapes.base import JSON_TYPES, Misfit, Shape, problems
+from ledgerflow.models.values.shapes.catalog import Catalog
 from ledgerflow.models.values.shapes.records import Dataclass, Model
 
 
@@ -66,7 +66,7 @@ class Codec:
 
     @cached_property
     def _relatives(self) -> dict[str, str]:
-        """The name of each of its classes, by those of that class's bases and subclasses, which share its validators."""
+        """Its classes' names, by those of their bases and subclasses, which have validators in common with them."""
         own = [node["cls"] for node in self.shape.nodes if node["type"] in core_schemas.RECORDS]
         names = {other.__name__: cls.__name__ for cls in own for other in (*cls.__mro__, *classes.descendants([cls]))}
         return names | {cls.__name__: cls.__name__ for cls in own}
@@ -101,27 +101,30 @@ class Codec:
         """For a value that was checked."""
         if self.is_plain:
             return value
-        with self._storing(what):
-            if self.shape.name != "any":
-                data = self.shape.write(value)
-                return data if self.shape.is_json else self._signed(data, value)
-            value = list(value) if isinstance(value, Iterator) else value  # Such as what `map` gives.
-            with any_class():
-                data = self.shape.write(value)
-            return notes.noted(data, {"untyped": True}) if data is not value and notes.any_in(data) else data
+        try:
+            if self.shape.name == "any":
+                return self._store_untyped(value)
+            data = self.shape.write(value)
+            return data if self.shape.is_json else self._signed(data, value)
+        except (Misfit, RecursionError) as error:
+            raise _unstorable(what, error) from None
 
     def store_passed(self, value: Any, what: str) -> Any:
         """For a part of another value, whatever the validators of that one have made of it."""
-        with self._storing(what):
+        try:
             return self._signed(self.catalog.loose_root.write(value), value)
+        except (Misfit, RecursionError) as error:
+            raise _unstorable(what, error) from None
 
     def text(self, data: Any, what: str, limit: int = payloads.MAX_BYTES) -> str:
         try:
             return payloads.dumps(data, what, limit)
         except InvalidInput:
             if self.is_plain:  # It has not been looked through, which names the field.
-                with self._storing(what):
+                try:
                     self.catalog.anything.write(notes.plain(data))
+                except (Misfit, RecursionError) as error:
+                    raise _unstorable(what, error) from None
             raise
 
     def dump(self, value: Any, what: str, limit: int = payloads.MAX_BYTES) -> str:
@@ -176,6 +179,12 @@ class Codec:
         except ValidationError as error:
             raise self._unfit(what, problems(error)) from None
 
+    def _store_untyped(self, value: Any) -> Any:
+        if type(value) not in JSON_TYPES and isinstance(value, Iterator):  # Such as what `map` gives.
+            value = list(value)
+        data = self.catalog.write_for_any_reader(value)
+        return notes.noted(data, {"untyped": True}) if data is not value and notes.any_in(data) else data
+
     def _signed(self, data: Any, value: Any) -> Any:
         """Its reader may declare a union, as after a `route` whose branches give different types."""
         return data if data is None else notes.noted(data, {"as": self.shape.member_for(value).name})
@@ -183,11 +192,8 @@ class Codec:
     def _unfit(self, what: str, problem: object) -> InvalidInput:
         return InvalidInput(f"{what} does not fit {typecheck.describe(self.type)}: {problem}")
 
-    @contextlib.contextmanager
-    def _storing(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Misfit as misfit:
-            raise InvalidInput(f"{what} cannot be stored as it is: {misfit}.") from None
-        except RecursionError:
-            raise payloads.too_deep(what) from None
+
+def _unstorable(what: str, error: Misfit | RecursionError) -> InvalidInput:
+    if isinstance(error, RecursionError):
+        return payloads.too_deep(what)
+    return InvalidInput(f"{what} cannot be stored as it is: {error}.")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -44,16 +44,6 @@ _ClassShape = tuple[Shape, dict[str, Any] | None]  # With the class's JSON Schem
 _any_class: ContextVar[bool] = ContextVar("ledgerflow_any_class", default=False)
 
 
-@contextlib.contextmanager
-def any_class() -> Iterator[None]:
-    """For values whose reader may want only their plain data, so that their classes need not be ones it can find."""
-    token = _any_class.set(True)
-    try:
-        yield
-    finally:
-        _any_class.reset(token)
-
-
 class Catalog:
     def __init__(self, schema: Mapping[str, Any], parent: "Catalog | None" = None) -> None:
         node = dict(schema)
@@ -92,6 +82,14 @@ class Catalog:
 
     def checker_for(self, node: Node) -> Checker:
         return Checker(self, node)
+
+    def write_for_any_reader(self, value: Any) -> Any:
+        """Its reader may want only its plain data, so its classes need not be ones that can be found again."""
+        token = _any_class.set(True)
+        try:
+            return self.anything.write(value)
+        finally:
+            _any_class.reset(token)
 
     def write_with_class(self, value: Any) -> Any:
         """Data that can be read with no declared type."""

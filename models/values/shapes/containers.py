@@ -183,13 +183,11 @@ class Entries(Shape):
         return self.matches(value) and all(self.keys.holds(k) and self.values.holds(v) for k, v in value.items())
 
     def encode(self, value: Any) -> Any:
-        keys = texts = list(value)
-        if self.keys.name in ("str", "any") and _TEXT.issuperset(map(type, keys)):
-            if self.cls is dict and type(self.values) is Anything:
-                return self.values.encode(value)
-        else:
-            keys = [under("(a key)", self.keys.write, key) for key in value]
-            texts = list(map(key_text, keys))
+        has_text_keys = self.keys.name in ("str", "any") and _TEXT.issuperset(map(type, value))
+        if has_text_keys and self.cls is dict and type(self.values) is Anything:
+            return self.values.encode(value)
+        keys = list(value) if has_text_keys else [under("(a key)", self.keys.write, key) for key in value]
+        texts = keys if has_text_keys else list(map(key_text, keys))
         data = {text: under(text, self.values.write, item) for text, item in zip(texts, value.values(), strict=True)}
         if len(data) < len(value):
             raise Misfit("it is a dict with two keys that are the same as text. Give its keys one type")
