@@ -90,7 +90,7 @@ class _JsonOutput(Output[T]):
         super().__init__(annotation)
         schema, self._wrapped = as_object(self._schema)
         self.response_format = response_format(schema)
-        # The prompt has it too: some servers ignore response_format, and others enforce it without showing it to the model.
+        # In the prompt too: some servers ignore response_format, and others enforce it but hide it from the model.
         self.instructions = f"Give your final answer as JSON alone, matching this JSON Schema:\n{_compact(schema)}"
 
     def _read(self, text: str) -> T:
