@@ -72,7 +72,10 @@ def _open(factory: Factory, cleanup: contextlib.ExitStack, wait: Wait) -> Any:
     inner = inspect.unwrap(factory)
     if inspect.isgeneratorfunction(inner):
         manage = contextlib.contextmanager(factory) if inspect.isgeneratorfunction(factory) else factory
-        return cleanup.enter_context(manage())
+        opened = manage()
+        value = opened.__enter__()
+        _on_exit(cleanup, opened.__exit__)
+        return value
     if inspect.isasyncgenfunction(inner):
         manager = (contextlib.asynccontextmanager(factory) if inspect.isasyncgenfunction(factory) else factory)()
         context = contextvars.copy_context()  # The same for both halves, so that the second can reset a variable.
@@ -81,9 +84,18 @@ def _open(factory: Factory, cleanup: contextlib.ExitStack, wait: Wait) -> Any:
             return Running(half, owner=Spawned(factory), context=context)
 
         value = wait(start(manager.__aenter__))
-        cleanup.push(lambda *error: start(lambda: manager.__aexit__(*error)).result())
+        _on_exit(cleanup, lambda *error: start(lambda: manager.__aexit__(*error)).result())
         return value
     return wait(Running(factory, owner=Spawned(factory))) if inspect.iscoroutinefunction(factory) else factory()
+
+
+def _on_exit(cleanup: contextlib.ExitStack, close: Callable[..., object]) -> None:
+    """A factory that catches the node's error must not swallow it, or the node would succeed with None."""
+
+    def close_and_reraise(*error: object) -> None:
+        close(*error)
+
+    cleanup.push(close_and_reraise)
 
 
 def _close(factory: Factory, shared: _Shared) -> None:
