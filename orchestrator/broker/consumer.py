@@ -14,7 +14,8 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.worker import consumer, state
 
 from ledgerflow.common.errors import LedgerflowError
-from ledgerflow.orchestrator.broker import connections, health, names
+from ledgerflow.common.service import BROKER_ERRORS
+from ledgerflow.orchestrator.broker import connections, django_fixup, health, names
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.pool import ThreadPool
 
@@ -58,7 +59,7 @@ class Consumer(_Consumer):  # type: ignore[misc]
             try:
                 health.try_write(self.app.backend.client)
                 return conn.ensure_connection(max_retries=0)
-            except connections.BROKER_ERRORS as error:
+            except BROKER_ERRORS as error:
                 connections.outage.report(error)
                 time.sleep(connections.RETRY_SECONDS)
 
@@ -103,6 +104,8 @@ def work(app: App, role: str, queues: list[str], concurrency: int, hooks: Hooks 
     signals.worker_shutting_down.connect(lambda **_: hooks.on_shutdown(), weak=False)
     warnings.filterwarnings("ignore", category=SecurityWarning)  # About pickle as root; only JSON is accepted.
     gc.set_threshold(20_000, 20, 20)  # Steps make many short-lived objects and almost no cycles.
+    if role == "worker":
+        django_fixup.install(app)
     _ = app.backend  # Made once, here: otherwise all the first tasks make one each, at the same time.
     worker = app.Worker(
         hostname=f"{role}-{os.getpid()}@{socket.gethostname()}",
