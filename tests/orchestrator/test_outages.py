@@ -105,7 +105,8 @@ def test_a_first_ledger_migrates_with_its_runs_and_a_newer_one_is_waited_for(mon
             command.upgrade(migrate.alembic_config(connection), "0001")
         with database.connect(other) as source, database.connect(url) as target:
             for table in ("graphs", "workflows", "runs", "nodes", "events"):
-                with source.cursor().copy(f"COPY ledgerflow.{table} TO STDOUT") as rows:
+                columns = ", ".join(one.name for one in target.execute(f"TABLE ledgerflow.{table}").description)
+                with source.cursor().copy(f"COPY ledgerflow.{table} ({columns}) TO STDOUT") as rows:
                     data = b"".join(rows)
                 with target.cursor().copy(f"COPY ledgerflow.{table} FROM STDIN") as rows:
                     rows.write(data)

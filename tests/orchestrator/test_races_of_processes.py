@@ -15,7 +15,7 @@ from ledgerflow.orchestrator.dispatch.recovery import Recovery
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.stack import Redis, scratch_folder
 from ledgerflow.worker.execution.attempt import Attempt
-from ledgerflow.worker.process.runtime import Errand, Runtime
+from ledgerflow.worker.process.runtime import Delivery, Runtime
 from ledgerflow.worker.process.watchdog import Watchdog
 from tests.support.cluster import until
 from tests.support.proxy import Proxy
@@ -96,7 +96,7 @@ def test_an_attempt_under_an_expired_lease_is_given_up_before_it_is_told_to_stop
     run = kit.start(note)
     claim = claim_for(kit, runtime)
     attempt = Attempt(runtime.host, claim)
-    runtime.errands.add(Errand(run.id, "default", None, 0, attempt))
+    runtime.deliveries.add(Delivery(run.id, "default", None, 0, attempt))
     kit.ledger.db.query("UPDATE ledgerflow.processes SET status = 'expired'")
     runtime.lease.renew()
     attempt.on_interrupt = lambda: kit.report(claim, attempts.said.Stopped())
@@ -108,7 +108,7 @@ def test_a_result_that_waits_for_the_database_is_not_timed_out(kit, runtime):
     run = kit.start(note)
     attempt = Attempt(runtime.host, claim_for(kit, runtime))
     attempt.returned = True
-    runtime.errands.add(Errand(run.id, "default", None, 0, attempt))
+    runtime.deliveries.add(Delivery(run.id, "default", None, 0, attempt))
     runtime.host.ledger.db.skew += 1000
     watchdog(runtime).enforce_timeouts()
     assert events(run, "node.attempt_failed") == []
