@@ -13,14 +13,14 @@ from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.stores import retention
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.beat import deadlines, schedules
-from ledgerflow.orchestrator.beat.webhooks import Courier
+from ledgerflow.orchestrator.beat.webhooks import WebhookSender
 from ledgerflow.orchestrator.broker import beat, consumer, names
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.ownership import Identity
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
-DUTY_SECONDS = 1
+SWEEP_SECONDS = 1
 PRUNE_SECONDS, PRUNE_PAUSE = 3600, 0.05
 
 
@@ -31,14 +31,14 @@ def poll(ledger: Ledger) -> None:
         pass
 
 
-def _start_duties(database_url: str, stop: threading.Event) -> None:
+def _start_sweeps(database_url: str, stop: threading.Event) -> None:
     """On threads and connections of their own, so that none of them delays a timer."""
     ledger = Ledger(database_url, connections=3)
-    every(DUTY_SECONDS, "firing of schedules", lambda: schedules.fire_due(ledger), stop)
-    every(DUTY_SECONDS, "sending of webhooks", Courier(ledger.db).sweep, stop)
+    every(SWEEP_SECONDS, "firing of schedules", lambda: schedules.fire_due(ledger), stop)
+    every(SWEEP_SECONDS, "sending of webhooks", WebhookSender(ledger.db).sweep, stop)
     if days := settings.retention_days():
         db = Database(database_url, size=1)
-        every(PRUNE_SECONDS, "pruning", lambda: _prune(db, days, stop), stop, first=DUTY_SECONDS)
+        every(PRUNE_SECONDS, "pruning", lambda: _prune(db, days, stop), stop, first=SWEEP_SECONDS)
 
 
 def _prune(db: Database, days: float, stop: threading.Event) -> None:
@@ -69,7 +69,7 @@ def run() -> None:
     patiently(lease.renew)
     beat.start(app, names.POLL_TASK, queue, TICK_SECONDS)
     stop = threading.Event()
-    _start_duties(database_url, stop)
+    _start_sweeps(database_url, stop)
     log.info("The beat is ready")
     try:
         consumer.work(app, "beat", [queue], 1)

@@ -21,25 +21,25 @@ if TYPE_CHECKING:
     import httpx2
 
 log = logging.getLogger(__name__)
-SENDERS = 4  # For each address.
+THREADS = 4  # For each address.
 TIMEOUT_SECONDS = 15
 PAUSES = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600)
 
 
-class Courier:
+class WebhookSender:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._senders: list[threading.Thread] = []
+        self._threads: list[threading.Thread] = []
 
     def sweep(self) -> None:
         """Returns at once."""
-        self._senders = [sender for sender in self._senders if sender.is_alive()]
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
         for name in webhooks.with_due_deliveries(self._db):
-            for _ in range(SENDERS - sum(sender.name == name for sender in self._senders)):
-                self._senders.append(
+            for _ in range(THREADS - sum(thread.name == name for thread in self._threads)):
+                self._threads.append(
                     threading.Thread(target=self._drain, args=(name, self._http), name=name, daemon=True)
                 )
-                self._senders[-1].start()
+                self._threads[-1].start()
 
     @cached_property
     def _http(self) -> "httpx2.Client":

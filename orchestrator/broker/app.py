@@ -10,8 +10,9 @@ from celery.backends.redis import RedisBackend
 from celery.loaders.app import AppLoader
 from kombu import pidbox, pools
 
+from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.orchestrator.broker import connections, names, transport
-from ledgerflow.orchestrator.broker.connections import BROKER_ERRORS, SOCKET_SECONDS
+from ledgerflow.orchestrator.broker.connections import SOCKET_SECONDS
 
 # Celery's type stubs leave out most of what is overridden here.
 _Celery: Any = Celery
@@ -34,16 +35,12 @@ class Loader(_Loader):  # type: ignore[misc]
 class AMQP(_AMQP):  # type: ignore[misc]
     def send_task_message(self, producer: Any, name: str, message: Any, queue: Any, **_: Any) -> None:
         """Without the publishing signals, through which the user's receivers could rewrite our messages."""
-        publish(producer, queue.name, message)
+        headers, properties, body, _event = message
+        producer.publish(body, exchange="", routing_key=queue.name, serializer="json", headers=headers, **properties)
 
     @cached_property
     def producer_pool(self) -> Any:
         return pools.ProducerPool(self.app.pool, limit=self.app.pool.limit)
-
-
-def publish(producer: Any, queue: str, message: Any) -> None:
-    headers, properties, body, _ = message
-    producer.publish(body, exchange="", routing_key=queue, serializer="json", headers=headers, **properties)
 
 
 class Mailbox(_Mailbox):  # type: ignore[misc]

@@ -6,13 +6,11 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import redis
-from kombu.exceptions import KombuError
 from kombu.utils.url import parse_url
 
 from ledgerflow.common.errors import LedgerflowError
 
 log = logging.getLogger(__name__)
-BROKER_ERRORS = (KombuError, redis.RedisError, OSError)
 SOCKET_SECONDS = 5  # Without it, publishing to a frozen Redis blocks for good.
 RETRY_SECONDS = 0.5
 # The server is there, but for now it is a replica, full, busy or unable to save. redis-py knows of LOADING itself.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import redis
 
 from ledgerflow.common.errors import LedgerflowError, LedgerUnavailable
+from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.common.settings import OLDEST_REDIS
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.orchestrator.broker import connections, names
@@ -39,5 +40,5 @@ def problems(url: str, db: Database) -> Iterator[tuple[str, str]]:
         pass  # The checks of the ledger say so.
     except LedgerflowError as error:
         yield "no_broker", str(error)
-    except connections.BROKER_ERRORS as error:
+    except BROKER_ERRORS as error:
         yield "no_broker", f"Cannot reach Redis, or write to it: {str(error).rstrip('.')}. Check LEDGERFLOW_BROKER_URL."

@@ -6,10 +6,11 @@ import time
 
 import redis
 
+from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.orchestrator.broker import connections, health, names
 from ledgerflow.orchestrator.broker.consumer import Consumer
+from ledgerflow.orchestrator.broker.default_queue import DefaultQueue
 from ledgerflow.orchestrator.broker.ownership import Identity, Ownership
-from ledgerflow.orchestrator.broker.strays import Strays
 
 log = logging.getLogger(__name__)
 RENEW_SECONDS = 0.5
@@ -26,35 +27,35 @@ class Intake:
             try:
                 health.check_version(self._client)
                 return [names.START_QUEUE] if self.ownership.acquire().status == "ours" else []
-            except connections.BROKER_ERRORS as error:
+            except BROKER_ERRORS as error:
                 connections.outage.report(error)
                 time.sleep(connections.RETRY_SECONDS)
 
     def start(self, consumer: Consumer, stop: threading.Event) -> None:
         threading.Thread(target=self._renew, args=(consumer, stop), name="ledgerflow-owner", daemon=True).start()
-        threading.Thread(target=self._collect, args=(stop,), name="ledgerflow-strays", daemon=True).start()
+        threading.Thread(target=self._collect, args=(stop,), name="ledgerflow-default-queue", daemon=True).start()
 
     def _renew(self, consumer: Consumer, stop: threading.Event) -> None:
         refusal = None
         while not stop.wait(RENEW_SECONDS):
             try:
-                verdict = self.ownership.claim()
-            except connections.BROKER_ERRORS as error:
+                result = self.ownership.claim()
+            except BROKER_ERRORS as error:
                 connections.outage.report(error)
                 continue
-            consumer.take_starts(verdict.status == "ours")
-            if verdict.refusal and verdict.refusal != refusal:
-                log.error("This worker takes no starts from the broker. %s", verdict.refusal)
-            refusal = verdict.refusal
+            consumer.take_starts(result.status == "ours")
+            if result.refusal and result.refusal != refusal:
+                log.error("This worker takes no starts from the broker. %s", result.refusal)
+            refusal = result.refusal
 
     def _collect(self, stop: threading.Event) -> None:
-        strays = Strays(self._client)
+        default_queue = DefaultQueue(self._client)
         while not stop.is_set():
             try:
-                strays.collect(1)
+                default_queue.collect(1)
             except redis.exceptions.NoPermissionError:
                 log.info("Redis keeps this user out of Celery's default queue, so starts must name their queue")
                 return
-            except connections.BROKER_ERRORS as error:
+            except BROKER_ERRORS as error:
                 connections.outage.report(error)
                 stop.wait(connections.RETRY_SECONDS)

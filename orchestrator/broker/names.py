@@ -10,12 +10,12 @@ POLL_TASK = f"{PREFIX}poll"
 
 START_QUEUE = NAMESPACE  # The only queue that users name. The others start with PREFIX.
 OWNER_KEY = f"{PREFIX}owner"
-LEDGER_HEADER = "deadline"  # Marks the messages that the ledger sends again if they are lost.
+LEDGER_HEADER = "deadline"  # Marks the messages that are sent again if they are lost.
 
 
 def queue(name: str, digest: str) -> str:
     return f"{PREFIX}{name}.{digest[:10]}"
 
 
-def task_id(run_id: str, born: int, ticket: int) -> str:
-    return f"{run_id}.{born}.{ticket}"
+def task_id(run_id: str, ordinal: int, ticket: int) -> str:
+    return f"{run_id}.{ordinal}.{ticket}"

@@ -55,7 +55,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ClaimResult:
     status: str  # ours; trial; free, in a dry run; in_use, by a ledger that is running; taken, by one that took starts
     place: str
     seen: str  # When the other ledger last renewed its claim.
@@ -77,20 +77,20 @@ class Ownership:
         self._was_owner = False
         self.took_starts = False  # From then on only a person may give the database to another ledger.
 
-    def claim(self, *, dry_run: bool = False) -> Verdict:
+    def claim(self, *, dry_run: bool = False) -> ClaimResult:
         """Claim the database, or renew the claim."""
         flags = map(int, (self._was_owner, self.took_starts, dry_run))
         args: list[str | int] = [self._identity.id, self._identity.place, SILENCE_SECONDS, TRIAL_SECONDS, *flags]
-        verdict = Verdict(*(part.decode() for part in self._script([names.OWNER_KEY], args)))
-        self._was_owner = verdict.status == "ours"
-        return verdict
+        result = ClaimResult(*(part.decode() for part in self._script([names.OWNER_KEY], args)))
+        self._was_owner = result.status == "ours"
+        return result
 
-    def acquire(self) -> Verdict:
+    def acquire(self) -> ClaimResult:
         """Claim the database, or raise. An owner that has only just stopped is waited out."""
-        first = verdict = self.claim()
-        while verdict.status == "in_use" and verdict.seen == first.seen:
+        first = result = self.claim()
+        while result.status == "in_use" and result.seen == first.seen:
             time.sleep(connections.RETRY_SECONDS / 2)
-            verdict = self.claim()
-        if verdict.refusal:
-            raise LedgerflowError(verdict.refusal)
-        return verdict
+            result = self.claim()
+        if result.refusal:
+            raise LedgerflowError(result.refusal)
+        return result

@@ -7,6 +7,7 @@ from typing import Any
 from kombu.transport import redis as kombu_redis, virtual
 from kombu.utils.json import loads
 
+from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.orchestrator.broker import connections
 from ledgerflow.orchestrator.broker.names import LEDGER_HEADER, PREFIX, START_QUEUE
 
@@ -41,7 +42,7 @@ class QoS(_redis.QoS):  # type: ignore[misc]
                 # Backdated: a start takes milliseconds, and must not wait out the hour that a node is allowed.
                 self._record(pipe, {delivery_tag: message}, time.time() - self.visibility_timeout + RESTORE_SECONDS)
                 pipe.execute()
-        except connections.BROKER_ERRORS as error:  # A full Redis still gives messages out, so go on with this one.
+        except BROKER_ERRORS as error:  # A full Redis still gives messages out, so go on with this one.
             connections.outage.report(error)
 
     def ack(self, delivery_tag: str) -> None:
@@ -61,6 +62,8 @@ class QoS(_redis.QoS):  # type: ignore[misc]
     def write(self) -> None:
         unwritten, acknowledged = self._unwritten, self._acknowledged
         self._unwritten, self._acknowledged, self._timer = {}, [], None
+        if not (unwritten or acknowledged):
+            return
         with self.pipe_or_acquire() as pipe:
             if unwritten:
                 self._record(pipe, unwritten, time.time())

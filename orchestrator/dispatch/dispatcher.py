@@ -15,13 +15,14 @@ import orjson
 
 from ledgerflow.common import outages
 from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.models.ledger import backlog, set_aside
 from ledgerflow.models.ledger.backlog import Dispatch, Line
 from ledgerflow.models.ledger.registry import Registry
 from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.stores import processes
-from ledgerflow.orchestrator.dispatch.publisher import BROKER_ERRORS, Publisher
+from ledgerflow.orchestrator.dispatch.publisher import Publisher
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """The parts of orchestrator/broker, against a real Redis."""
 
+import base64
 import importlib
 import inspect
 import json
@@ -12,9 +13,10 @@ from celery import Celery
 
 from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.orchestrator.broker import app, beat, connections, consumer, health, names, ownership, transport
+from ledgerflow.orchestrator.broker.default_queue import DefaultQueue
 from ledgerflow.orchestrator.broker.ownership import Identity, Ownership
 from ledgerflow.orchestrator.broker.pool import ThreadPool
-from ledgerflow.orchestrator.broker.strays import Strays
+from ledgerflow.orchestrator.broker.sender import Sender
 from ledgerflow.stack import Redis, Stack, free_port, scratch_folder
 from tests.support.cluster import until
 
@@ -101,7 +103,7 @@ def test_a_start_that_an_older_worker_had_taken_is_recovered_and_no_other_messag
         for task in (names.START_TASK, names.NODE_TASK, "shop.resize"):
             theirs.send_task(task, argsrepr="half an emoji: \ud83d")
         start, _, foreign = (taken(connection, "celery") for _ in range(3))
-        Strays(client).collect(0.01)
+        DefaultQueue(client).collect(0.01)
         assert [json.loads(one)["headers"]["id"] for one in client.lrange("ledgerflow", 0, -1)] == [start.headers["id"]]
         assert client.hkeys("unacked") == client.zrange("unacked_index", 0, -1) == [foreign.delivery_tag.encode()]
 
@@ -109,7 +111,7 @@ def test_a_start_that_an_older_worker_had_taken_is_recovered_and_no_other_messag
 def test_a_start_that_is_put_back_goes_to_our_queue(server, client):
     with Celery(broker=server.url, set_as_current=False) as theirs:
         theirs.send_task(names.START_TASK)
-    Strays(client).collect(0.01)
+    DefaultQueue(client).collect(0.01)
     with app.App(server.url).connection_for_read() as connection:
         taken(connection, "ledgerflow").requeue()
     assert (client.llen("ledgerflow"), client.llen("celery")) == (1, 0)
@@ -136,6 +138,22 @@ def test_a_start_that_a_full_redis_gives_out_is_not_lost(server, client):
             assert taken(connection, "ledgerflow").headers["id"] == sent.id
         finally:
             client.config_set("maxmemory", 0)
+
+
+def test_our_envelope_is_the_one_that_kombu_writes(server, client):
+    ours = app.App(server.url)
+    sender = Sender(ours)
+    sender.send("ledgerflow.q", [sender.message("ledgerflow.q", "task", "id", ("é", 1), 5.0)])
+    with ours.connection_for_write() as connection:
+        received = connection.default_channel.basic_get("ledgerflow.q", no_ack=True)
+        ids = {"correlation_id": "id", "reply_to": ""}
+        connection.Producer().publish(received.payload, "ledgerflow.q", headers=received.headers, **ids)
+    sender.send("ledgerflow.q", [sender.message("ledgerflow.q", "task", "id", ("é", 1), 5.0)])
+    envelopes = [json.loads(one) for one in client.lrange("ledgerflow.q", 0, -1)]
+    for envelope in envelopes:
+        envelope["body"] = json.loads(base64.b64decode(envelope["body"]))
+        assert envelope["properties"].pop("delivery_tag")
+    assert envelopes[0] == envelopes[1] and received.payload[0] == ["é", 1]
 
 
 def test_a_connection_to_a_replica_is_given_up(server, client):
@@ -232,6 +250,17 @@ USES = [
     ("kombu.transport.virtual.base", "def _deliver("),
     ("kombu.transport.virtual.base", "self._avail_channels ="),
     ("celery.worker.consumer.consumer", "task.__trace__ ="),
+    ("celery.backends.redis", "def set_chord_size("),
+    ("celery.app.amqp", "def as_task_v2("),
+    ("celery.fixups.django", "def django_setup("),
+    ("celery.fixups.django", "def on_task_prerun("),
+    ("celery.fixups.django", "def on_task_postrun("),
+    ("celery.worker.state", "should_stop = None"),
+    ("celery.worker.state", "should_terminate = None"),
+    ("celery.worker.state", "def maybe_shutdown("),
+    ("celery.concurrency.base", "def apply_target("),
+    ("celery.utils.dispatch.signal", "self.receivers = []"),
+    ("celery.beat", "self.scheduler.tick()"),
     ("flower.views", "app.broker_uri_with_password"),
 ]
 

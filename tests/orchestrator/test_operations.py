@@ -44,7 +44,7 @@ from ledgerflow.models.schema import migrate, tables
 from ledgerflow.models.stores.cron import Cron
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.beat import schedules
-from ledgerflow.orchestrator.beat.webhooks import Courier
+from ledgerflow.orchestrator.beat.webhooks import WebhookSender
 from ledgerflow.orchestrator.deploys.deploys import Mover
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.telemetry import observe
@@ -207,11 +207,11 @@ def test_a_webhook_is_signed_and_retried_and_follows_no_redirect(kit):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        ops, courier = kit.client.ops, Courier(kit.ledger.db)
+        ops, sender = kit.client.ops, WebhookSender(kit.ledger.db)
         secret = ops.add_webhook("crm", f"http://127.0.0.1:{server.server_port}/hook")
         run = kit.run(flow(draft))
         assert ops.prune(0) == 0
-        until(lambda: courier.sweep() or ops.webhooks()[0]["pending"] == 0)
+        until(lambda: sender.sweep() or ops.webhooks()[0]["pending"] == 0)
         server.shutdown()
     assert [path for path, _, _ in received] == ["/hook", "/hook"]
     message = Webhook(secret).verify(*received[1][1:])
@@ -293,14 +293,14 @@ def test_a_slow_receiver_delays_no_other_and_is_tried_again(kit, monkeypatch):
     monkeypatch.setattr("ledgerflow.orchestrator.beat.webhooks.TIMEOUT_SECONDS", 0.3)
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        ops, courier = kit.client.ops, Courier(kit.ledger.db)
+        ops, sender = kit.client.ops, WebhookSender(kit.ledger.db)
         for name in ("fast", "slow"):
             ops.add_webhook(name, f"http://127.0.0.1:{server.server_port}/{name}")
         for _ in range(5):
             kit.run(flow(draft))
 
         def pending():
-            courier.sweep()
+            sender.sweep()
             return [one["pending"] for one in ops.webhooks()]
 
         until(lambda: pending() == [0, 5] and ops.failed_deliveries())

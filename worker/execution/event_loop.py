@@ -25,6 +25,7 @@ Purpose = Literal["async", "models"]
 CANCEL_ROUNDS = 30  # Rounds of the loop in which a cancellation gets through nested task groups.
 _loops: dict[tuple[Purpose, int], "Loop"] = {}
 _starting = threading.Lock()
+shared_loop_started = threading.Event()
 
 
 class Loop(asyncio.SelectorEventLoop):
@@ -36,6 +37,7 @@ class Loop(asyncio.SelectorEventLoop):
         self.thread = threading.Thread(target=self._serve, name=f"ledgerflow-{purpose}", daemon=True)
         if purpose == "async":
             self.create_task(_lift_anyio_limit())
+            shared_loop_started.set()
         self.thread.start()
 
     def create_task(self, coro: Any, **options: Any) -> Task:

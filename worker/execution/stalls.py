@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
+from ledgerflow.common.service import every
 from ledgerflow.worker.execution import event_loop
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.resources import name_of
@@ -33,6 +34,15 @@ class Stalls:
         self._unanswered_checks = self._callback_checks = 0
         self._callback: FrameType | None = None
         self._checked = time.monotonic()
+
+    def watch(self, stop: threading.Event) -> None:
+        """Check until `stop`. A worker with no async code is spared the wake-ups."""
+
+        def begin() -> None:
+            event_loop.shared_loop_started.wait()
+            every(CHECK_SECONDS, "event loop check", self.check, stop, first=0)
+
+        threading.Thread(target=begin, name="ledgerflow-event loop check", daemon=True).start()
 
     def check(self) -> None:
         previous, self._checked = self._checked, time.monotonic()

@@ -55,7 +55,7 @@ return cursor
 """
 
 
-class Strays:
+class DefaultQueue:
     def __init__(self, client: redis.Redis) -> None:
         self._client = client
         self._move_queued, self._move_unacked = map(client.register_script, (_MOVE_QUEUED, _MOVE_UNACKED))
@@ -65,7 +65,9 @@ class Strays:
     def collect(self, seconds: float) -> None:
         """Move a page of starts, or else wait that long for more."""
         self._collect_unacked()
-        moved, left = map(sum, zip(*map(self._collect_list, _LISTS), strict=True))
+        moved = left = 0
+        if self._client.exists(*_LISTS):
+            moved, left = map(sum, zip(*map(self._collect_list, _LISTS), strict=True))
         if moved:
             return
         if left:
