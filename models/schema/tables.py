@@ -90,6 +90,12 @@ nodes = sa.Table(
     sa.Index(
         "nodes_by_slot", "slot", "born", postgresql_where=sa.text("slot IS NOT NULL AND (sent OR status <> 'pending')")
     ),
+    # It tests the text because `->` can raise on odd JSON, which must never refuse a write.
+    sa.Index(
+        "nodes_unsettled",
+        "run_id",
+        postgresql_where=sa.text("""status = 'failed' AND strpos(state::text, '"unsettled"') > 0"""),
+    ),
 )
 
 # Append-only. Payloads live here, once each, and the rows above point at them by `seq`.

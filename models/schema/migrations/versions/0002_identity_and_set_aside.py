@@ -38,3 +38,10 @@ def upgrade() -> None:
         sa.Column("published_at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
         schema="ledgerflow",
     )
+    op.create_index(
+        "nodes_unsettled",
+        "nodes",
+        ["run_id"],
+        schema="ledgerflow",
+        postgresql_where=sa.text("""status = 'failed' AND strpos(state::text, '"unsettled"') > 0"""),
+    )
