@@ -50,7 +50,7 @@ class Runner:
             if self._yes:
                 click.echo("Approved, because of --yes.")
             (approvals[0].approve if self._yes or click.confirm("Approve?", default=None) else approvals[0].reject)()
-        reached = [node for node in run.nodes() if node["status"] != "skipped"]
+        reached: State = {**state, "nodes": [node for node in run.nodes() if node["status"] != "skipped"]}
         click.echo("\n".join(["", display.headline(state), *display.node_lines(reached)]))
         if state["status"] == "completed":
             display.print_value("Output", state["output"])

@@ -50,7 +50,7 @@ def approve(
     edit = {} if value is None else {"value": files.json_value(value)}
     client = output.connect(how.by)
     approval = open_approval(client, id, node)
-    if approval.kind == "ask":
+    if approval.is_question:
         raise InvalidInput(f"{approval.path!r} asks a question. Use `ledgerflow answer {approval.id}`.")
     acceptance = approval.approve(comment=comment, groups=groups, **edit)
     progress.conclude(
@@ -90,7 +90,7 @@ def answer(
     given = text if value is None else files.json_value(value)
     client = output.connect(how.by)
     question = open_approval(client, id, node)
-    if question.kind != "ask":
+    if not question.is_question:
         raise InvalidInput(f"{question.path!r} is an approval. Use `ledgerflow approve` or `ledgerflow reject`.")
     acceptance = question.answer(given, groups=groups)
     progress.conclude(

@@ -57,7 +57,11 @@ def headline(state: "State") -> str:
     return f"{click.style(line(state['workflow']), bold=True)}  {status}{reason}"
 
 
-def node_lines(every: "Sequence[Node]", most: int = MAX_NODES) -> list[str]:
+def node_lines(state: "State", most: int = MAX_NODES) -> list[str]:
+    return _lines(state["nodes"], most)
+
+
+def _lines(every: "Sequence[Node]", most: int = MAX_NODES) -> list[str]:
     from rich.cells import cell_len
 
     nodes = every
@@ -98,7 +102,7 @@ def print_run(run: "Run", state: "State", most: int = MAX_NODES) -> None:
     facts = [state["id"], f"started {local(state['created_at'])}", took(state["created_at"], state["ended_at"])]
     facts += [f"{name.replace('_', ' ')} {state[name]}" for name in _RUN_FACTS if state[name]]
     click.secho(line(" · ".join(facts), 600), dim=True)
-    lines = node_lines(state["nodes"], most)
+    lines = node_lines(state, most)
     click.echo("\n".join(["", *lines]))
     if (hidden := state["node_count"] - len(lines)) > 0:
         click.secho(f"  and {hidden} more nodes: see --limit and --offset", dim=True)
@@ -107,7 +111,7 @@ def print_run(run: "Run", state: "State", most: int = MAX_NODES) -> None:
     approvals = run.approvals() if state["status"] not in ("completed", "failed", "cancelled") else []
     if len(approvals) == 1 and approvals[0].subject is not None:
         print_value(f"Subject of {approvals[0].path}", approvals[0].subject, f"ledgerflow show {run.id} --subject")
-    for advice in next_steps.of(state, [approval.document for approval in approvals]):
+    for advice in next_steps.of(run, state, approvals):
         output.say(f"\n{advice.why}")
         for command, purpose in advice.commands:
             click.echo(f"  {click.style(line(command, 3000), bold=True)}  {click.style(f'# {purpose}', dim=True)}")
@@ -124,7 +128,7 @@ def print_value(title: str, value: Any, in_full: str | None = None) -> None:
 
 
 def print_node(node: "NodeDetail") -> None:
-    click.echo(node_lines([node])[0].lstrip())
+    click.echo(_lines([node])[0].lstrip())
     output.say("\n".join(filter(None, [f"  {node['kind']}", node["description"] and f"  {node['description']}"])))
     for name in _NODE_VALUES:
         if node.get(name) not in (None, {}):

@@ -10,8 +10,8 @@ import click
 from ledgerflow.cli import decide, display, output, progress
 
 if TYPE_CHECKING:
-    from ledgerflow.client import Client
-    from ledgerflow.models.documents import Approval, Summary
+    from ledgerflow.client import Approval, Client
+    from ledgerflow.models.documents import Summary
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -131,15 +131,12 @@ def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool
     """List all that waits for a person, soonest due first."""
     client = output.connect()
     person = person or (client.session.actor(None) if groups else None)
-    approvals = [approval.document for approval in client.inbox(by=person, groups=groups, limit=limit)]
+    approvals = client.inbox(by=person, groups=groups, limit=limit)
     unknowns = client.unknowns(limit=limit)
     if as_json:
-        output.print_json({"approvals": approvals, "unknowns": unknowns})
+        output.print_json({"approvals": [one.document for one in approvals], "unknowns": unknowns})
         return
-    rows: list[list[Any]] = [
-        [one["id"], one["workflow"], one["path"], "answer" if one["kind"] == "ask" else "approve", *_due_and_gist(one)]
-        for one in approvals
-    ]
+    rows = [_approval_row(one) for one in approvals]
     rows += [[one["run_id"], one["workflow"], one["path"], "resolve", None, "outcome unknown"] for one in unknowns]
     for row in client.ops.set_aside(limit=1):
         output.note(f"An error keeps a node from going on. See: ledgerflow show {row['run_id']}")
@@ -152,6 +149,7 @@ def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool
     output.note(f"Look at one with: ledgerflow show {shlex.quote(rows[0][0])}")
 
 
-def _due_and_gist(approval: "Approval") -> list[str]:
-    gist = approval["description"] or output.json_text(approval["subject"], None)
-    return [display.local(approval["deadline"]), output.line(gist, 50)]
+def _approval_row(approval: "Approval") -> list[Any]:
+    document, needs = approval.document, "answer" if approval.is_question else "approve"
+    gist = output.line(document["description"] or output.json_text(approval.subject, None), 50)
+    return [approval.id, document["workflow"], approval.path, needs, display.local(document["deadline"]), gist]

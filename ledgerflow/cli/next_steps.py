@@ -1,46 +1,59 @@
-"""Why a run stands where it does, and the commands that move it on."""
+"""Why a run stands where it does, and the commands that move it on. The engine says which of them apply to a node."""
 
-import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
-Document = Any
+from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.graphs.kinds import TRAITS
+
+if TYPE_CHECKING:
+    from ledgerflow.client import Approval, Run
+    from ledgerflow.models.documents import Control, Node, State
+
 MAX_ADVICE = 5
 _MORE = {"requests": "requests=10", "tokens": "tokens=100000", "cost": "cost=1"}
-_BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")
+_ARGUMENTS = {"supply": ("--output", "FILE"), "signal": ("--payload", "FILE")}
+Command = tuple[str, str]  # With its purpose.
 
 
 @dataclass(frozen=True)
 class Advice:
     why: str
-    commands: list[tuple[str, str]] = field(default_factory=list)  # Each with its purpose.
+    commands: list[Command] = field(default_factory=list)
 
 
-def of(state: Document, approvals: list[Document]) -> list[Advice]:
+def of(run: "Run", state: "State", approvals: "list[Approval]") -> list[Advice]:
+    nodes, error = state["nodes"], state["error"]
     if state["status"] == "failed":
-        unsettled = [] if state["rollback"] else _failed_unsettled(state)[:MAX_ADVICE]
-        return [_failure(state), *(_unknown(state["id"], node) for node in unsettled)]
+        unsettled = [node for node in nodes if node["status"] == "failed" and node["details"].get("unsettled")]
+        return [
+            _failure(run, state),
+            *(_unknown(run, node) for node in unsettled[:MAX_ADVICE] if not state["rollback"]),
+        ]
+    if state["rollback"] == "done":
+        return [Advice(_rolled_back(state))]
     if state["status"] == "cancelled":
-        return [Advice("The run was cancelled. What it had finished was not undone, unless it was rolled back.")]
+        return [Advice("The run was cancelled. What it had finished was not undone.")]
     if state["reason"] == "no_compatible_worker":
         why = f"No live worker has version {state['version']} of {state['workflow']!r}. The run goes on when one does."
         return [
             Advice(why, [("ledgerflow worker", "with that code in LEDGERFLOW_APP"), ("ledgerflow doctor", "check")])
         ]
-    if state["reason"] == "set_aside":
-        others = {**state, "nodes": [node for node in state["nodes"] if node["path"] != state["error"]["path"]]}
+    if state["reason"] == "set_aside" and error:
+        others = [node for node in nodes if node["path"] != error["path"]]
+        retry = ("ledgerflow set-aside retry", "once the cause is fixed, try it now")
         return [
-            Advice(state["error"]["message"], [("ledgerflow set-aside retry", "try it now")]),
-            *_first_waits(others, approvals),
+            Advice(error["message"], [("ledgerflow doctor", "check"), retry]),
+            *_first_waits(run, others, approvals),
         ]
-    return _first_waits(state, approvals)
+    return _first_waits(run, nodes, approvals)
 
 
-def _first_waits(state: Document, approvals: list[Document]) -> list[Advice]:
-    advice = list(islice(_waits(state, approvals), MAX_ADVICE + 1))
+def _first_waits(run: "Run", nodes: "list[Node]", approvals: "list[Approval]") -> list[Advice]:
+    advice = list(islice(_waits(run, nodes, approvals), MAX_ADVICE + 1))
     if len(advice) > MAX_ADVICE:
         advice[-1] = Advice("More nodes are waiting.", [("ledgerflow inbox", "all that needs a person")])
     return advice
@@ -50,88 +63,105 @@ def _command(verb: str, *arguments: str) -> str:
     return shlex.join(["ledgerflow", verb, *arguments])
 
 
-def _control(verb: str, run_id: str, seen: Document, *arguments: str) -> str:
-    """A command that is refused once `seen`, a node or the run's state, has changed."""
-    return _command(verb, run_id, *([seen["path"]] if "path" in seen else []), "--shown", seen["shown"], *arguments)
+def _at_node(verb: str, run: "Run", node: "Node", *arguments: str) -> str:
+    """A command that is refused once the node has changed."""
+    return _command(verb, run.id, node["path"], "--shown", node["shown"], *arguments)
 
 
-def _failure(state: Document) -> Advice:
-    id, error = state["id"], state["error"] or {}
-    path, code = error.get("path"), state["reason"] or ""
-    why = f"It stopped at {repr(path) if path else 'its start'} ({code}): {error.get('message', '')[:2000]}"
+def _offered(run: "Run", node: "Node", purposes: "dict[Control, str]") -> list[Command]:
+    """The commands for those of these controls that apply to the node now."""
+    controls = run.controls(node["path"])[node["path"]]
+    return [
+        (_at_node(control.replace("_", "-"), run, node, *_ARGUMENTS.get(control, ())), purpose)
+        for control, purpose in purposes.items()
+        if control in controls
+    ]
+
+
+def _failure(run: "Run", state: "State") -> Advice:
+    error = state["error"]
+    path, message = (error["path"], error["message"]) if error else ("", "")
+    why = f"It stopped at {repr(path) if path else 'its start'} ({state['reason'] or ''}): {message[:2000]}"
     if state["rollback"] == "done":
-        return Advice(f"{why}\nIt was rolled back, so start a new run.")
+        return Advice(f"{why}\n{_rolled_back(state)} To try again, start a new run.")
     for block in state["nodes"]:
         if block["details"].get("rollback") == "done" and f"{path}/".startswith(f"{block['path']}/"):
-            fork = (_control("fork", id, block), "run it again, in a new run")
-            return Advice(f"{why}\n{block['path']!r} was rolled back, so it cannot be retried.", [fork])
-    node: Document = next((node for node in state["nodes"] if node["path"] == path), {})
-    kind = node.get("kind")
-    if code.endswith("budget_exhausted"):
-        named = re.search(r"\b(requests|tokens|cost)=", error.get("message", ""))
-        amount = _MORE.get(named[1] if named else str(error.get("budget")), _MORE["tokens"])
-        commands = [(_control("retry", id, state, "--add-budget", amount), "allow more, and go on")]
+            fork = _offered(run, block, {"fork": "run it again, in a new run"})
+            return Advice(f"{why}\n{block['path']!r} was rolled back, so it cannot be retried.", fork)
+    node = next((node for node in state["nodes"] if node["path"] == path), None)
+    retry = _command("retry", run.id, "--shown", state["shown"])
+    if state["reason"] == "model_budget_exhausted":
+        commands = [(f"{retry} --add-budget {_more_budget(run, state)}", "allow more, and go on")]
+    elif node and TRAITS[node["kind"]].needs_person:
+        commands = [(retry, "ask again")]
     else:
-        purpose = "ask again" if kind in ("approval", "ask") else "run it again; all other results are kept"
-        commands = [(_control("retry", id, state), purpose)]
+        commands = [(retry, "run it again; all other results are kept")]
     if path:
-        commands.append((_command("show", id, "--node", path), "its inputs and attempts"))
-        # A node that may have taken effect cannot be taken over, nor can the job that it submits.
-        if kind in _BY_HAND and not any(path in (row["path"], row["parent"]) for row in _failed_unsettled(state)):
-            commands.append((_control("supply", id, node, "--output", "FILE"), "give its output by hand"))
-            commands.append((_control("skip", id, node), "go on without it"))
+        commands.append((_command("show", run.id, "--node", path), "its inputs and attempts"))
+    if node:
+        commands += _offered(run, node, {"supply": "give its output by hand", "skip": "go on without it"})
     return Advice(why, commands)
 
 
-def _failed_unsettled(state: Document) -> list[Document]:
-    return [node for node in state["nodes"] if node["status"] == "failed" and node["details"].get("unsettled")]
+def _more_budget(run: "Run", state: "State") -> str:
+    """An amount for each measure of the budget that ran out."""
+    owner = state["error"].get("budget") if state["error"] else None
+    spec = run.graph().specs.get(run.node(owner)["spec"] if owner else ROOT)
+    return ",".join(_MORE[measure] for measure in (spec and spec.options.budget) or ["tokens"])
 
 
-def _unknown(id: str, node: Document) -> Advice:
+def _rolled_back(state: "State") -> str:
+    source = state["forked_from"]
+    reused = f" Actions that it reused were not undone: roll back run {source} for those." if source else ""
+    return f"It was rolled back.{reused}"
+
+
+def _unknown(run: "Run", node: "Node") -> Advice:
     idempotent, stopping = node["details"].get("unsettled"), node["details"].get("stopping")
     cause = f" ({node['error']['message'][:500]})" if node["error"] and node["status"] == "unknown" else ""
     then = "it is cancelled" if stopping else "its failure stands" if idempotent else "run it again"
     commands = [
-        (_control("resolve", id, node, "--output", "FILE"), "it did, with this result"),
-        (_control("resolve", id, node, "--not-happened"), f"it did not: {then}"),
+        (_at_node("resolve", run, node, "--output", "FILE"), "it did, with this result"),
+        (_at_node("resolve", run, node, "--not-happened"), f"it did not: {then}"),
     ]
-    if idempotent and not stopping and node["status"] == "unknown":
-        commands.append((_control("retry", id, node), "or try again, with the same idempotency key"))
+    if node["status"] == "unknown":
+        commands += _offered(run, node, {"retry": "or try again, with the same idempotency key"})
     why = f"Nobody knows whether {node['path']!r} took effect{cause}. Look in the outside system, then:"
     return Advice(why, commands)
 
 
-def _waits(state: Document, approvals: list[Document]) -> Iterator[Advice]:
+def _waits(run: "Run", nodes: "Sequence[Node]", approvals: "list[Approval]") -> Iterator[Advice]:
     yield from map(_person, approvals)
-    id = state["id"]
-    for node in state["nodes"]:
-        path, kind = node["path"], node["kind"]
+    for node in nodes:
         if node["status"] == "unknown" and node["details"].get("reconciling"):
-            yield Advice(f"The outcome of {path!r} is unknown, and its reconcile function is finding out.")
+            yield Advice(f"The outcome of {node['path']!r} is unknown, and its reconcile function is finding out.")
         elif node["status"] == "unknown":
-            yield _unknown(id, node)
-        elif node["status"] == "waiting" and kind == "wait_for":
-            send = (_control("signal", id, node, "--payload", "FILE"), "send it")
-            yield Advice(f"It waits for the signal {node['name']!r}.", [send])
-        elif node["status"] == "waiting" and kind == "job":
-            commands = [
-                (_control("request-cancel", id, node), "ask the remote side to cancel it"),
-                (_control("stop-waiting", id, node), "give up on it; it may go on there"),
-            ]
-            yield Advice(f"It waits for the remote job {path!r}.", commands)
-        elif node["status"] == "waiting" and kind == "sleep":
-            yield Advice(f"It sleeps until {node['due_at']}.", [(_control("skip", id, node), "go on now")])
+            yield _unknown(run, node)
+        elif node["status"] == "waiting" and TRAITS[node["kind"]].waits:
+            yield _wait(run, node)
         elif node["status"] == "pending" and node["error"]:
-            yield Advice(f"{path!r} will be tried again after: {node['error']['message'][:500]}")
+            yield Advice(f"{node['path']!r} will be tried again after: {node['error']['message'][:500]}")
 
 
-def _person(approval: Document) -> Advice:
-    id = approval["id"]
+def _wait(run: "Run", node: "Node") -> Advice:
+    traits = TRAITS[node["kind"]]
+    if traits.outputs_signal:
+        return Advice(f"It waits for the signal {node['name']!r}.", _offered(run, node, {"signal": "send it"}))
+    if traits.polls:
+        cancel, give_up = "ask the remote side to cancel it", "give up on it; it may go on there"
+        commands = _offered(run, node, {"request_cancel": cancel, "stop_waiting": give_up})
+        return Advice(f"It waits for the remote job {node['path']!r}.", commands)
+    why = f"It sleeps until {node['due_at']}." if node["due_at"] else f"It waits at {node['path']!r}."
+    return Advice(why, _offered(run, node, {"skip": "go on now"}))
+
+
+def _person(request: "Approval") -> Advice:
+    id, approval = request.id, request.document
     who = " or ".join(approval["approvers"] or ["a person"])
     until = f", until {approval['deadline'][:16].replace('T', ' ')} UTC" if approval["deadline"] else ""
     votes = f" {len(approval['approved_by'])} of {approval['required']} approved." if approval["required"] > 1 else ""
     why = f"{approval['path']!r} waits for {who}{until}.{votes} {approval['description']}".rstrip()
-    if approval["kind"] == "ask":
+    if request.is_question:
         answer = ("--text", "TEXT") if approval["schema"].get("type") == "string" else ("--value", "FILE")
         return Advice(why, [(_command("answer", id, *answer), "answer it")])
     edit = [(_command("approve", id, "--value", "FILE"), "as edited")] if approval["editable"] else []

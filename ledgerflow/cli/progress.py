@@ -55,7 +55,7 @@ def if_accepted(acceptance: str, done: str) -> str:
     return done if acceptance == "accepted" else STILL_CHECKING
 
 
-def conclude(run: "Run", how: How, done: str = "") -> None:
+def conclude(run: "Run", how: How, done: str = "", *, rolling_back: bool = False) -> None:
     if how.wait:
         if done:
             output.note(done)
@@ -68,7 +68,8 @@ def conclude(run: "Run", how: How, done: str = "") -> None:
     else:
         output.say(f"{done} Run {run.id} is {state['status']}.")
     if how.wait:
-        click.get_current_context().exit(exit_code(state["status"]))
+        undone = rolling_back and state["rollback"] == "done"  # The run ends failed or cancelled even so.
+        click.get_current_context().exit(Exit.OK if undone else exit_code(state["status"]))
 
 
 def follow(
@@ -99,7 +100,7 @@ def _redrawn() -> Iterator[Callable[["State"], None]]:
 
         def draw(state: "State") -> None:
             spinner.update(text=Text.from_ansi(display.headline(state)))
-            latest = display.node_lines(state["nodes"])[-max(1, live.console.height - 3) :]
+            latest = display.node_lines(state)[-max(1, live.console.height - 3) :]
             live.update(Group(spinner, *(Text.from_ansi(line, no_wrap=True) for line in latest)), refresh=True)
 
         yield draw

@@ -133,7 +133,9 @@ def rollback(id: str, shown: str | None, how: How) -> None:
     """Undo an ended run's actions, latest first."""
     run = _run(id, how)
     run.rollback(shown=shown)
-    conclude(run, how, "Rolling back.")
+    source = run.state(limit=0)["forked_from"]
+    reused = f" What it reused from run {source} stays done." if source else ""
+    conclude(run, how, f"Rolling back.{reused}", rolling_back=True)
 
 
 @click.command()

@@ -63,7 +63,7 @@ class AsyncApproval(_Async[Approval]):
         self.id, self.run_id, self.kind = blocking.id, blocking.run_id, blocking.kind
         self.node, self.path, self.subject = blocking.node, blocking.path, blocking.subject
         self.document = blocking.document
-        self.open_to = blocking.open_to
+        self.is_question, self.open_to = blocking.is_question, blocking.open_to
 
     approve = _threaded(Approval.approve)
     reject = _threaded(Approval.reject)
@@ -101,8 +101,10 @@ class AsyncRun(_Async[Run]):
 
     status = _threaded(Run.status)
     state = _threaded(Run.state)
+    graph = _threaded(Run.graph)
     input = _threaded(Run.input)
     node = _threaded(Run.node)
+    controls = _threaded(Run.controls)
     nodes = _threaded(Run.nodes)
     items = _threaded(Run.items)
     events = _threaded(Run.events)

@@ -13,9 +13,9 @@ from ledgerflow.orchestrator.engine.kinds.approvals import UNCHANGED, Decision
 class Approval:
     """An open approval or question, from `run.approvals()`, `client.inbox()` or `client.approval(id)`.
 
-    `subject` is what it shows, `node` and `path` say where in run `run_id` it is, and `kind` is "approval" or "ask".
-    `document` has the rest, such as its deadline. Its `id` stands for this exact subject: once that has changed, or
-    someone else has decided, a decision raises `AlreadyDecided`.
+    `subject` is what it shows, `node` and `path` say where in run `run_id` it is, and `is_question` whether it
+    takes an `answer`. `document` has the rest, such as its deadline. Its `id` stands for this exact subject: once that
+    has changed, or someone else has decided, a decision raises `AlreadyDecided`.
 
     Each decision takes `by`, who decides, and `groups`, those that this person belongs to. It raises `NotAllowed` if
     the approval names its approvers and they are not among them.
@@ -29,6 +29,7 @@ class Approval:
         self.node: str = document["node"]
         self.path: str = document["path"]
         self.subject: Any = document["subject"]
+        self.is_question = self.kind == "ask"
 
     def open_to(self, by: str, groups: Sequence[str] = ()) -> bool:
         """Whether this person is among those who may decide."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from ledgerflow.client import acceptance, connections, listening
+from ledgerflow.client import acceptance, connections, inspection, listening
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
@@ -210,8 +210,7 @@ class Client:
 
     def unknowns(self, *, limit: int = 100) -> list[documents.UnknownOutcome]:
         """Actions of all runs whose outcome a person has to resolve."""
-        found = reads.unknown_outcomes(self.session.ledger.db, _limit(limit))
-        return [{"run_id": node.run_id, "workflow": workflow, **describe.node(node)} for node, workflow in found]
+        return inspection.unknown_outcomes(self.session, _limit(limit))
 
     def refused_starts(self, *, limit: int = 100) -> list[documents.RefusedStart]:
         """The latest starts that were sent through the broker and refused."""

@@ -1,8 +1,11 @@
 """All that the ledger knows about a node."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any, cast
 
 from ledgerflow.client.session import Session
+from ledgerflow.common.errors import NotFound
 from ledgerflow.models import documents
 from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.graph import Ref
@@ -52,6 +55,34 @@ def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
     ]
 
 
+def controls(session: Session, run_id: str, paths: Sequence[str]) -> dict[str, list[documents.Control]]:
+    return session.ledger.transact(run_id, lambda view: {path: _controls(view, view.node(path)) for path in paths})
+
+
+def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutcome]:
+    found: list[documents.UnknownOutcome] = []
+    for node, workflow in reads.unknown_outcomes(session.ledger.db, limit):
+        with contextlib.suppress(NotFound):  # Its run has ended and been erased meanwhile.
+            offered = controls(session, node.run_id, [node.path])[node.path]
+            found.append({"run_id": node.run_id, "workflow": workflow, **describe.node(node), "controls": offered})
+    return found
+
+
+def _controls(view: RunView, node: Node) -> list[documents.Control]:
+    found = cast("list[documents.Control]", repairs.possible(view, node))
+    if node.state.investigation is not None:
+        found.append("resolve")
+    if node.status == "waiting" and node.traits.takes_signals:
+        found.append("signal")
+    if node.traits.polls and node.ended_at is None and node.data is not None:
+        if view.spec(node).options.cancellable and not node.state.cancel:
+            found.append("request_cancel")
+        found.append("stop_waiting")
+    if node.ended_at and not view.run.state.rollback and node.status != "skipped" and "." not in node.name:
+        found.append("fork")
+    return found
+
+
 def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:
     return (
         cast("list[documents.ModelCall]", model_calls.of_node(session.ledger.db, node.run_id, node.path))
@@ -70,6 +101,7 @@ def _detail(view: RunView, node: Node) -> documents.NodeDetail:
         "output": None,
         "output_schema": {},
         "repairs": cast("list[documents.Repair]", repairs.possible(view, node)),
+        "controls": _controls(view, node),
         "events": [],
         "model_calls": [],
     }

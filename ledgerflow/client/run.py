@@ -14,7 +14,7 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, KeyConflict, NotFound, RunFailed
 from ledgerflow.models import documents
-from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.graphs.graph import ROOT, Graph
 from ledgerflow.models.ledger.shown import check as check_shown
 from ledgerflow.models.ledger.state import ForkOrigin
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
@@ -78,14 +78,22 @@ class Run:
         page = reads.nodes(self._db, self.id, offset, limit) if limit else []
         return describe.state(run, self._session.ledger.registry.graph(run.version), output, spent, page, offset)
 
+    def graph(self) -> Graph:
+        """The version of the workflow that it follows, as `client.graph` gives it."""
+        return self._session.ledger.registry.graph(reads.run(self._db, self.id).version)
+
     def input(self) -> Any:
         """The input that it was started with, as JSON data."""
-        graph = self._session.ledger.registry.graph(reads.run(self._db, self.id).version)
-        return redact(payloads.loads(reads.payloads(self._db, self.id, [INPUT])[INPUT]), graph.input)
+        schema = self.graph().input
+        return redact(payloads.loads(reads.payloads(self._db, self.id, [INPUT])[INPUT]), schema)
 
     def node(self, path: str) -> documents.NodeDetail:
         """One node's entry in the state document, with its inputs, output, events and model calls."""
         return inspection.node_document(self._session, self.id, _path(path))
+
+    def controls(self, *paths: str) -> dict[str, list[documents.Control]]:
+        """What can be done now to the node at each path: the names of the methods that would take it."""
+        return inspection.controls(self._session, self.id, [_path(path) for path in paths])
 
     def nodes(self, scope: str = "") -> list[documents.Node]:
         """The nodes of one item, such as `docs[3]/`, or else those outside all items. Deeper items are left out."""
@@ -169,6 +177,7 @@ class Run:
 
     def cancel(self, *, wait_for_jobs: bool = True, shown: str | None = None, by: str | None = None) -> None:
         """Start nothing more but clean-up. Remote jobs are asked to cancel, and waited for unless you say not to."""
+        _check_flag("wait_for_jobs", wait_for_jobs)
         self._change(_if_unchanged(repairs.cancel, shown), wait_for_jobs, by=by)
 
     def retry(
@@ -209,6 +218,8 @@ class Run:
 
         If it did not, a non-idempotent action runs again, and an idempotent one, which has had its attempts, fails.
         """
+        if happened is not None:
+            _check_flag("happened", happened)
         given = output is not _NOT_GIVEN
         if (happened is None and not given) or (happened is False and given):
             raise InvalidInput("Give either output=, if the action took effect, or happened=False, if it did not.")
@@ -314,6 +325,12 @@ def _seconds(timeout: Timeout) -> float:
 
 def _origin(fork: ForkOrigin | None) -> tuple[str, str] | None:
     return None if fork is None else (fork.run, fork.path)
+
+
+def _check_flag(name: str, value: object) -> None:
+    """0 or "false" must not be taken for a yes."""
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{name}= takes True or False, not {repr(value)[:40]}. Nothing was changed.")
 
 
 def _check_page(offset: int, limit: int) -> None:

@@ -146,7 +146,7 @@ def _see_through(stack: Stack, meeting: "Run", *, yes: bool, web: bool, scripted
                     _until(stack, lambda: not _is_open(meeting, approval.id), float("inf"))  # noqa: B023
                 elif not _ask(approval):
                     return Exit.NEEDS_PERSON
-    click.echo("\n".join(["", *display.node_lines(state["nodes"]), "", f"Final status: {display.headline(state)}"]))
+    click.echo("\n".join(["", *display.node_lines(state), "", f"Final status: {display.headline(state)}"]))
     if state["status"] == "completed":
         output.say(f"Wrote {state['output']['tasks']} tasks to {state['output']['file']}")
         output.say("\nNext, run a workflow of your own: ledgerflow dev flows.py")

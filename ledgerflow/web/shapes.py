@@ -58,6 +58,11 @@ class Nodes(Document):
     nodes: list[documents.Node]
 
 
+class Controls(Document):
+    controls: dict[str, list[documents.Control]]
+    """By path."""
+
+
 class Artifacts(Document):
     artifacts: list[documents.Artifact]
 

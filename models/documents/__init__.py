@@ -4,7 +4,7 @@ from ledgerflow.models.documents.base import Cause, Document, JsonSchema, NodeKi
 from ledgerflow.models.documents.events import Error, Event, EventData, EventError, NodeError
 from ledgerflow.models.documents.inbox import Approval, RefusedStart, SetAside, UnknownOutcome
 from ledgerflow.models.documents.model_calls import Message, ModelCall, ModelText, Spent, ToolCall
-from ledgerflow.models.documents.nodes import Details, Item, Items, Node, NodeDetail, NodeRecord, Repair
+from ledgerflow.models.documents.nodes import Control, Details, Item, Items, Node, NodeDetail, NodeRecord, Repair
 from ledgerflow.models.documents.operations import (
     FailedDelivery,
     Finding,
@@ -23,6 +23,7 @@ __all__ = [
     "Artifact",
     "BranchStats",
     "Cause",
+    "Control",
     "Details",
     "Document",
     "Error",

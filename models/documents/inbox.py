@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ledgerflow.models.documents.base import Cause, Document, JsonSchema, Time
-from ledgerflow.models.documents.nodes import Node
+from ledgerflow.models.documents.nodes import Control, Node
 
 
 class Approval(Document):
@@ -36,6 +36,8 @@ class UnknownOutcome(Node):
 
     run_id: str
     workflow: str
+    controls: list[Control]
+    """What can be done to it now."""
 
 
 class RefusedStart(Cause):

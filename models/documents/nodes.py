@@ -10,6 +10,8 @@ from ledgerflow.models.ledger.statuses import NodeStatus
 
 Repair = Literal["retry", "skip", "supply", "resolve"]
 """A way to move on from a failure or an unknown outcome."""
+Control = Literal[Repair, "signal", "request_cancel", "stop_waiting", "fork"]
+"""The name of a method of `Run` that acts on one node."""
 
 
 class Details(Document, total=False):
@@ -96,6 +98,8 @@ class NodeDetail(NodeRecord):
     """The key that every attempt at an action gets."""
     repairs: list[Repair]
     """The repairs that apply to it now."""
+    controls: list[Control]
+    """All that can be done to it now, those repairs included."""
     events: list[Event]
 
 

@@ -1,20 +1,17 @@
 """In the workbench, a person's word counts once, and only for what they saw."""
 
-import contextlib
-
 import pytest
 
 from ledgerflow import Client, tool
 from ledgerflow.testing.script import tool_call
-from ledgerflow.web import signin
 from tests.apps import stale
 from tests.models.test_set_aside import refusing
 from tests.support.browser import chromium, expect, needs_chromium, press, shoot
 from tests.support.serving import serving
+from tests.workbench.conftest import DESKTOP, PHONE
 from tests.worker.test_agents import PAY, flow, helper, look, refund
 
 pytestmark = needs_chromium
-PHONE, DESKTOP = 390, 1280
 STALE = "has changed since it was shown, so nothing was done"
 
 
@@ -22,28 +19,6 @@ STALE = "has changed since it was shown, so nothing was done"
 def site(ledgerflow_database_url):
     with Client(ledgerflow_database_url) as client, serving(client) as url, chromium() as browser:
         yield url, browser
-
-
-@pytest.fixture
-def visit(kit, site):
-    """Opens a page. Its `posts` are the addresses of the changes that it has sent."""
-    url, browser = site
-    errors = []
-    with contextlib.ExitStack() as exits:
-
-        def visit(path, width=DESKTOP, roles=("admin",)):
-            screen = {"viewport": {"width": width, "height": 800}, "has_touch": width == PHONE}
-            page = exits.enter_context(browser.new_context(**screen)).new_page()
-            page.set_default_timeout(15_000)
-            page.posts = []
-            page.on("request", lambda request: request.method == "POST" and page.posts.append(request.url))
-            page.on("pageerror", lambda error: errors.append(str(error)))
-            page.goto(signin.link(kit.client, url, "ana", path, roles=roles))
-            expect(page.locator("h1")).to_be_visible()
-            return page
-
-        yield visit
-    assert errors == []
 
 
 def refunds(kit, *customers):
@@ -200,8 +175,10 @@ def test_an_approval_of_an_agents_refund_pays_once(kit, visit):
     page = visit(f"/runs/{run.id}", roles=["approve"])
     expect(button(page, "Cancel run")).to_have_count(0)
     spot = centre(button(page, "Approve"))
+    page.clock.install()
     page.mouse.click(*spot)
     expect(page.locator(".receipt")).to_contain_text("refund-1")
+    page.clock.fast_forward(10_000)  # The agent takes longer to ask again than a receipt usually stays.
     assert run.wait() == "waiting_human"
     expect(page.locator(".review")).to_contain_text("May “a” use “refund”?")
     page.mouse.click(*spot)

@@ -1,4 +1,4 @@
-"""Steering a run. Each route answers with the run's state after the change."""
+"""Steering a run. Each change answers with the run's state after the change."""
 
 from typing import Annotated
 
@@ -12,7 +12,15 @@ from ledgerflow.web.access import Operator, Signaller, TheRun, Viewer
 from ledgerflow.web.replies import Json
 from ledgerflow.web.routes.acceptance import CHECKING, state_after
 
+MAX_PATHS = 100
+
 router = access.router("controls", "/api/runs/{run_id}")
+
+
+@router.get("/controls", response_model=shapes.Controls)
+def list_controls(_: Viewer, run: TheRun, path: Annotated[list[forms.NodePath], Query(max_length=MAX_PATHS)]) -> Json:
+    """What can be done now to the node at each `path`."""
+    return Json({"controls": run.controls(*path)})
 
 
 @router.post("/signal", response_model=documents.State, responses=CHECKING)

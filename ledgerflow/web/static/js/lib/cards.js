@@ -55,9 +55,15 @@ export function cardList(make, maxReceipts) {
     const all = [...places.values()];
     const onlyReceipts = all.length > 0 && all.every((place) => place.receipt);
     clearButton.classList.toggle("unneeded", onlyReceipts || all.every((place) => place.open));
-    if (onlyReceipts) return void (sweep ??= setTimeout(() => remove(() => true), LINGER_MS));
+    if (onlyReceipts) return void (sweep ??= setTimeout(sweepUnlessPointedAt, LINGER_MS));
     clearTimeout(sweep);
     sweep = null;
+  }
+
+  /** The next card can take seconds to come, and must not appear under a pointer that rests where it last pressed. */
+  function sweepUnlessPointedAt() {
+    sweep = null;
+    element.matches(":hover") ? settle() : remove(() => true);
   }
 
   /** `mayBeOpen(item)` is for a list that was cut short, from which an item can be missing and still be open. */

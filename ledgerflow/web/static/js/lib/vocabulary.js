@@ -23,6 +23,7 @@ const STATUSES = {
   cancelled: ["Cancelled", "ban"],
 };
 
+// Only words and icons. A kind that is missing here is shown by its name, and works as its traits say.
 const KINDS = {
   step: ["Step", "code", "Reads or computes. It is safe to run again."],
   action: ["Action", "bolt", "Changes something outside."],
@@ -53,13 +54,25 @@ export const badge = (status, more) => h("span.badge", { "data-status": status }
 export const kindText = (kind) => KINDS[kind]?.[0] ?? sentence(kind);
 export const kindIcon = (kind) => icon(KINDS[kind]?.[1] ?? "code");
 export const kindPurpose = (kind) => KINDS[kind]?.[2] ?? "";
+export const calledText = (kind) => (kind === "team" ? { list: "Agents", rows: "Agents, in turn" } : { list: "Tools", rows: "Tool calls" });
 export const caseText = (label) => (label === "*" ? "otherwise" : label);
+
+const traits = new Map();
+
+/** Take the engine's facts about each kind from a workflow's document. */
+export function learnKinds({ kinds }) {
+  for (const [kind, facts] of Object.entries(kinds)) traits.set(kind, facts);
+}
+
+/** Of a node or a spec, as in `traitsOf(row).calls_model`. */
+export const traitsOf = ({ kind }) => traits.get(kind) ?? {};
 
 /** The engine counts a handled rejection as the approval's success, which a reader would take for a yes. */
 export function shownStatus(row) {
   return row.status === "succeeded" && ["rejected", "timed_out"].includes(row.details.decision) ? row.details.decision : row.status;
 }
 
+export const STILL_CHECKING = "Not accepted yet: the value is still being checked, and may be refused.";
+
 /** What to say after handing in a value. `reply` tells whether a worker has yet to run its validators. */
-export const ifAccepted = (reply, done) =>
-  reply?.acceptance === "checking" ? "Not accepted yet: the value is still being checked, and may be refused." : done;
+export const ifAccepted = (reply, done) => (reply?.acceptance === "checking" ? STILL_CHECKING : done);

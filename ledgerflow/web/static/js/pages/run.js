@@ -7,7 +7,7 @@ import { h, update } from "../lib/dom.js";
 import { duration, secondsBetween, shortId, spending, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
-import { badge, statusText } from "../lib/vocabulary.js";
+import { badge, learnKinds, statusText } from "../lib/vocabulary.js";
 import { problemLine, tabs } from "../lib/widgets.js";
 import { artifactList } from "../run/artifacts.js";
 import { attentionItems, noticeCard, runNotices } from "../run/attention.js";
@@ -28,9 +28,11 @@ export async function runPage({ params: [id], query, signal }) {
     bringIntoView ||= selection;
     refresh();
   });
-  await view.load();
-  const workflow = await get(workflowPath(view.run.workflow), { version: view.run.version });
+  const { workflow: name, version } = await get(view.path, { limit: 0 });
+  const workflow = await get(workflowPath(name), { version });
   const { specs } = workflow;
+  learnKinds(workflow);
+  await view.load();
 
   const [head, notices, body, result, problem] = [h("header.page-head"), h(".stack"), h("div", { role: "tabpanel" }), h(".slot.first"), problemLine()];
   const announcement = h("p.unseen", { role: "status" });
@@ -70,8 +72,7 @@ export async function runPage({ params: [id], query, signal }) {
     const { nodes, output, last_event, updated_at, node_count, next_offset, ...facts } = run;
     update(head, facts, () => heading(run, [undoable && can.rollback(run), !view.ended && !run.rollback && run.status !== "cancelling" && can.cancel(run)]));
     update(announcement, run.status, () => `Run status: ${statusText(run.status)}`);
-    const known = [...new Map([...nodes, ...view.rows].map((row) => [row.path, row])).values()];
-    const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status) || row.details.late_results);
+    const { stopped } = view;
     attention.show(attentionItems(run, stopped, can, (path) => view.select(path)), (item) => stopped.some((row) => row.shown === item.id && row.status === "waiting"));
     update(notices, [facts, stopped], () => runNotices(run, stopped));
     reviews.show(view.approvals);

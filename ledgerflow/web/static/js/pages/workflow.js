@@ -3,7 +3,7 @@
 import { get, may, withQuery, workflowPath } from "../api.js";
 import { h } from "../lib/dom.js";
 import { cost, count, duration, percent, spending } from "../lib/format.js";
-import { badge, caseText, kindText } from "../lib/vocabulary.js";
+import { badge, caseText, kindText, learnKinds } from "../lib/vocabulary.js";
 import { linkButton, meter, pageHead, table } from "../lib/widgets.js";
 import { centre, flowChart } from "../run/chart.js";
 
@@ -12,6 +12,7 @@ const section = (title, body) => h("section.card.flush", h("h2", title), body);
 
 export async function workflowPage({ params: [name] }) {
   const [workflow, stats] = await Promise.all([get(workflowPath(name)), get(`${workflowPath(name)}/stats`)]);
+  learnKinds(workflow);
   const runs = (status) => withQuery("/runs", { workflow: name, status });
   const figure = (label, value, note) => h(".card", h("dt", label), h("dd", value), note && h("dd.note", note));
   const byStatus = Object.entries(stats.statuses).filter(([, number]) => number);

@@ -3,9 +3,9 @@
 import { may } from "../api.js";
 import { h, update } from "../lib/dom.js";
 import { when } from "../lib/format.js";
+import { traitsOf } from "../lib/vocabulary.js";
 import { button, notice } from "../lib/widgets.js";
 
-const BY_HAND = ["step", "action", "llm", "agent", "team", "job", "wait_for", "sleep"];
 const MAX_NOTICES = 3;
 
 const ADVICE = {
@@ -20,20 +20,19 @@ const ADVICE = {
 
 const outOfBudget = (error) => error?.code === "model_budget_exhausted";
 
-/** The controls that apply to one node as it stands. */
-export function nodeControls(row, run, specs, can) {
-  const { status, kind, details, repairs } = row;
-  const retry = repairs.includes("retry") && (outOfBudget(row.error) ? can.addBudget(row) : can.retry(row));
-  if (status === "unknown" || repairs.includes("resolve")) return [retry, can.happened(row), can.didNotHappen(row)];
-  if (run.rollback === "done") return [];
-  const polled = kind === "job" && status === "waiting";
-  return [
-    retry,
-    kind === "wait_for" && status === "waiting" && can.signal(row),
-    repairs.includes("supply") && [can.supply(row), can.skip(row)],
-    polled && [specs[row.spec]?.options.cancellable && !details.cancel && can.requestCancel(row), can.stopWaiting(row)],
-    row.ended_at && !run.rollback && status !== "skipped" && !row.name.includes(".") && can.fork(row),
-  ];
+/** A button for each control that the engine offers for a node, or for those among `only`. */
+export function nodeControls(row, can, only) {
+  const buttons = {
+    retry: () => (outOfBudget(row.error) ? can.addBudget(row) : can.retry(row)),
+    resolve: () => [can.happened(row), can.didNotHappen(row)],
+    signal: () => traitsOf(row).outputs_signal && can.signal(row), // Any other signal only hurries a poll.
+    supply: () => can.supply(row),
+    skip: () => can.skip(row),
+    request_cancel: () => can.requestCancel(row),
+    stop_waiting: () => can.stopWaiting(row),
+    fork: () => can.fork(row),
+  };
+  return (only ?? Object.keys(buttons)).map((name) => row.controls.includes(name) && buttons[name]());
 }
 
 /** A card for `cardList`, from an item `{id, title, facts, draw}`. Each new situation has a new id, and so its own card. */
@@ -55,32 +54,39 @@ function unknownAdvice({ reconciling, stopping, unsettled }) {
 }
 
 function unknownNotice(row, title, can, more) {
-  const { unsettled, stopping, finding } = row.details;
-  const retryable = unsettled && !stopping;
+  const { finding } = row.details;
   return notice(
     "unknown",
     [title, row.attempts > 1 && [" ", h("span.tag", `attempt ${row.attempts}`)]],
     row.status === "unknown" && h("p.text", [row.error?.message, finding].filter(Boolean).join("\n")), // A failure has its own notice.
     h("p.muted", unknownAdvice(row.details)),
-    h(".row", retryable && row.status === "unknown" && can.retry(row), can.happened(row), can.didNotHappen(row), more),
+    h(".row", nodeControls(row, can, row.status === "unknown" ? ["retry", "resolve"] : ["resolve"]), more),
   );
 }
 
-const failedUnsettled = (row) => row.status === "failed" && row.details.unsettled;
+const waiting = (run, rows) => (run.status === "waiting" ? rows.filter((row) => row.status === "waiting" && traitsOf(row).waits) : []);
 
-function failureItem(run, rows, can, select) {
-  // A node that may have taken effect cannot be taken over, nor can the job that it submits.
-  const blocked = rows.some((row) => failedUnsettled(row) && [row.path, row.parent].includes(run.error?.path));
-  const row = !blocked && rows.find((row) => row.path === run.error?.path);
+/** The nodes that get a notice with buttons. `undone` is a sub-workflow around the failure that has rolled itself back. */
+function noticed(run, rows) {
+  const failedAt = run.status === "failed" ? run.error?.path : undefined;
+  return {
+    failed: rows.find((row) => row.path === failedAt),
+    undone: rows.find((row) => row.details.rollback === "done" && `${failedAt}/`.startsWith(`${row.path}/`)),
+    unknown: rows.filter((row) => row.status === "unknown" || (row.status === "failed" && row.details.unsettled && !run.rollback)).slice(0, MAX_NOTICES),
+    listening: waiting(run, rows).filter((row) => traitsOf(row).outputs_signal).slice(0, MAX_NOTICES),
+  };
+}
+
+/** Those of `rows` whose `controls` the notices need. */
+export const rowsWithButtons = (run, rows) => Object.values(noticed(run, rows)).flat().filter(Boolean);
+
+function failureItem(run, row, undone, can, select) {
   const title = run.error?.path ? `Stopped at “${run.error.path}”` : "Stopped";
-  const undone = rows.find((row) => row.details.rollback === "done" && `${run.error?.path}/`.startsWith(`${row.path}/`));
   return { id: run.shown, title, facts: [run.error, row, undone], draw: () => failureNotice(run, { row, undone, title }, can, select) };
 }
 
-/** `undone` is a sub-workflow around the failure that has rolled itself back. */
 function failureNotice(run, { row, undone, title }, can, select) {
   const { error } = run;
-  const byHand = row && BY_HAND.includes(row.kind) && row.status === "failed";
   const advice = ADVICE[run.reason] ?? "Everything that finished is kept. Retry runs only what failed.";
   const open = run.rollback !== "done" && !undone;
   return notice(
@@ -91,8 +97,8 @@ function failureNotice(run, { row, undone, title }, can, select) {
     undone && h("p.muted", `“${undone.path}” was rolled back, so it cannot be retried. A fork runs it again.`),
     h(
       ".row",
-      undone && !run.rollback && can.fork(undone),
-      open && [outOfBudget(error) ? can.addBudget(run) : can.retry(run), byHand && [can.supply(row), can.skip(row)]],
+      undone && nodeControls(undone, can, ["fork"]),
+      open && [outOfBudget(error) ? can.addBudget(run) : can.retry(run), row && nodeControls(row, can, ["supply", "skip"])],
       error?.path && button("See the details", () => select(error.path), { look: "quiet" }),
     ),
   );
@@ -100,24 +106,23 @@ function failureNotice(run, { row, undone, title }, can, select) {
 
 function signalItem(row, can) {
   const title = `Waiting for the signal ${row.path}`;
-  const draw = () => notice("waiting", title, row.due_at && h("p.muted", "It times out ", when(row.due_at), "."), h(".row", can.signal(row)));
+  const draw = () => notice("waiting", title, row.due_at && h("p.muted", "It times out ", when(row.due_at), "."), h(".row", nodeControls(row, can, ["signal"])));
   return { id: row.shown, title, facts: row, draw };
 }
 
 function waitNotice(row) {
   const until = row.due_at && when(row.due_at);
-  if (row.kind === "sleep") return notice("waiting", `Pausing at ${row.path}`, until && h("p.muted", "It goes on ", until, "."));
-  return notice("waiting", `Waiting for the remote job ${row.path}`, until && h("p.muted", "Next check: ", until, "."));
+  if (traitsOf(row).polls) return notice("waiting", `Waiting for the remote job ${row.path}`, until && h("p.muted", "Next check: ", until, "."));
+  return notice("waiting", `Pausing at ${row.path}`, until && h("p.muted", "It goes on ", until, "."));
 }
-
-const waitsOf = (run, rows, ...kinds) => (run.status === "waiting" ? rows.filter((row) => row.status === "waiting" && kinds.includes(row.kind)).slice(0, MAX_NOTICES) : []);
 
 /** The notices that have buttons. `rows` are those known to the page: all outside items, and some that need attention. */
 export function attentionItems(run, rows, can, select) {
+  const { failed, undone, unknown, listening } = noticed(run, rows);
   return [
-    ...(run.status === "failed" ? [failureItem(run, rows, can, select)] : []),
-    ...rows.filter((row) => row.status === "unknown" || (failedUnsettled(row) && !run.rollback)).slice(0, MAX_NOTICES).map((row) => unknownItem(row, can)),
-    ...waitsOf(run, rows, "wait_for").map((row) => signalItem(row, can)),
+    ...(run.status === "failed" ? [failureItem(run, failed, undone, can, select)] : []),
+    ...unknown.map((row) => unknownItem(row, can)),
+    ...listening.map((row) => signalItem(row, can)),
   ];
 }
 
@@ -133,10 +138,10 @@ export function runNotices(run, rows) {
     run.reason === "no_compatible_worker" && notice("waiting", "No worker can take this run", h("p.muted", "It goes on by itself once a worker with this version of the workflow is running.")),
     run.reason === "set_aside" && setAsideNotice(run.error),
     run.rollback === "running" && notice("running", "Rolling back", h("p.muted", "Finished actions are being undone, latest first.")),
-    run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.")),
+    run.rollback === "done" && notice("cancelled", "Rolled back", h("p.muted", "The actions that have a compensation were undone.", run.forked_from && " Those that this fork reused were not: roll back the original run for those.")),
     run.status === "cancelling" && notice("cancelling", "Cancelling", h("p.muted", "Waiting for the work in progress to stop, for any unknown outcome to be settled, and for clean-up.")),
     run.finished_by && notice("completed", `Finished at “${run.finished_by}”`),
     rows.filter((row) => row.details.late_results).slice(0, MAX_NOTICES).map(lateNotice),
-    waitsOf(run, rows, "sleep", "job").filter((row) => row.path !== run.error?.path).map(waitNotice),
+    waiting(run, rows).filter((row) => !traitsOf(row).outputs_signal && row.path !== run.error?.path).slice(0, MAX_NOTICES).map(waitNotice),
   ];
 }

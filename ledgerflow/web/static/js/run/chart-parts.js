@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { count, duration, secondsBetween } from "../lib/format.js";
-import { kindIcon, kindText, shownStatus, statusIcon, statusText } from "../lib/vocabulary.js";
+import { kindIcon, kindText, shownStatus, statusIcon, statusText, traitsOf } from "../lib/vocabulary.js";
 import { iconButton, meter } from "../lib/widgets.js";
 
 const MAX_HELPERS = 8;
@@ -16,21 +16,22 @@ export function nodeBox(spec, row, { view, absent }, isBlock) {
   const left = isBlock && row?.status === "cancelled" && view.run.finished_by; // A `finish` ended it, not a person.
   const status = left ? "left" : view ? (row ? shownStatus(row) : absent) : "plain";
   const state = view ? [h("b", statusIcon(status), statusText(status)), ` · ${(row && remark(spec, row)) || kindText(spec.kind)}`] : kindText(spec.kind);
-  const attributes = { class: isBlock && "head", "data-status": status, "data-kind": spec.kind, title: [spec.name, spec.doc].filter(Boolean).join(": "), ...(row && selecting(row, view)) };
+  const attributes = { class: isBlock ? "head" : traitsOf(spec).ends_workflow && "final", "data-status": status, "data-kind": spec.kind, title: [spec.name, spec.doc].filter(Boolean).join(": "), ...(row && selecting(row, view)) };
   return h(row ? "button.node" : "div.node", attributes, h("span.glyph", kindIcon(spec.kind)), h("span.name", spec.name), h("span.state", state));
 }
 
-function remark(spec, { kind, details, attempts, started_at: started, ended_at: ended }) {
+function remark(spec, { details, attempts, started_at: started, ended_at: ended }) {
+  const { is_block: isBlock, waits, calls_nodes: callsNodes } = traitsOf(spec);
   if (details.reused) return "reused";
   if (details.by) return "by hand";
-  if (kind === "loop" && details.round) return `round ${details.round}`;
-  if (attempts > 1 && ["step", "action", "llm"].includes(kind)) return `attempt ${attempts}`;
+  if (details.round) return `round ${details.round}`;
+  if (attempts > 1 && !isBlock && !waits && !callsNodes) return `attempt ${attempts}`;
   return started && ended && !Object.keys(spec.lists ?? {}).length && duration(secondsBetween(started, ended));
 }
 
 /** Rows that hang off a node: an agent's tool calls, a job's submission, a rollback's compensations. */
 export function helperRows(owner, { scope, view }) {
-  const below = (parent, depth) => scope.filter((row) => row.parent === parent.path).flatMap((row) => [{ ...row, depth }, ...(["agent", "team"].includes(row.kind) ? below(row, depth + 1) : [])]);
+  const below = (parent, depth) => scope.filter((row) => row.parent === parent.path).flatMap((row) => [{ ...row, depth }, ...(traitsOf(row).calls_nodes ? below(row, depth + 1) : [])]);
   const rows = below(owner, 0);
   if (!rows.length) return null;
   const name = (row) => (row.path.startsWith(`${row.parent}.`) ? row.path.slice(row.parent.length + 1) : row.name);

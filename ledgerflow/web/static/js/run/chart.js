@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { caseText } from "../lib/vocabulary.js";
+import { caseText, traitsOf } from "../lib/vocabulary.js";
 import { helperRows, itemTray, nodeBox, roundPicker } from "./chart-parts.js";
 import { itemScope, rounds } from "./rounds.js";
 
@@ -45,12 +45,13 @@ export function centre(canvas) {
   return canvas;
 }
 
+const hasHandlers = (spec) => traitsOf(spec).needs_person && Object.keys(spec.lists).length > 0;
 const edge = () => h(".edge");
 
 /** The rollback of the run, or of the sub-workflow that `place` is in. */
 function rollback(place) {
-  const row = place.siblings.find((row) => row.kind === "rollback");
-  return row && [edge(), nodeBox({ name: "rollback", kind: "rollback", options: {} }, row, place), helperRows(row, place)];
+  const row = place.siblings.find((row) => traitsOf(row).undoes);
+  return row && [edge(), nodeBox({ name: row.kind, kind: row.kind, options: {} }, row, place), helperRows(row, place)];
 }
 
 /** `place.siblings` are the rows of the enclosing block; `place.absent` is the status of a node that has no row. */
@@ -67,7 +68,7 @@ function sequence(ids, place) {
 }
 
 function steps(ids, rows, place, picker) {
-  const forkAt = ids.findIndex((id) => place.specs[id].kind === "approval" && Object.keys(place.specs[id].lists).length);
+  const forkAt = ids.findIndex((id) => hasHandlers(place.specs[id]));
   const straight = forkAt < 0 ? ids : ids.slice(0, forkAt + 1);
   const returns = straight.flatMap((id, index) => wayBack(place.specs[id], index, straight));
   const grid = h(".steps", { class: returns.length && "returning" }, straight.map((id) => h(".sequence", edge(), element(place.specs[id], rows.get(id), place))), returns);
@@ -102,12 +103,12 @@ function lane(label, taken, body) {
 }
 
 function element(spec, row, place) {
-  const isBlock = Object.keys(spec.lists).length > 0 && spec.kind !== "approval";
+  const isBlock = Object.keys(spec.lists).length > 0 && !hasHandlers(spec);
   const box = nodeBox(spec, row, place, isBlock);
   if (!isBlock) return [box, row && helperRows(row, place)];
   const absent = row?.status === "skipped" ? "skipped" : row?.ended_at ? "unreached" : place.absent;
   const inside = { ...place, key: row?.path ?? spec.id, absent, siblings: row ? place.scope.filter((child) => child.parent === row.path) : [] };
-  return h(".frame.sequence", box, (BODIES[spec.kind] ?? BODIES.workflow)(spec, row, inside));
+  return h(".frame.sequence", box, bodyOf(spec)(spec, row, inside));
 }
 
 function cases(spec, row, place) {
@@ -116,31 +117,37 @@ function cases(spec, row, place) {
   return lanes(Object.entries(spec.lists).map(([label, ids]) => lane(caseText(label), chosen === label, sequence(ids, inLane(label)))));
 }
 
-const BODIES = {
-  route: cases,
-  first: cases,
-  workflow: (spec, row, place) => [Object.values(spec.lists).map((ids) => sequence(ids, place)), rollback(place)],
-  parallel: (spec, row, place) => lanes(Object.values(spec.lists).map((ids) => lane(null, false, sequence(ids, place)))),
+/** How the inside of a block is drawn. One that has lists other than "do" gets a labelled lane for each. */
+function bodyOf(spec) {
+  const traits = traitsOf(spec);
+  if (traits.has_items) return items;
+  if (traits.fans_out) return branches;
+  if (traits.repeats_body) return repeated;
+  if (spec.kind === "guard") return guarded;
+  return Object.keys(spec.lists).join() === "do" ? oneList : cases;
+}
 
-  loop(spec, row, place) {
-    const back = h(".return.whole", h("span", "repeat"));
-    return h(".steps.returning", h(".sequence", sequence(spec.lists.do, place)), back);
-  },
+const oneList = (spec, row, place) => [sequence(spec.lists.do, place), rollback(place)];
+const branches = (spec, row, place) => lanes(Object.values(spec.lists).map((ids) => lane(null, false, sequence(ids, place))));
 
-  guard(spec, row, place) {
-    const { always, ...tried } = spec.lists;
-    const fellBack = place.siblings.some((child) => tried.do.includes(child.spec) && child.status === "failed");
-    return [
-      lanes(Object.entries(tried).map(([label, ids]) => lane(GUARD_LANES[label], label === "fallback" && fellBack, sequence(ids, place)))),
-      always && [h(".wire.short"), h("span.case", "always"), sequence(always, place)],
-    ];
-  },
+function repeated(spec, row, place) {
+  const back = h(".return.whole", h("span", "repeat"));
+  return h(".steps.returning", h(".sequence", sequence(spec.lists.do, place)), back);
+}
 
-  each(spec, row, place) {
-    if (!row?.details.count) return sequence(spec.lists.do, place);
-    const index = place.view.itemOf(row);
-    const scope = place.view.rowsIn(itemScope(row.path, index));
-    const item = { ...place, scope, key: itemScope(row.path, index), siblings: scope.filter((child) => child.parent === row.path) };
-    return [h(".wire.short"), itemTray(row, index, place.view), sequence(spec.lists.do, item)];
-  },
-};
+function guarded(spec, row, place) {
+  const { always, ...tried } = spec.lists;
+  const fellBack = place.siblings.some((child) => tried.do.includes(child.spec) && child.status === "failed");
+  return [
+    lanes(Object.entries(tried).map(([label, ids]) => lane(GUARD_LANES[label], label === "fallback" && fellBack, sequence(ids, place)))),
+    always && [h(".wire.short"), h("span.case", "always"), sequence(always, place)],
+  ];
+}
+
+function items(spec, row, place) {
+  if (!row?.details.count) return sequence(spec.lists.do, place);
+  const index = place.view.itemOf(row);
+  const scope = place.view.rowsIn(itemScope(row.path, index));
+  const item = { ...place, scope, key: itemScope(row.path, index), siblings: scope.filter((child) => child.parent === row.path) };
+  return [h(".wire.short"), itemTray(row, index, place.view), sequence(spec.lists.do, item)];
+}

@@ -3,7 +3,7 @@
 import { fields, showText, showValue } from "../forms/value.js";
 import { fill, h, update } from "../lib/dom.js";
 import { duration, fullTime, plural, secondsBetween, spending, when } from "../lib/format.js";
-import { badge, kindPurpose, kindText, shownStatus } from "../lib/vocabulary.js";
+import { badge, calledText, kindPurpose, kindText, shownStatus, traitsOf } from "../lib/vocabulary.js";
 import { disclosure, iconButton } from "../lib/widgets.js";
 import { nodeControls } from "./attention.js";
 import { contract } from "./contract.js";
@@ -34,12 +34,12 @@ export function inspector(view, specs, can, stream) {
     const { detail: node, run } = view;
     element.hidden = !node;
     if (!node) return;
-    const spec = node.kind === "rollback" ? null : specs[node.spec];
+    const spec = traitsOf(node).undoes ? null : specs[node.spec];
     const { events, inputs, output, model_calls: made = [], ...row } = node;
-    const tools = view.rows.filter((other) => other.parent === node.path && ["agent", "team"].includes(node.kind));
-    update(head, [row, run.status, run.rollback, view.selected], () => [summary(node, view), h(".row", (view.selected || run.status !== "failed") && nodeControls(node, run, specs, can))]);
+    const tools = view.rows.filter((other) => other.parent === node.path && traitsOf(node).calls_nodes);
+    update(head, [row, run.status, run.rollback, view.selected], () => [summary(node, view), h(".row", (view.selected || run.status !== "failed") && nodeControls(node, can))]);
     update(values, [node.path, node.status, node.error, inputs, node.ended_at], () => valueSections(node));
-    update(calls, [node.path, made, tools], () => [made.length > 0 && section("Model calls", modelCalls(made)), tools.length > 0 && section(node.kind === "team" ? "Agents, in turn" : "Tool calls", toolCalls(tools, view))]);
+    update(calls, [node.path, made, tools], () => [made.length > 0 && section("Model calls", modelCalls(made)), tools.length > 0 && section(calledText(node.kind).rows, toolCalls(tools, view))]);
     update(record, [node.path, events.length], () => [
       events.length > 0 && section("Attempts and history", events.length > MAX_EVENTS && h("p.muted.small", `The latest ${MAX_EVENTS}.`), eventList(events.slice(-MAX_EVENTS))),
       spec && section("Contract", contract(spec), node.idempotency_key && h("p.muted.small", "Idempotency key ", h("code", node.idempotency_key))),
@@ -78,8 +78,8 @@ function summary(node, view) {
   ];
 }
 
-function valueSections({ error, status, kind, output, output_schema: schema, inputs }) {
-  const decided = kind === "approval" && output;
+function valueSections({ error, status, details, output, output_schema: schema, inputs }) {
+  const decided = details.decision && output;
   return [
     error && status !== "succeeded" && section(
       "What went wrong",

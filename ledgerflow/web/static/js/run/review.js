@@ -1,16 +1,17 @@
 // Cards on which a person approves, edits, rejects or answers.
 
-import { may, post, runPath, session } from "../api.js";
+import { get, may, post, runPath, session } from "../api.js";
 import { schemaForm } from "../forms/form.js";
 import { showValue } from "../forms/value.js";
 import { GONE } from "../lib/cards.js";
 import { fill, h, update } from "../lib/dom.js";
 import { secondsBetween, sentence, shortId, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { ifAccepted } from "../lib/vocabulary.js";
+import { STILL_CHECKING } from "../lib/vocabulary.js";
 import { button, labelled, problemLine, toast } from "../lib/widgets.js";
 
 const SOON_SECONDS = 4 * 3600;
+const VERDICT_POLL_MS = 1000;
 
 /** A card for `cardList`. One in which someone has typed is never taken away. */
 export function reviewCard(approval, close, ondecided, { linked = false } = {}) {
@@ -20,17 +21,14 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
   const commentField = !asks && labelled("Comment", comment);
   const answer = asks && schemaForm(approval.schema, undefined, "Your answer");
   const inputs = h(".stack", answer.element, commentField);
-  let edit = null, typed = false, sending = false;
+  let edit = null, typed = false, sending = false, checking = false;
 
   async function decide(verb, body, done) {
     const needsOthers = verb === "approve" && approval.approved_by.length + 1 < approval.required;
     sending = true;
     try {
       const reply = await post(`/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
-      if (reply.acceptance === "checking") {
-        typed = true; // The card stays with what was typed, in case that is refused.
-        return problem.replaceChildren(ifAccepted(reply));
-      }
+      if (reply.acceptance === "checking" && !(await awaitVerdict(reply.last_event))) return;
       typed = false;
       comment.value = "";
       needsOthers ? toast(done) : close(done);
@@ -43,6 +41,24 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
     } finally {
       sending = false;
       ondecided();
+    }
+  }
+
+  /** Resolves to true once a worker has accepted the value, or to false if the page was left. Throws its refusal. */
+  async function awaitVerdict(lastEvent) {
+    checking = true;
+    refresh(approval);
+    try {
+      while (element.isConnected) {
+        const verdict = await verdictOn(approval, lastEvent);
+        if (verdict?.data.error) throw new Error(verdict.data.error.message);
+        if (verdict) return true;
+        await new Promise((resume) => setTimeout(resume, VERDICT_POLL_MS));
+      }
+      return false;
+    } finally {
+      checking = false;
+      refresh(approval);
     }
   }
 
@@ -72,7 +88,8 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
     const voted = approval.approved_by.includes(session.name);
     inputs.hidden = !allowed;
     update(head, [approval.deadline, approval.approvers, approval.approved_by], () => heading(approval, linked));
-    update(footer, [allowed, voted, Boolean(edit)], () => {
+    update(footer, [allowed, voted, checking, Boolean(edit)], () => {
+      if (checking) return h("p", { role: "status" }, STILL_CHECKING);
       if (!allowed) return h("p.muted", "You can read this, but someone else has to decide it.");
       const verb = asks ? "Send the answer" : edit ? "Approve with edits" : voted ? "You have approved" : "Approve";
       return [
@@ -92,6 +109,16 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
   const element = h("form.card.stack.review", { "data-status": "waiting_human", "aria-label": approval.path, ...events }, head, subject, inputs, problem, footer);
   setEditing(false);
   return { element, title: `${approval.path} · ${approval.workflow} ${shortId(approval.run_id)}`, refresh, outlive };
+}
+
+/** The event that accepted or refused the value which this person had handed in by `lastEvent`, if there is one yet. */
+async function verdictOn({ run_id: runId, path }, lastEvent) {
+  const { events } = await get(`${runPath(runId)}/node`, { path }).catch((error) => {
+    if (error.status === 0 || error.status >= 500) return { events: [] }; // An outage says nothing about the value.
+    throw error;
+  });
+  const offered = events.findLast(({ seq, type, data }) => seq <= lastEvent && type === "approval.offered" && data.by === session.name);
+  return offered && events.find(({ data }) => data.offer === offered.seq);
 }
 
 /** An agent's request to use a tool has a name such as "helper.refund-2.approval". */

@@ -2,22 +2,23 @@
 
 import { h } from "../lib/dom.js";
 import { duration, secondsBetween } from "../lib/format.js";
-import { shownStatus, statusIcon, statusText } from "../lib/vocabulary.js";
+import { shownStatus, statusIcon, statusText, traitsOf } from "../lib/vocabulary.js";
 import { empty } from "../lib/widgets.js";
 import { selecting } from "./chart-parts.js";
 
-const WAITS = ["approval", "ask", "wait_for", "sleep"];
-const CONTAINERS = ["workflow", "parallel", "route", "first", "loop", "guard", "rollback"];
+const isIdle = (row) => traitsOf(row).waits && !traitsOf(row).polls;
+// A block only adds up the bars inside it. A fan-out keeps its bar, since just one of its items is shown.
+const hasBar = (row) => row.started_at && (!traitsOf(row).is_block || traitsOf(row).has_items);
 
 export function timeline(view) {
   const { run } = view;
-  const rows = view.rows.filter((row) => row.started_at && !CONTAINERS.includes(row.kind));
+  const rows = view.rows.filter(hasBar);
   if (!rows.length) return empty("clock", "Nothing has started yet", "Nodes appear here as they start.");
   rows.sort((a, b) => Date.parse(a.started_at) - Date.parse(b.started_at));
   const took = (row) => secondsBetween(row.started_at, row.ended_at ?? run.ended_at);
   const total = Math.max(secondsBetween(run.created_at, run.ended_at), 0.001);
   const share = (seconds) => Math.min(100, Math.max(0, (100 * seconds) / total));
-  const slowest = rows.filter((row) => !WAITS.includes(row.kind)).reduce((worst, row) => (!worst || took(row) > took(worst) ? row : worst), null);
+  const slowest = rows.filter((row) => !isIdle(row)).reduce((worst, row) => (!worst || took(row) > took(worst) ? row : worst), null);
   const line = (row) => {
     const from = Math.min(99, share(secondsBetween(run.created_at, row.started_at)));
     const style = { marginLeft: `${from}%`, width: `${Math.min(100 - from, share(took(row)))}%` };
@@ -25,11 +26,11 @@ export function timeline(view) {
       "button",
       { ...selecting(row, view), "data-status": shownStatus(row) },
       h("span", statusIcon(shownStatus(row)), row.path, h("span.unseen", statusText(shownStatus(row))), " ", row === slowest && h("span.tag.warn", "Slowest")),
-      h("span.track", h("span.bar", { style, class: WAITS.includes(row.kind) && "idle" })),
+      h("span.track", h("span.bar", { style, class: isIdle(row) && "idle" })),
       h("span.number.small", duration(took(row))),
     );
   };
-  const hasItems = rows.some((row) => row.kind === "each");
+  const hasItems = rows.some((row) => traitsOf(row).has_items);
   return h(
     ".stack",
     h(".timeline", h(".muted.small", h("span.axis", h("span", "0"), h("span", duration(total)))), rows.map(line)),

@@ -1,16 +1,23 @@
 // What the run page knows and what it is looking at. It loads only the items on show, so width costs nothing.
 
 import { get, runPath, withQuery } from "../api.js";
-import { hasEnded } from "../lib/vocabulary.js";
+import { hasEnded, traitsOf } from "../lib/vocabulary.js";
+import { rowsWithButtons } from "./attention.js";
 import { itemScope, itemsOf } from "./rounds.js";
 
 const REVIEWS_SHOWN = 3;
 const ATTENTION_ROWS = 20;
-const WORKERS = ["llm", "agent", "team", "step", "action", "job"];
+
+/** It runs code, here or elsewhere, and does not just wait or hold other nodes. */
+function doesWork(row) {
+  const traits = traitsOf(row);
+  return traits.polls || !(traits.is_block || traits.waits);
+}
 
 export class RunView {
   run = null;
   approvals = [];
+  stopped = []; // The nodes that may need a notice, each with the `controls` that apply to it.
   detail = null; // The document of the node on show.
   rounds = new Map(); // Where an earlier round than the latest is on show.
   #items = new Map();
@@ -36,7 +43,7 @@ export class RunView {
     if (this.ended || this.approvals.length) return null;
     const rows = this.rowsIn("");
     const live = rows.filter((row) => !row.ended_at);
-    return (live.find((row) => WORKERS.includes(row.kind)) ?? live.find((row) => row.kind === "each") ?? live.at(-1))?.path ?? null;
+    return (live.find(doesWork) ?? live.find((row) => traitsOf(row).has_items) ?? live.at(-1))?.path ?? null;
   }
 
   /** Whether a row is, or encloses, the node that the page's address named. */
@@ -87,7 +94,8 @@ export class RunView {
     this.run = run;
     const scopes = new Map([["", top]]);
     await this.#fetchItems(top, scopes);
-    [this.#scopes, this.approvals] = [scopes, approvals];
+    const stopped = await this.#fetchStopped(run, [...run.nodes, ...[...scopes.values()].flat()]);
+    [this.#scopes, this.approvals, this.stopped] = [scopes, approvals, stopped];
   }
 
   async loadDetail() {
@@ -114,6 +122,14 @@ export class RunView {
     const fetched = await Promise.all(shown.map((scope) => this.#fetchScope(scope)));
     shown.forEach((scope, index) => scopes.set(scope, fetched[index]));
     if (shown.length) await this.#fetchItems(fetched.flat(), scopes);
+  }
+
+  async #fetchStopped(run, rows) {
+    const known = [...new Map(rows.map((row) => [row.path, row])).values()];
+    const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status) || row.details.late_results);
+    const paths = rowsWithButtons(run, stopped).map((row) => ["path", row.path]);
+    const { controls } = paths.length ? await get(`${this.path}/controls?${new URLSearchParams(paths)}`) : { controls: {} };
+    return stopped.map((row) => ({ ...row, controls: Object.hasOwn(controls, row.path) ? controls[row.path] : [] }));
   }
 
   async #fetchApprovals() {
