@@ -63,6 +63,7 @@ def test_an_edit_that_is_still_being_checked_says_so_and_then_gives_the_verdict(
         refresh(page)
     expect(card).to_contain_text("Not accepted yet")
     expect(button(page, "Reject")).to_have_count(0)
+    expect(button(page, "Clear finished")).to_have_count(0)
     shoot(page, "edit-checking")
     assert says_nothing_wrong(page)
 

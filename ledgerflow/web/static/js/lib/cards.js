@@ -9,8 +9,9 @@ const LINGER_MS = 3000;
 export const GONE = "This is no longer waiting for you.";
 
 /**
- * `make(item, close)` gives a card: `{element, title, refresh(item), outlive()}`. The card calls `close(text)` once it
- * is decided, or `close(text, "cancelled")` if it came too late. `outlive` is optional, and returns true to stay on show although its item has gone.
+ * `make(item, close)` gives a card: `{element, title, refresh(item), isSending(), outlive()}`. The card calls `close(text)` once it
+ * is decided, or `close(text, "cancelled")` if it came too late. The last two are optional: a card counts as open while
+ * `isSending`, and `outlive` returns true to stay on show although its item has gone.
  * Receipts for what was closed elsewhere are cleared when there are over `maxReceipts`, or they would pile up unattended.
  */
 export function cardList(make, maxReceipts) {
@@ -70,7 +71,7 @@ export function cardList(make, maxReceipts) {
   function show(items, mayBeOpen = () => false) {
     const listed = new Set(items.map((item) => item.id));
     for (const [id, place] of places) {
-      if (listed.has(id) || place.receipt || mayBeOpen(place.item)) continue;
+      if (listed.has(id) || place.receipt || place.card.isSending?.() || mayBeOpen(place.item)) continue;
       keepHeight(place);
       place.open = false;
       if (!place.card.outlive?.()) close(place, "cancelled", GONE);

@@ -101,14 +101,14 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
   }
 
   function outlive() {
-    if (typed && !sending) update(footer, "closed", () => h("p", { role: "status" }, h("strong", GONE), " Your text was not recorded."));
-    return typed || sending;
+    if (typed) update(footer, "closed", () => h("p", { role: "status" }, h("strong", GONE), " Your text was not recorded."));
+    return typed;
   }
 
   const events = { oninput: () => (typed = true), onsubmit: (event) => event.preventDefault() };
   const element = h("form.card.stack.review", { "data-status": "waiting_human", "aria-label": approval.path, ...events }, head, subject, inputs, problem, footer);
   setEditing(false);
-  return { element, title: `${approval.path} · ${approval.workflow} ${shortId(approval.run_id)}`, refresh, outlive };
+  return { element, title: `${approval.path} · ${approval.workflow} ${shortId(approval.run_id)}`, refresh, isSending: () => sending, outlive };
 }
 
 /** The event that accepted or refused the value which this person had handed in by `lastEvent`, if there is one yet. */
