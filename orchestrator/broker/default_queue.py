@@ -61,6 +61,7 @@ class DefaultQueue:
         self._move_queued, self._move_unacked = map(client.register_script, (_MOVE_QUEUED, _MOVE_UNACKED))
         self._skip = dict.fromkeys(_LISTS, 0)  # How far past others' messages the search of each list has come.
         self._unacked_cursor, self._unacked_due = 0, 0.0
+        self._woken = False
 
     def collect(self, seconds: float) -> None:
         """Move a page of starts, or else wait that long for more."""
@@ -68,13 +69,15 @@ class DefaultQueue:
         moved = left = 0
         if self._client.exists(*_LISTS):
             moved, left = map(sum, zip(*map(self._collect_list, _LISTS), strict=True))
+        woken, self._woken = self._woken, False
         if moved:
             return
-        if left:
+        if left or woken:
             time.sleep(seconds)  # The queue is in use, and each of its messages would wake us.
         else:
             # From one end to the same end: this waits for a message and leaves the list as it is.
-            self._client.blmove(DEFAULT_QUEUE, DEFAULT_QUEUE, seconds, "RIGHT", "RIGHT")  # type: ignore[arg-type]
+            first = self._client.blmove(DEFAULT_QUEUE, DEFAULT_QUEUE, seconds, "RIGHT", "RIGHT")  # type: ignore[arg-type]
+            self._woken = first is not None
 
     def _collect_list(self, key: str) -> tuple[int, int]:
         moved, left = self._move_queued([key, names.START_QUEUE], [names.PREFIX, self._skip[key]])

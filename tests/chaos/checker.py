@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from ledgerflow import NotFound
-from ledgerflow.models.ledger.rows import ENDED_RUN
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 from tests.chaos import model, remote
 
 NUMBERS = {

@@ -7,7 +7,7 @@ import time
 
 from ledgerflow import AlreadyDecided, InvalidState, LedgerUnavailable
 from ledgerflow.common.service import patiently
-from ledgerflow.models.ledger.rows import ENDED_RUN
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.testing.endpoint import ScriptedEndpoint
 from tests.chaos import checker, model, remote, sabotage
 from tests.support.cluster import cluster

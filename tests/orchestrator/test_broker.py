@@ -6,13 +6,25 @@ import inspect
 import json
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import redis
 from celery import Celery
 
 from ledgerflow.common.errors import LedgerflowError
-from ledgerflow.orchestrator.broker import app, beat, connections, consumer, health, names, ownership, transport
+from ledgerflow.orchestrator.broker import (
+    app,
+    beat,
+    connections,
+    consumer,
+    default_queue,
+    health,
+    names,
+    ownership,
+    transport,
+)
 from ledgerflow.orchestrator.broker.default_queue import DefaultQueue
 from ledgerflow.orchestrator.broker.ownership import Identity, Ownership
 from ledgerflow.orchestrator.broker.pool import ThreadPool
@@ -106,6 +118,19 @@ def test_a_start_that_an_older_worker_had_taken_is_recovered_and_no_other_messag
         DefaultQueue(client).collect(0.01)
         assert [json.loads(one)["headers"]["id"] for one in client.lrange("ledgerflow", 0, -1)] == [start.headers["id"]]
         assert client.hkeys("unacked") == client.zrange("unacked_index", 0, -1) == [foreign.delivery_tag.encode()]
+
+
+def test_a_neighbours_traffic_does_not_keep_a_worker_busy(server, client, monkeypatch):
+    queue, pauses = DefaultQueue(client), []
+    monkeypatch.setattr(default_queue, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(queue.collect, 4)
+        until(lambda: client.info("clients")["blocked_clients"])
+        client.lpush("celery", "theirs")
+        waiting.result()
+    assert client.rpop("celery") == b"theirs"  # As their worker does, before we look.
+    queue.collect(0.01)
+    assert pauses == [0.01]
 
 
 def test_a_start_that_is_put_back_goes_to_our_queue(server, client):
