@@ -1,10 +1,10 @@
 """One claimed attempt inside a worker: it runs the user's functions, and can be told to stop."""
 
-import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import CoroutineType
 from typing import Any, Protocol, TypeVar
 
 from ledgerflow.authoring.building.functions import Function
@@ -12,6 +12,7 @@ from ledgerflow.authoring.context import Artifacts, Context
 from ledgerflow.authoring.workflow import Workflow
 from ledgerflow.common import traces
 from ledgerflow.common.service import patiently
+from ledgerflow.models.graphs.kinds import TRAITS
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
@@ -20,7 +21,6 @@ from ledgerflow.models.stores import artifacts
 from ledgerflow.orchestrator.engine import attempts, outcomes
 from ledgerflow.orchestrator.engine.attempts import Claim
 from ledgerflow.orchestrator.engine.outcomes import Released
-from ledgerflow.worker.execution import arguments
 from ledgerflow.worker.execution.contexts import Snapshot
 from ledgerflow.worker.execution.ending import Ended
 from ledgerflow.worker.execution.event_loop import Running
@@ -82,7 +82,7 @@ class Attempt:
         self.acted = False  # The action's function has returned, whatever is raised afterwards.
         self.returned = False  # It has its outcome, which may not be recorded yet.
         self.timed_out = False
-        self.acts = self.node.phase == "run" and self.spec.traits.has_effects  # It may change the outside world.
+        self.acts = self.node.phase == "run" and TRAITS[self.spec.kind].has_effects  # It may change the outside world.
         self.spawned: Spawned | None = None  # What the latest async function started.
         self.still_running = False  # The action has failed, but not all that it started has ended.
         self.on_interrupt: Callable[[], object] | None = None
@@ -118,11 +118,12 @@ class Attempt:
             self.on_interrupt()
 
     def invoke(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Call one of the user's functions, sync or async, with exactly these arguments."""
         if function.is_async:
             return self.run_async(lambda: function.call(*args, **kwargs), function.call)
         self._begin()
         result = function.call(*args, **kwargs)
-        return self.run_async(lambda: result, function.call) if inspect.iscoroutine(result) else result
+        return self.run_async(lambda: result, function.call) if type(result) is CoroutineType else result
 
     def run_async(self, work: Callable[[], Awaitable[T]], source: object = None) -> T:
         """Run the user's async code. `source` is the function to blame if it blocks the loop."""
@@ -172,9 +173,6 @@ class Attempt:
         if not results:
             raise Ended(Released())
         return results[0]
-
-    def secrets(self) -> list[str]:
-        return arguments.secrets(self)
 
     @property
     def _cancellable(self) -> bool:

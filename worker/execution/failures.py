@@ -3,9 +3,12 @@
 import asyncio
 import traceback
 
+from pydantic import ValidationError
+
 from ledgerflow.authoring.values import Cancelled, Fail
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.values import redaction
+from ledgerflow.models.values.shapes.base import problems
 from ledgerflow.orchestrator.engine import outcomes
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Stopped
 from ledgerflow.worker.execution import arguments
@@ -59,7 +62,7 @@ def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
         return Stopped()
     frames = [frame for frame in traceback.extract_tb(raised[0].__traceback__) if not _is_ours(frame.filename)]
     details = {"type": type(error).__name__, "traceback": "".join(traceback.format_list(frames))[-MAX_TRACEBACK:]}
-    message = "; ".join("".join(traceback.format_exception_only(one)).strip() for one in raised)
+    message = "; ".join(map(_described, raised))
     if node.phase in _CONDITIONS:
         return Failed(Reason.CONDITION_ERROR, f"A function of {node.name!r} raised {message}", True, details)
     if attempt.acted:
@@ -67,6 +70,12 @@ def _unexpected(attempt: Attempt, error: BaseException) -> Outcome:
     elif attempt.acts and any(map(gave_up, raised)):
         message += " (Other tasks or threads of the action ran beside this one, and may have taken effect.)"
     return Failed(Reason.ERROR, message, details=details, before_call=not attempt.called)
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, ValidationError):  # Its own text quotes the values, which may be secret.
+        return f"ValidationError for {error.title}: {problems(error)}"
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def _is_ours(filename: str) -> bool:

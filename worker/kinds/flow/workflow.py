@@ -6,7 +6,7 @@ from ledgerflow.authoring.building.codec import Codec
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.values import edits, notes, payloads
-from ledgerflow.models.values.records import Record
+from ledgerflow.models.values.shapes.records import Record
 from ledgerflow.orchestrator.engine.outcomes import (
     Outcome,
     Prepared,

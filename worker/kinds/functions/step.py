@@ -12,7 +12,7 @@ class StepExecutor(Executor):
     def run(self, attempt: Attempt) -> Outcome:
         output = calls.call(attempt, "run")
         payload = outputs.returned(attempt, output)
-        if problem := calls.check_problem(attempt, output):
+        if "check" in attempt.code.functions and (problem := calls.check_problem(attempt, output)):
             return Failed(Reason.CHECK_FAILED, problem, details={"raw": _as_shown(attempt, payload)})
         return Succeeded(payload)
 
