@@ -3,15 +3,15 @@
 from types import SimpleNamespace
 
 import pytest
-from celery.app.task import Context
 from celery.app.trace import build_tracer
 from celery.worker import control
 from celery.worker.consumer.events import Events
 from celery.worker.request import Request
 
 from ledgerflow.orchestrator.broker import consumer, names, requests
-from ledgerflow.orchestrator.broker.app import App, publish
+from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.events import TaskEvents
+from ledgerflow.orchestrator.broker.sender import Sender
 from ledgerflow.stack import Redis, scratch_folder
 
 
@@ -28,7 +28,7 @@ def app(broker):
 
 def consumer_of(app):
     """As much of a consumer as Celery's step for events needs, once that step has started."""
-    stub = SimpleNamespace(app=app, hostname="worker@test", hub=None, on_send_event_buffered=None)
+    stub = SimpleNamespace(app=app, hostname="worker@test", hub=None, amqheartbeat=0)
     stub.connection_for_write = lambda **_: app.connection_for_write()
     Events(stub, task_events=False).start(stub)
     return stub
@@ -57,27 +57,38 @@ def test_a_dispatchers_buffer_group_sends_task_events_as_one_message(app):
 
 def delivered(app, **options):
     """The request that a task sees for a message that has been through Redis."""
-    task = app.define("trial")(lambda: None)
-    with app.connection_for_write() as connection:
-        publish(app.amqp.Producer(connection), "trial-queue", app.amqp.as_task_v2("id", "trial", **options))
+    seen = []
+
+    @app.define("trial", bind=True)
+    def task(self):
+        seen.append(self.request)
+
+    sender = Sender(app)
+    sender.send("trial-queue", [sender.message("trial-queue", "trial", "id", (), 0, **options)])
+    with app.connection_for_read() as connection:
         message = connection.default_channel.basic_get("trial-queue", no_ack=True)
-    return Context(Request(message, app=app, task=task).request_dict)
+    Request(message, app=app, task=app.tasks["trial"]).execute()
+    return seen[0]
 
 
 def test_delivery_info_has_the_queue_as_its_routing_key(app):
-    assert requests.queue_of(delivered(app)) == "trial-queue"
+    request = delivered(app)
+    assert requests.queue_of(request) == "trial-queue"
+    assert (requests.chord_of(request), requests.handed_value(request)) == (None, None)
 
 
 def test_request_chord_has_the_arguments_of_the_callback(app):
-    callback = app.signature(names.JOIN_TASK, ("run", "docs"), immutable=True)
-    assert requests.chord_of(delivered(app, chord=callback)) == "docs"
-    assert requests.chord_of(delivered(app)) is None
+    member = Sender(app).open_chord("trial-queue", 2, names.JOIN_TASK, ("run", "docs"))
+    assert requests.chord_of(delivered(app, **member)) == "docs"
 
 
 def test_the_tracer_passes_unknown_fields_on_to_the_request(app):
     seen, value = [], object()
-    task = app.define("traced", bind=True)(lambda task: seen.append(requests.handed_value(task.request)))
+
+    @app.define("traced", bind=True)
+    def task(self):
+        seen.append(requests.handed_value(self.request))
+
     task.__trace__ = build_tracer(task.name, task, app=app)
     consumer.trace(task, "id", (), requests.in_place("run", value))
     assert seen == [value]
-    assert requests.handed_value(delivered(app)) is None

@@ -13,7 +13,6 @@ from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.stores.processes import BEATS_PER_LEASE
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Outcome, TimedOut
-from ledgerflow.worker.execution import stalls
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.process.companion import Companion
 from ledgerflow.worker.process.runtime import Runtime
@@ -41,10 +40,12 @@ class Watchdog:
         every(beat, "companion's heartbeat", runtime.companion.beat, stop, first=0)
         every(beat, "claim check", self.compare_with_ledger, stop)
         every(0.1, "timeout check", self.enforce_timeouts, stop)
-        every(stalls.CHECK_SECONDS, "event loop check", runtime.stalls.check, stop)
+        runtime.stalls.watch(stop)
 
     def enforce_timeouts(self) -> None:
         runtime = self._runtime
+        if not runtime.deliveries and runtime.lease.status != "draining" and runtime.stalls.since is None:
+            return
         now = runtime.host.ledger.db.now()
         # An attempt that has returned is only waiting for the database, and must not time out.
         overdue = [a for a in self._attempts() if not a.returned and (a.node.due_at or now) < now]
