@@ -1,5 +1,7 @@
 """What `broker/events.py` and `broker/requests.py` assume of Celery. After an upgrade, a name here says what moved."""
 
+import base64
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -44,11 +46,13 @@ def test_enable_events_adds_task_to_the_groups_of_the_consumers_event_dispatcher
 
 
 def test_a_dispatchers_buffer_group_sends_task_events_as_one_message(app):
-    with app.connection_for_read() as connection:
-        queue = app.events.Receiver(connection, app=app).queue(connection.default_channel)
-        queue.declare()
-        TaskEvents(consumer_of(app)).send([("task-started", {"uuid": "a"}), ("task-failed", {"uuid": "b"})])
-        batch = queue.get(no_ack=True, accept=["application/json"]).payload
+    events = TaskEvents(consumer_of(app))
+    with app.backend.client.pubsub() as listener:
+        listener.psubscribe("*task*")
+        assert listener.get_message(timeout=10)["type"] == "psubscribe"
+        events.send([("task-started", {"uuid": "a"}), ("task-failed", {"uuid": "b"})])
+        envelope = json.loads(listener.get_message(timeout=10)["data"])
+    batch = json.loads(base64.b64decode(envelope["body"]))
     assert [(event["type"], event["uuid"], event["hostname"]) for event in batch] == [
         ("task-started", "a", "worker@test"),
         ("task-failed", "b", "worker@test"),

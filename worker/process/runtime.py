@@ -43,9 +43,6 @@ class Delivery:
     latest_claim: Claim | None = None  # Set inside the transition, so it may not be committed yet.
 
 
-Errand = Delivery  # TEMPORARY
-
-
 class Runtime:
     def __init__(self, workflows: list[Workflow], ledger: Ledger, lease: Lease, *, prefork: bool = False) -> None:
         executors.preload(workflows)
@@ -63,7 +60,6 @@ class Runtime:
         )
         self.companion: Companion | None = None
         self.deliveries: set[Delivery] = set()
-        self.errands = self.deliveries  # TEMPORARY
         self._prefork = prefork
         self._handoff_seconds = 0 if prefork else settings.handoff_seconds()
         self._tokens = itertools.count(1)
