@@ -71,6 +71,11 @@ class Spec:
         return self.kind in BY_HAND
 
     @property
+    def prepared_from(self) -> set[tuple[str, tuple[str, ...]]]:
+        """The names and paths that its subject or its list is made from."""
+        return {(ref.name, ref.fields) for ref in self.reads.get("prepare", {}).values()}
+
+    @property
     def unrepeatable(self) -> bool:
         return self.traits.has_effects and not self.options.idempotent
 

@@ -57,6 +57,8 @@ class Error(Record):
     type: str | None = None  # The class of the exception.
     traceback: str | None = None  # The frames of the user's code.
     raw: str | None = None  # The output or the model's reply that was refused.
+    late: bool = False  # It came from an attempt that had been given up.
     budget: str | None = None  # The path of the row whose budget ran out.
+    measure: str | None = None  # What of it ran out: "requests", "tokens" or "cost".
     by: str | None = None  # Who rejected it.
     comment: str | None = None  # What they said.

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from ledgerflow.models.ledger.errors import Error
+from ledgerflow.models.ledger.statuses import RUN_STATUSES
 from ledgerflow.models.record import Record, nested
 
 EventType = Literal[
@@ -23,6 +24,7 @@ EventType = Literal[
     "job.submitted", "job.poll_failed", "job.cancel_requested", "job.cancel_sent", "job.stopped_waiting",
     "model.requested", "model.replied", "model.failed", "model.noted", "budget.added",
 ]  # fmt: skip
+RUN_EVENTS = {status: cast(EventType, f"run.{status}") for status in RUN_STATUSES}  # Logged on reaching a status.
 
 
 class EventData(Record):

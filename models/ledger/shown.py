@@ -6,31 +6,32 @@ An id follows from the row. Where a row can come back to a state that it was in 
 import hashlib
 
 from ledgerflow.common.errors import AlreadyDecided, InvalidInput
-from ledgerflow.models.ledger.rows import ENDED_RUN, LIVE, Node, Run
+from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE
 
 
 def of_run(run: Run) -> str:
     state = run.state
     ending = run.status if run.status in ENDED_RUN else None
-    return _digest(run.id, ending, state.get("revision"), state.get("rollback"), "cancel" in state)
+    return _digest(run.id, ending, state.revision, state.rollback, state.cancelled_by is not None)
 
 
 def of_node(node: Node) -> str:
     state = node.state
     ending = None if node.status in LIVE else node.status
-    counts = [state.get(name) for name in ("revision", "round", "failed")]
-    marks = [name in state for name in ("doubt", "offer", "cancel", "stopping")]
-    return f"{node.born}-{_digest(node.run_id, node.path, ending, counts, marks)}"
+    counts = [state.revision, state.round, state.failed]
+    marks = [state.investigation is not None, state.offer is not None, state.cancel is not None, state.stopping]
+    return f"{node.ordinal}-{_digest(node.run_id, node.path, ending, counts, marks)}"
 
 
 def renew(*rows: Run | Node) -> None:
     """Void the ids that were shown for these rows. The caller saves a node."""
     for row in rows:
-        row.state["revision"] = row.state.get("revision", 0) + 1
+        row.state.revision += 1
 
 
-def born(id: str) -> int:
-    """The `born` of the node that an id was made for, or 0."""
+def ordinal(id: str) -> int:
+    """The `ordinal` of the node that an id was made for, or 0."""
     number = id.partition("-")[0]
     return int(number) if number.isascii() and number.isdigit() and len(number) < 10 else 0
 

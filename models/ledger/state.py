@@ -275,8 +275,8 @@ class RunState(Record):
     # Concurrency limits.
     limit_keys: Mapping[str, str] = stored(EMPTY, key="keys")  # A digest of the input's value at each limit's key.
     # A repaired workflow has to get a place under its limit again. These paths wait for that.
-    awaiting_root: Sequence[str] | None = stored(None, key="readmit")
-    awaiting_workflows: Mapping[str, Sequence[str]] = stored(EMPTY, key="readmit_in")  # By the workflow's scope.
+    awaiting_root: list[str] | None = stored(None, key="readmit")
+    awaiting_workflows: Mapping[str, list[str]] = stored(EMPTY, key="readmit_in")  # By the workflow's scope.
 
     # These spare most runs a search of their rows.
     has_tenants: bool = False  # A sub-workflow has a tenant.

@@ -36,3 +36,5 @@ ENDED_RUN: tuple[RunStatus, ...] = ("completed", "failed", "cancelled")
 NODE_STATUSES: tuple[NodeStatus, ...] = get_args(NodeStatus)
 LIVE: tuple[NodeStatus, ...] = get_args(LiveStatus)
 OPEN: Final = "open"
+ATTEMPT_PHASES: tuple[Phase, ...] = ("run", "prepare", "admit")  # Each start of one counts as an attempt.
+AFTERCARE: tuple[Phase, ...] = ("poll", "cancel", "reconcile")  # They find out what happened, even after a cancel.

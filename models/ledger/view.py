@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
 from ledgerflow.common.errors import NotFound, suggest
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
+from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger import statements
-from ledgerflow.models.ledger.events import Event, EventData
+from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData
 from ledgerflow.models.ledger.rows import Node, Run, split_path
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
 from ledgerflow.models.postgres.database import Connection, call
@@ -18,6 +19,11 @@ from ledgerflow.models.values.payloads import storable
 
 INPUT = 1  # The first event holds the run's input.
 KEPT_PAYLOADS = 8
+_ACTIONS = kinds_where(lambda traits: traits.has_effects)
+
+# What the planner has yet to do with a row: start it, go on from its end, see whether it can go on, or retry its next
+# failed item.
+Task = Literal["begin", "follow", "advance", "retry_item"]
 
 
 class RunView:
@@ -32,9 +38,9 @@ class RunView:
         self.events: list[Event] = []
         self.reads = 0  # Queries made since the run was loaded.
         # The planner's notes on the current transition.
-        self.agenda: deque[tuple[str, Node]] = deque()
-        self.readied: list[Node] = []
-        self.fanned: set[str] = set()
+        self.todo: deque[tuple[Task, Node]] = deque()
+        self.readied: list[Node] = []  # The rows that became ready.
+        self.fanned: set[str] = set()  # The paths of the fan-outs that opened.
         self._complete = nodes is not None
         self._rows: dict[str, Node] = {}
         self._latest: dict[str, Node | None] = {}
@@ -91,6 +97,12 @@ class RunView:
             node = self.node(node.parent)
             yield node
 
+    def way_up(self, node: Node) -> Iterator[tuple[Node, Node]]:
+        """Each block around a row, innermost first, after the row directly inside it that leads there."""
+        for block in self.ancestors(node):
+            yield node, block
+            node = block
+
     def select(self, sql: str, test: Callable[[Node], bool], **params: Any) -> list[Node]:
         """Rows in the order they were made. `sql` narrows the stored ones; `test` decides, on unwritten ones too."""
         if self._complete:
@@ -112,9 +124,10 @@ class RunView:
     def actions(self, prefix: str, test: Callable[[Node], bool]) -> list[Node]:
         """The actions that pass `test` and whose path starts with `prefix`."""
         return self.select(
-            "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.kind = 'action'",
-            lambda node: node.kind == "action" and node.base.startswith(prefix) and test(node),
+            "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.kind = ANY (%(kinds)s)",
+            lambda node: node.traits.has_effects and node.base.startswith(prefix) and test(node),
             prefix=prefix,
+            kinds=_ACTIONS,
         )
 
     def later_forks(self) -> list[Run]:
@@ -123,7 +136,7 @@ class RunView:
         sql = f"""SELECT {statements.RUN} FROM ledgerflow.runs r
             WHERE r.workflow = %s AND r.id > %s::uuid AND r.state::text LIKE '%%"fork"%%' ORDER BY r.id"""
         runs = (Run(*fields) for (fields,) in self.conn.execute(sql, (self.run.workflow, self.run.id)))
-        return [run for run in runs if "fork" in run.state]
+        return [run for run in runs if run.state.fork]
 
     def is_alive(self, worker: str | None) -> bool:
         """Whether it holds its lease."""
@@ -194,7 +207,7 @@ class RunView:
             run.human += human - was_human
         if run.status not in ENDED_RUN and (status := self._status()) != run.status:
             run.status = status
-            self.log(f"run.{status}")
+            self.log(RUN_EVENTS[status])
         run.rev += 1
         run.updated_at = self.now
 
@@ -207,7 +220,7 @@ class RunView:
         run = self.run
         if run.human and not run.active:
             return "waiting_human"
-        if "cancel" in run.state and "rollback" not in run.state:
+        if run.state.cancelled_by is not None and not run.state.rollback:
             return "cancelling"
         if not run.active:
             return "waiting"

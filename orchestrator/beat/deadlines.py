@@ -11,13 +11,12 @@ from ledgerflow.models.ledger.ledger import Ledger, Transition
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import attempts, nodes, planner
-from ledgerflow.orchestrator.engine.kinds import approvals, jobs, waits
+from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Succeeded, TimedOut
 
 BATCH = 200
 TIMEOUT_GRACE = 2.0  # A live worker reports its own timeouts sooner.
 OUTAGE_GRACE = 4.0  # After an outage, workers first get the time to hand in the results that they kept.
-TIMED_WAITS = ("wait_for", "approval", "ask", "job")
 RESULTS = 10  # Kept results may be large.
 
 
@@ -40,7 +39,7 @@ def recover_abandoned(ledger: Ledger) -> int:
 
 
 def resend(ledger: Ledger, lost: list[Due]) -> int:
-    """Void these rows' messages and offer the rows again, at the front of their lines."""
+    """Void these rows' messages and offer the rows again, at the front of their fair queues."""
 
     def offer(view: RunView, node: Node) -> None:
         if node.status == "pending":
@@ -65,37 +64,15 @@ def set_aside_failures(ledger: Ledger, batch: list[Transition], doing: str) -> N
             set_aside.add(ledger.db, transition.run_id, transition.path or ROOT, doing, error)
 
 
-def drop_removed(view: RunView, node: Node) -> None:
-    """A wait keeps the deadline and the reminders that it began with, unless a deploy has removed them."""
-    options, state, due_at = view.spec(node).options, node.state, node.due_at
-    if node.kind == "job":
-        removed = options["deadline"] is None
-    else:
-        escalation = options.get("escalate") if state.get("escalated") else None
-        removed = (escalation or options).get("timeout") is None
-    if removed and state.get("deadline") is not None:
-        state["deadline"] = None
-        view.save(node)
-    if node.status == "waiting_human" and not options.get("remind_every"):
-        due_at = state["deadline"]
-    elif node.status == "waiting" and node.kind == "wait_for" and removed:
-        due_at = None
-    if due_at != node.due_at:
-        node.due_at = due_at
-        view.save(node)
-
-
 def _fall_due(view: RunView, node: Node) -> None:
-    if node.kind in TIMED_WAITS:
-        drop_removed(view, node)  # The previous release moved runs without doing so.
+    kind = kind_of(node)
+    kind.drop_removed_deadlines(view, node)
     if node.due_at is None or node.due_at > view.now:
         return
     if node.status == "running":
         attempts.report(view, node.path, node.ticket, TimedOut())
-    elif node.status == "waiting_human":
-        approvals.fall_due(view, node)
-    elif node.status == "waiting":
-        (jobs.wake if node.kind == "job" else waits.time_out)(view, node)
+    elif node.status in ("waiting", "waiting_human"):
+        kind.fall_due(view, node)
 
 
 def _apply(ledger: Ledger, rows: list[Due], change: Callable[[RunView, Node], None], doing: str = "advance it") -> int:

@@ -6,20 +6,13 @@ from typing import NamedTuple
 from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.fitting import fits
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
-from ledgerflow.models.ledger.rows import LIVE, Node, Run
+from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.models.ledger.view import INPUT
 from ledgerflow.models.values import redaction
 from ledgerflow.orchestrator.engine import unsettled
-
-
-class Mark(NamedTuple):
-    """What matters about a row. Rows with equal marks, such as the items of an `each`, count once."""
-
-    spec: str
-    state: str  # "passed" over, "fresh" (ready, never begun), "live", "failed" or "done".
-    ends_lane: bool
-    branch: str | None  # The case or the handler that it took.
-    has_data: bool
+from ledgerflow.orchestrator.engine.kinds import kind_of
+from ledgerflow.orchestrator.engine.kinds.base import Mark, Progress
 
 
 class Position(NamedTuple):
@@ -32,23 +25,24 @@ class Position(NamedTuple):
 
 
 def position(run: Run, rows: Iterable[Node]) -> Position:
-    rows = [row for row in rows if row.kind != "rollback"]
+    rows = [row for row in rows if not row.traits.undoes]
     as_sent = any(row.base == ROOT and row.data == INPUT for row in rows)
-    borrows = "fork" in run.state or bool(run.state.get("mail"))
+    borrows = run.state.fork is not None or bool(run.state.early_signals)
     failed_unsettled = any(row.status == "failed" and unsettled.of(row) for row in rows)
     return Position(frozenset(map(mark, rows)), as_sent, borrows, failed_unsettled)
 
 
 def mark(row: Node) -> Mark:
-    if row.status == "skipped" and "by" not in row.state and not row.last:
+    state: Progress
+    if row.status == "skipped" and not row.state.repaired_by and not row.last:
         state = "passed"
     elif row.status == "pending" and row.phase in ("run", "prepare") and row.started_at is None and row.round == 1:
         state = "fresh"
     else:
         state = "live" if row.status in LIVE else "failed" if row.status == "failed" else "done"
-    branch = row.state.get("case") or row.state.get("handler")
-    ends_lane = row.last and state == "done" and not row.stopping and row.status != "cancelled"
-    return Mark(row.spec, state, ends_lane, branch, row.data is not None)
+    branch = row.state.case or row.state.handler
+    ends_branch = row.last and state == "done" and not row.stopping and row.status != "cancelled"
+    return Mark(row.spec, state, ends_branch, branch, row.data is not None)
 
 
 def problem(old: Graph, new: Graph, at: Position) -> str | None:
@@ -99,7 +93,10 @@ class Change:
                 yield from self._order(now, one)
                 yield from self._branches(was, now, one)
                 yield from self._promises(was, now, one)
-                if at.failed_unsettled and unsettled.handles_failures(now) and not unsettled.handles_failures(was):
+                kind = kind_of(was)
+                if one.state != "fresh":
+                    yield from kind.deploy_problems(was, now, one)
+                if at.failed_unsettled and kind.catches_failures(now) and not kind.catches_failures(was):
                     yield f"{was.name!r} would now go on after a failed action that may have taken effect"
         yield from self._values(at, marks)
 
@@ -109,7 +106,7 @@ class Change:
         return steps[: steps.index(id)]
 
     def _removed(self, was: Spec, one: Mark) -> Iterator[str]:
-        if one.state != "done" or one.ends_lane or was.id not in self._old_lists:
+        if one.state != "done" or one.ends_branch or was.id not in self._old_lists:
             yield f"{was.name!r} was removed, and the run still needs it"
         elif "compensate" in was.attached or any(spec.name == was.name for spec in self.new.specs.values()):
             yield f"{was.name!r} was removed or moved after it ran"
@@ -127,22 +124,19 @@ class Change:
                 yield f"{name!r} now comes before {now.name!r}, which the run has reached, so it would be skipped"
             elif not earlier and step in done:
                 yield f"{name!r} has run, and now comes after {now.name!r}"
-        if one.ends_lane and now.next and one.branch not in ("on_reject", "on_timeout"):
+        if one.ends_branch and now.next and one.branch not in ("on_reject", "on_timeout"):
             yield f"{self.new.specs[now.next].name!r} now follows {now.name!r}, whose branch has already ended"
 
     def _branches(self, was: Spec, now: Spec, one: Mark) -> Iterator[str]:
         if one.state == "fresh":
             return
-        if was.kind in ("parallel", "first") and list(was.lists) != list(now.lists):
+        has_numbered_branches = was.traits.races or (was.traits.fans_out and not was.traits.has_items)
+        if has_numbered_branches and list(was.lists) != list(now.lists):
             yield f"the branches of {was.name!r} have changed since it began"
-        if was.kind == "guard" and one.state != "live" and now.lists.get("always") and not was.lists.get("always"):
-            yield f"{was.name!r} has ended, so its new always= would be skipped"
         if one.branch is not None:
             taken, instead = was.lists.get(one.branch), now.lists.get(one.branch)
             if instead is None or bool(taken) != bool(instead):
                 yield f"the branch {one.branch!r} of {was.name!r}, which the run took, has changed"
-            elif was.kind == "route" and one.branch == "*" and now.lists.keys() - was.lists.keys():
-                yield f"{was.name!r} has a new case, which the run might have taken instead of the default"
 
     def _promises(self, was: Spec, now: Spec, one: Mark) -> Iterator[str]:
         if one.state == "fresh":
@@ -157,24 +151,17 @@ class Change:
             yield f"idempotent= of {was.name!r} has changed since it began"
         if lost := was.reads.keys() - now.reads.keys() - {"when"}:
             yield f"{was.name!r} has begun, and no longer has its {min(lost)} function"
-        if was.kind in ("approval", "each") and one.has_data and _sources(was) != _sources(now):
-            yield f"{was.name!r} has begun, and is now about something else"
-        if was.kind == "each" and was.options["on_error"] != now.options["on_error"]:
-            yield f"on_error of {was.name!r} has changed since it began"
 
     def _values(self, at: Position, marks: list[Mark]) -> Iterator[str]:
         old, new = self.old, self.new
         if not fits(old.input | {"additionalProperties": False}, new.input | {"additionalProperties": True}):
             yield "the stored input does not fit its new type"
         shared = old.specs.keys() & new.specs.keys()
-        outputs = shared if at.borrows else {one.spec for one in marks if one.state == "done"} & shared
-        # An open approval's subject will be its output, and a block's finished lanes will be part of its own.
-        outputs |= {one.spec for one in marks if one.state == "live" and one.has_data} & {
-            id for id in shared if old.specs[id].kind == "approval"
-        }
+        fixed = {one.spec for one in marks if one.spec in shared and kind_of(old.specs[one.spec]).output_is_fixed(one)}
+        outputs = shared if at.borrows else fixed
         data = {one.spec for one in marks if one.has_data} & shared
         for id in sorted(outputs):
-            whole = redaction.has_secrets(old.specs[id].output) or any(m.spec == id and m.ends_lane for m in marks)
+            whole = redaction.has_secrets(old.specs[id].output) or any(m.spec == id and m.ends_branch for m in marks)
             if whole and not fits(old.specs[id].output, new.specs[id].output):
                 yield f"the stored output of {old.specs[id].name!r} does not fit its new type"
         over = {one.spec for one in marks if one.state == "done"}
@@ -198,7 +185,3 @@ class Change:
 def _lists(graph: Graph) -> dict[str, tuple[str, str]]:
     """The block and the label of the list that each node is in."""
     return {id: (spec.id, label) for spec in graph.specs.values() for label, ids in spec.lists.items() for id in ids}
-
-
-def _sources(spec: Spec) -> set[tuple[str, tuple[str, ...]]]:
-    return {(ref.name, ref.fields) for ref in spec.reads.get("prepare", {}).values()}

@@ -51,7 +51,7 @@ def move(view: RunView, judges: Sequence[Judge]) -> bool:
     view.graph, run.version = change.new, change.new.version
     view.log("run.moved", old_version=change.old.version, version=run.version)
     if change.new.limit_keys - change.old.limit_keys:
-        run.state["keys"] = starts.limit_keys(change.new, payloads.loads(view.payload(INPUT), reveal=True))
+        run.state.limit_keys = starts.limit_keys(change.new, payloads.loads(view.payload(INPUT), reveal=True))
     for node in (node for node in rows if node.status == "pending"):
         stand_in = change.stand_in(node.spec) if compatibility.mark(node).state == "fresh" else None
         if stand_in in (None, node.spec):
@@ -68,9 +68,9 @@ def _replan(view: RunView, node: Node, stand_in: str) -> None:
     node.route = node.fair_queue = node.slot = node.due_at = None
     view.save(node)
     view.log("node.replanned", node, instead=view.graph.specs[stand_in].name)
-    if node.spec in view.graph.specs and node.born == view.run.size:
+    if node.spec in view.graph.specs and node.ordinal == view.run.size:
         view.run.size -= 1  # Or it would be counted twice.
-    nodes.enter(view, stand_in, view.node(node.parent or ""), node.scope, node.lane)
+    nodes.enter(view, stand_in, view.node(node.parent or ""), node.scope, node.branch)
 
 
 def stranded(db: Database, old: Graph, new: Graph) -> Iterator[tuple[Run, str]]:

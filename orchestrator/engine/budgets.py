@@ -1,22 +1,24 @@
 """Budgets of requests, tokens and cost. They live in the state of the rows that they enclose.
 
-A request is counted before it leaves, and the most that it can use is held. Its real usage then replaces the hold.
+A request is counted before it leaves, and the most that it can use is reserved. Its real usage then replaces that.
 """
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.state import Amounts as Amounts, Reserved
 from ledgerflow.models.ledger.view import RunView
 
-EXHAUSTED = "model_budget_exhausted"
+EXHAUSTED = Reason.MODEL_BUDGET_EXHAUSTED  # TEMPORARY
 SHORTEST_REPLY = 16  # Tokens. A request that could afford no more than this is not worth sending.
 _MEASURED = ("tokens", "cost")
-Amounts = dict[str, float]
+_NOTHING: Amounts = {"requests": 0, "tokens": 0, "cost": 0}
+_DIGITS = 12  # Sums of costs are rounded, so that errors of floating point do not add up.
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Wanted:
 class Granted:
     max_tokens: int | None = None  # None: no budget counts tokens or cost.
     short: str | None = None  # The row whose budget cannot afford all the output that was wanted.
+    measure: str | None = None  # What that budget is short of.
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Refused:
     code: str
     message: str
     budget: str  # The row that has it.
+    measure: str
 
 
 class Busy:
@@ -55,7 +59,7 @@ def debit(view: RunView, node: Node, wanted: Wanted) -> Granted | Refused | Busy
     granted = Granted()
     for row in rows:
         for name, limit in _limits(view, row).items():
-            left = limit - row.state.get("spent", {}).get(name, 0) - _held(view, row, name, lapsed=True)
+            left = limit - row.state.spent.get(name, 0) - _reserved(view, row, name, lapsed=True)
             if name == "requests":
                 if left < 1:
                     return _exhausted(view, row, name, limit, left, 1)
@@ -65,36 +69,33 @@ def debit(view: RunView, node: Node, wanted: Wanted) -> Granted | Refused | Busy
                     f"{_owner(view, row)} has a cost budget, but the price of the model of {node.name!r} is not known. "
                     "Give the node model=Model(name, price=Price(input=..., output=...)), or budget tokens instead."
                 )
-                return Refused("model_price_unknown", message, row.path)
+                return Refused(Reason.MODEL_PRICE_UNKNOWN, message, row.path, name)
             if (least := wanted.amounts(min(SHORTEST_REPLY, wanted.output_tokens))[name]) > left:
                 return _exhausted(view, row, name, limit, left, least)
             most = _affordable(wanted, name, left)
             if granted.max_tokens is None or most < granted.max_tokens:
-                granted = Granted(most, row.path if most < wanted.output_tokens else None)
-    hold = {} if granted.max_tokens is None else wanted.amounts(granted.max_tokens)
-    if hold and any(_is_crowded(view, row, hold) for row in rows):
+                granted = Granted(most, row.path, name) if most < wanted.output_tokens else Granted(most)
+    needed = {} if granted.max_tokens is None else wanted.amounts(granted.max_tokens)
+    if needed and any(_is_crowded(view, row, needed) for row in rows):
         return Busy()
-    node.state["hold"] = hold
+    node.state.reservation = needed
     for row in rows:
-        _add(row.state.setdefault("spent", {"requests": 0, "tokens": 0, "cost": 0}), {"requests": 1})
-        if hold:
-            held = row.state.setdefault("held", {})
-            _add(held, hold)
-            held["until"] = max(held.get("until", 0), node.due_at or 0)
+        row.state.spent = _sum(row.state.spent or _NOTHING, {"requests": 1})
+        if needed:
+            reserved = _reserve(row, needed, 1)
+            reserved.until = max(reserved.until, node.due_at or 0)
         view.save(row)
     return granted
 
 
 def settle(view: RunView, node: Node, used: Amounts | None) -> Amounts:
-    """Replace the node's hold by what was used. With no telling what that was, all of the hold is spent."""
-    hold: Amounts = node.state.pop("hold")
-    used = hold if used is None else used
+    """Replace the node's reservation by what was used. With no telling what that was, all of it is spent."""
+    needed, node.state.reservation = node.state.reservation or {}, None
+    used = needed if used is None else used
     for row in _accounts(view, node):
-        _add(row.state["spent"], used)
-        if hold:
-            _add(row.state["held"], {name: -amount for name, amount in hold.items()})
-            if not row.state["held"]["tokens"]:
-                del row.state["held"]
+        row.state.spent = _sum(row.state.spent, used)
+        if needed and not _reserve(row, needed, -1).tokens:
+            row.state.reserved = None
         view.save(row)
     return used
 
@@ -106,31 +107,42 @@ def top_up(view: RunView, culprits: Iterable[Node], amounts: Amounts, by: str) -
         raise InvalidInput(f"No budget around the failed node limits {name}, so there is none to add to. Leave it out.")
     for row in rows:
         if added := {name: amounts[name] for name in _limits(view, row) if name in amounts}:
-            _add(row.state.setdefault("added", {}), added)
+            row.state.added = _sum(row.state.added, added)
             view.save(row)
             view.log("budget.added", row, by=by, amounts=added)
 
 
 def _accounts(view: RunView, node: Node) -> list[Node]:
     """The rows that keep a total: the node, the run's root, and those between them that have a budget."""
-    return [node, *(row for row in view.ancestors(node) if row.base == ROOT or "budget" in view.spec(row).options)]
+    return [node, *(row for row in view.ancestors(node) if row.base == ROOT or view.spec(row).options.budget)]
 
 
 def _limits(view: RunView, row: Node) -> Amounts:
-    added = row.state.get("added", {})
-    return {name: limit + added.get(name, 0) for name, limit in view.spec(row).options.get("budget", {}).items()}
+    added = row.state.added
+    return {name: limit + added.get(name, 0) for name, limit in view.spec(row).options.budget.items()}
 
 
-def _held(view: RunView, row: Node, name: str, *, lapsed: bool = False) -> float:
-    """Holds have lapsed if every attempt that made one is past its deadline: nobody will settle them."""
-    held = row.state.get("held")
-    return 0 if held is None or (lapsed and held["until"] >= view.now) else float(held.get(name, 0))
+def _reserve(row: Node, amounts: Amounts, sign: int) -> Reserved:
+    reserved = row.state.reserved = row.state.reserved or Reserved()
+    reserved.tokens += sign * amounts["tokens"]
+    reserved.cost = round(reserved.cost + sign * amounts["cost"], _DIGITS)
+    return reserved
 
 
-def _is_crowded(view: RunView, row: Node, hold: Amounts) -> bool:
-    limits, spent = _limits(view, row), row.state.get("spent", {})
+def _reserved(view: RunView, row: Node, name: str, *, lapsed: bool = False) -> float:
+    """Reservations have lapsed if every attempt that made one is past its deadline: nobody will settle them."""
+    reserved = row.state.reserved
+    if reserved is None or (lapsed and reserved.until >= view.now):
+        return 0
+    return {"tokens": reserved.tokens, "cost": reserved.cost}.get(name, 0)
+
+
+def _is_crowded(view: RunView, row: Node, needed: Amounts) -> bool:
+    limits, spent = _limits(view, row), row.state.spent
     return any(
-        name in limits and _held(view, row, name) and hold[name] > limits[name] - spent[name] - _held(view, row, name)
+        name in limits
+        and _reserved(view, row, name)
+        and needed[name] > limits[name] - spent[name] - _reserved(view, row, name)
         for name in _MEASURED
     )
 
@@ -146,13 +158,12 @@ def _affordable(wanted: Wanted, name: str, left: float) -> int:
 def _exhausted(view: RunView, row: Node, name: str, limit: float, left: float, needed: float) -> Refused:
     state = "all are used" if name == "requests" else f"{max(left, 0):g} is left, and a request may need {needed:g}"
     message = f"{_owner(view, row)} has a budget of {name}={limit:g}; {state}. Retry the run with add_budget= to go on."
-    return Refused(EXHAUSTED, message, row.path)
+    return Refused(Reason.MODEL_BUDGET_EXHAUSTED, message, row.path, name)
 
 
 def _owner(view: RunView, row: Node) -> str:
     return f"Workflow {view.run.workflow!r}" if row.base == ROOT else repr(row.path)
 
 
-def _add(total: dict[str, Any], amounts: Amounts) -> None:
-    for name, amount in amounts.items():
-        total[name] = round(total.get(name, 0) + amount, 12)
+def _sum(total: Amounts, amounts: Amounts) -> Amounts:
+    return {**total, **{name: round(total.get(name, 0) + amount, _DIGITS) for name, amount in amounts.items()}}

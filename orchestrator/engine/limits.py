@@ -3,6 +3,7 @@
 from typing import Any
 
 from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.graphs.options import ConcurrencyLimit
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values import payloads
@@ -15,50 +16,64 @@ def group(data: Any, path: str) -> str:
     return payloads.digest(data)[:16]
 
 
-def slot(view: RunView, node: Node, limit: dict[str, Any]) -> str:
-    name: str = limit["name"]
-    if not (key := limit["key"]):
-        return name
-    own_input = node.kind == "workflow" and node.base != ROOT
-    return f"{name}:{_own_group(view, node, key) if own_input else view.run.state['keys'].get(key, '')}"
+def slot(view: RunView, node: Node, limit: ConcurrencyLimit) -> str:
+    if not limit.key:
+        return limit.name
+    if node.traits.is_workflow and node.base != ROOT:
+        return f"{limit.name}:{_own_group(view, node, limit.key)}"
+    return f"{limit.name}:{view.run.state.limit_keys.get(limit.key, '')}"
 
 
 def note_tenant(view: RunView, workflow: Node) -> None:
-    if path := view.spec(workflow).options.get("tenant"):
-        workflow.state["tenant"] = _own_group(view, workflow, path)
-        view.run.state["has_tenants"] = True  # Spares the rows of all other runs the search in `tenant`.
+    if path := view.spec(workflow).options.tenant:
+        workflow.state.tenant = _own_group(view, workflow, path)
+        view.run.state.has_tenants = True
 
 
 def tenant(view: RunView, node: Node) -> str:
     """The outermost one counts, or a tenant could get more turns by calling sub-workflows."""
-    if view.run.tenant or "has_tenants" not in view.run.state:
+    if view.run.tenant or not view.run.state.has_tenants:
         return view.run.tenant
-    tenants: list[str] = [row.state["tenant"] for row in (node, *view.ancestors(node)) if "tenant" in row.state]
+    tenants = [row.state.tenant for row in (node, *view.ancestors(node)) if row.state.tenant]
     return tenants[-1] if tenants else ""
 
 
-def start_queue(view: RunView, workflow: Node) -> None:
+def await_place(view: RunView, workflow: Node) -> None:
     """A workflow gave its place up when it failed. After a repair, its rows wait until it has one again."""
+    state = view.run.state
     if workflow.base == ROOT:
-        view.run.state["readmit"] = []
+        state.awaiting_root = []
     else:
-        view.run.state.setdefault("readmit_in", {})[workflow.inner_scope] = []
+        state.awaiting_workflows = {**state.awaiting_workflows, workflow.inner_scope: []}
 
 
-def queue_for(view: RunView, node: Node) -> list[str] | None:
-    """The paths that wait for a workflow around this row, if one has no place."""
+def hold_back(view: RunView, node: Node) -> bool:
+    """If a workflow around this ready row awaits its place, note the row for `stop_awaiting`, and return True."""
     state = view.run.state
-    if "readmit" in state and node.base != ROOT:
-        return state.get("readmit")
-    queues: dict[str, list[str]] | None = state.get("readmit_in")
-    return next((paths for scope, paths in queues.items() if node.base.startswith(scope)), None) if queues else None
+    if state.awaiting_root is not None and node.base != ROOT:
+        state.awaiting_root.append(node.path)
+        return True
+    for scope, paths in state.awaiting_workflows.items():
+        if node.base.startswith(scope):
+            paths.append(node.path)
+            return True
+    return False
 
 
-def end_queue(view: RunView, workflow: Node) -> list[str] | None:
+def stop_awaiting(view: RunView, workflow: Node) -> list[str] | None:
+    """The paths that were held back for a workflow, or None if it was not waiting for a place."""
     state = view.run.state
-    queues, name = (state, "readmit") if workflow.base == ROOT else (state.get("readmit_in", {}), workflow.inner_scope)
-    paths: list[str] | None = queues.pop(name, None)
+    if workflow.base == ROOT:
+        paths, state.awaiting_root = state.awaiting_root, None
+    elif (paths := state.awaiting_workflows.get(workflow.inner_scope)) is not None:
+        state.awaiting_workflows = {
+            key: one for key, one in state.awaiting_workflows.items() if key != workflow.inner_scope
+        }
     return paths
+
+
+def forget_awaiting(view: RunView) -> None:
+    del view.run.state.awaiting_root, view.run.state.awaiting_workflows
 
 
 def _own_group(view: RunView, workflow: Node, path: str) -> str:

@@ -1,46 +1,52 @@
 """The few moves that a row can make. Everything else in the planner is built from these.
 
-A move never calls the planner back: what follows from it goes on the view's agenda.
+A move never calls the planner back: what follows from it goes on the view's `todo`.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
+from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger import backlog, shown
-from ledgerflow.models.ledger.rows import LIVE, OPEN, Node
+from ledgerflow.models.ledger.errors import Error
+from ledgerflow.models.ledger.events import EventType
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.state import Result
+from ledgerflow.models.ledger.statuses import LIVE, OPEN, EndedStatus, NodeStatus, Phase
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values.payloads import storable
 from ledgerflow.orchestrator.engine import limits
 
-FANS = ("parallel", "each")
-DO, FALLBACK, ALWAYS = 0, 1, 2  # A guard's lanes.
-NEW: Any = "new"
-Error = Any
+_ENDINGS: dict[EndedStatus, EventType] = {
+    "succeeded": "node.succeeded",
+    "failed": "node.failed",
+    "cancelled": "node.cancelled",
+}
 
 
-def create(view: RunView, spec_id: str, base: str, parent: Node, lane: int = 0, *, repeats: bool = False) -> Node:
+def create(view: RunView, spec_id: str, base: str, parent: Node, branch: int = 0, *, repeats: bool = False) -> Node:
     spec = view.graph.specs[spec_id]
     previous = view.latest(base) if repeats or spec.repeats else None
     round = previous.round + 1 if previous else 1
     path = parent.path
-    fan = path if parent.kind in FANS else parent.fan
-    return view.add(Node(view.run.id, base, round, spec_id, spec.kind, path, lane, fan, phase=NEW))
+    fan_out = path if parent.traits.fans_out else parent.fan_out
+    return view.add(Node(view.run.id, base, round, spec_id, spec.kind, path, branch, fan_out, phase="new"))
 
 
 def begin(view: RunView, node: Node) -> Node:
     """Have the planner start a row from the top."""
-    _set_status(view, node, "pending", NEW)
-    view.agenda.append(("begin", node))
+    _set_status(view, node, "pending", "new")
+    view.todo.append(("begin", node))
     return node
 
 
-def enter(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) -> Node:
-    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, lane)
-    view.agenda.append(("begin", node))
+def enter(view: RunView, spec_id: str, parent: Node, scope: str, branch: int = 0) -> Node:
+    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, branch)
+    view.todo.append(("begin", node))
     return node
 
 
-def ready(view: RunView, node: Node, phase: Any, delay: float = 0) -> None:
+def ready(view: RunView, node: Node, phase: Phase, delay: float = 0) -> None:
     """Offer a row to the workers."""
     run, spec = view.run, view.spec(node)
     _set_status(view, node, "pending", phase)
@@ -48,20 +54,19 @@ def ready(view: RunView, node: Node, phase: Any, delay: float = 0) -> None:
     node.due_at = view.now + delay
     node.route, node.rank = f"{run.version}:{spec.queue}", -run.priority
     size = 0
-    if (limit := spec.options.get("limit_to")) and phase in ("run", "resume", "admit"):
-        size = node.state["slot_size"] = limit["size"]
+    if (limit := spec.options.concurrency) and phase in ("run", "resume", "admit"):
+        size = node.state.slot_size = limit.size
         node.slot = limits.slot(view, node, limit)
     node.fair_queue = backlog.line_name(limits.tenant(view, node), node.slot, size)
-    if phase != "verify" and (queue := limits.queue_for(view, node)) is not None:
+    if phase != "verify" and limits.hold_back(view, node):
         _set_status(view, node, "waiting", phase)
-        queue.append(node.path)
-        return
-    view.readied.append(node)
+    else:
+        view.readied.append(node)
 
 
 def readmit(view: RunView, workflow: Node) -> bool:
     """Let a repaired workflow go on. False if it was not waiting to."""
-    if (paths := limits.end_queue(view, workflow)) is None:
+    if (paths := limits.stop_awaiting(view, workflow)) is None:
         return False
     open_block(view, workflow)
     for node in map(view.node, paths):
@@ -73,8 +78,8 @@ def readmit(view: RunView, workflow: Node) -> bool:
 def revive_run(view: RunView) -> None:
     run = view.run
     run.status, run.reason, run.error, run.ended_at = "running", None, None, None
-    if "rollback" in run.state:
-        run.state["rollback"] = "running"
+    if run.state.rollback:
+        run.state.rollback = "running"
     shown.renew(run)
     view.log("run.running")
 
@@ -91,21 +96,21 @@ def open_block(view: RunView, node: Node) -> None:
     _set_status(view, node, "running", OPEN)
     node.started_at = node.started_at or view.now
     node.attempt = node.attempt or 1
-    if node.kind == "workflow":
-        node.slot = slot  # It keeps its place until it ends.
+    if node.traits.is_workflow:
+        node.slot = slot  # It keeps its place under its limit until it ends.
 
 
-def wait(view: RunView, node: Node, status: Any, until: float | None, phase: Any = "wait") -> None:
+def wait(view: RunView, node: Node, status: NodeStatus, until: float | None, phase: Phase = "wait") -> None:
     _set_status(view, node, status, phase)
     node.due_at = until
     node.started_at = node.started_at or view.now
     node.attempt = node.attempt or 1
 
 
-def end(view: RunView, node: Node, status: Any, output: int | None = None, error: Error | None = None) -> None:
+def end(view: RunView, node: Node, status: NodeStatus, output: int | None = None, error: Error | None = None) -> None:
     _set_status(view, node, status, node.phase)
     node.output, node.error, node.ended_at = output, error, view.now
-    view.agenda.appendleft(("follow", node))
+    view.todo.appendleft(("follow", node))
 
 
 def succeed(view: RunView, node: Node, payload: str, **data: Any) -> None:
@@ -128,26 +133,50 @@ def cancel(view: RunView, node: Node, error: Error | None = None, **data: Any) -
 
 
 def error_of(node: Node, code: str, message: str, **details: Any) -> Error:
-    error: Error = storable({"code": code, "message": message, "node": node.name, "path": node.path, **details})
-    return error
+    """`details` are further fields of `Error`."""
+    return Error(
+        code=storable(str(code)), message=storable(message), node=node.name, path=node.path, **storable(details)
+    )
 
 
-def pass_over(view: RunView, ids: Iterable[str], keep: Iterable[str], parent: Node, scope: str, lane: int = 0) -> None:
+def result_of(node: Node) -> Result:
+    """How an ended row leaves its branch, if it is the last one there."""
+    if node.error is not None and node.status != "succeeded":
+        return Result("failed", error=node.error, path=node.path)
+    if node.state.stopping or node.status == "cancelled":
+        return Result("cancelled", path=node.path)
+    return Result("succeeded", node.output, None, node.path)
+
+
+def close(view: RunView, block: Node, result: Result) -> None:
+    """End a block with the result of a branch."""
+    status = "cancelled" if block.stopping else result.status
+    if status == "failed":
+        block.state.cause = result.path
+    if block.base != ROOT:  # The row that failed has logged the whole error.
+        view.log(_ENDINGS[status], block, error=Error(code=result.error.code) if result.error else None)
+    output = result.output if status == "succeeded" else None
+    end(view, block, status, output, result.error if status == "failed" else None)
+
+
+def pass_over(
+    view: RunView, ids: Iterable[str], keep: Iterable[str], parent: Node, scope: str, branch: int = 0
+) -> None:
     """Show nodes as skipped, which also hides their outputs from earlier rounds. Names in `keep` will run."""
     seen = {spec.name for spec in view.graph.within(list(keep))}
     for spec in view.graph.within(list(ids)):
         if spec.name not in seen:
             seen.add(spec.name)
-            skipped(view, spec.id, parent, scope, lane)
+            skipped(view, spec.id, parent, scope, branch)
 
 
-def skipped(view: RunView, spec_id: str, parent: Node, scope: str, lane: int = 0) -> None:
-    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, lane)
+def skipped(view: RunView, spec_id: str, parent: Node, scope: str, branch: int = 0) -> None:
+    node = create(view, spec_id, scope + view.graph.specs[spec_id].name, parent, branch)
     node.status, node.phase, node.ended_at = "skipped", "", view.now
     view.log("node.skipped", node)
 
 
-def _set_status(view: RunView, node: Node, status: Any, phase: Any) -> None:
+def _set_status(view: RunView, node: Node, status: NodeStatus, phase: Phase) -> None:
     needed_person = node.needs_person
     if node.status not in LIVE and status in LIVE:
         shown.renew(view.run, node)
@@ -155,19 +184,17 @@ def _set_status(view: RunView, node: Node, status: Any, phase: Any) -> None:
     node.worker = node.slot = node.due_at = node.route = node.fair_queue = node.ended_at = None
     node.sent = False
     view.save(node)
-    if node.fan is not None and node.needs_person != needed_person:
+    if node.fan_out is not None and node.needs_person != needed_person:
         _count_parked(view, node, -1 if needed_person else 1)
 
 
 def _count_parked(view: RunView, node: Node, change: int) -> None:
-    """An item that waits for a person does not count against its `each`'s limit."""
-    top = node
-    for block in view.ancestors(node):
-        if block.kind == "each":
-            before = top.state.get("people", 0)
-            top.state["people"] = before + change
-            block.state["parked"] += (before + change > 0) - (before > 0)
-            view.save(top)
+    """An item that waits for a person does not count against the limit of its `each`."""
+    for child, block in view.way_up(node):
+        if block.traits.has_items:
+            before = child.state.people_waiting
+            child.state.people_waiting = before + change
+            block.state.parked += (before + change > 0) - (before > 0)
+            view.save(child)
             view.save(block)
-            view.agenda.append(("fill", block))
-        top = block
+            view.todo.append(("advance", block))

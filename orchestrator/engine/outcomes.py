@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.view import RunView
 
-REFUSED_OUTPUT = ("invalid_output", "output_too_large")
+REFUSED_OUTPUT = (Reason.INVALID_OUTPUT, Reason.OUTPUT_TOO_LARGE)
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Failed(Outcome):
     code: str
     message: str
     definite: bool = False  # Trying again cannot help, and an action is known to have had no effect.
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)  # Further fields of its `Error`.
     retry_after: float = 0
     before_call: bool = False  # The node's function was never called, so even an action may try again.
     still_running: bool = False  # Tasks that the action started have not ended, so it may yet act.
@@ -38,7 +40,7 @@ class Failed(Outcome):
 
 
 def timeout(name: str, seconds: float) -> Failed:
-    return Failed("timeout", f"{name!r} did not finish within its timeout of {seconds:g} s.")
+    return Failed(Reason.TIMEOUT, f"{name!r} did not finish within its timeout of {seconds:g} s.")
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Call:
     spec: str
     name: str  # The row's path is the caller's, a dot and this. It must not contain "/" or "@".
     arguments: str
-    state: dict[str, Any] = field(default_factory=dict)
+    state: Any = field(default_factory=NodeState)  # TEMPORARY: will be NodeState
 
 
 @dataclass

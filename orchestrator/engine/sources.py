@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from ledgerflow.models.graphs.graph import Ref
-from ledgerflow.models.ledger.rows import LIVE, Node, outer_scope, scope_owner
+from ledgerflow.models.ledger.rows import Node, outer_scope, scope_owner
+from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.models.ledger.view import RunView
 
 
@@ -19,7 +20,7 @@ def locate(view: RunView, reader: Node, ref: Ref, as_of: int | None = None) -> S
     if ref.source == "data":
         return Source(reader.data)
     if ref.source == "owner":
-        return Source(reader.state["owner"])
+        return Source(reader.state.undoes)
     scope = reader.scope
     for _ in range(ref.up):
         scope = outer_scope(scope)
@@ -28,24 +29,24 @@ def locate(view: RunView, reader: Node, ref: Ref, as_of: int | None = None) -> S
         owner = view.node(path)
         return Source(owner.data, index, owner.spec)
     base = scope + ref.name
-    as_of = reader.state.get("as_of", as_of or view.run.size)
+    as_of = reader.state.as_of or as_of or view.run.size
     if ref.source == "failure":
         guard = _latest(view, base, as_of)
         return Source(guard.data) if guard and guard.data else None
     loop = _latest(view, scope + ref.since, as_of) if ref.since else None
-    since = loop.born if loop else 0
+    since = loop.ordinal if loop else 0
     if ref.history:
-        rows = (row for row in view.rounds(base) if since < row.born <= as_of and _counts(row, ref))
+        rows = (row for row in view.rounds(base) if since < row.ordinal <= as_of and _counts(row, ref))
         return Source(rounds=tuple(row.output for row in rows))
     row = _latest(view, base, as_of)
     if row and ref.earlier and (row.status in LIVE or row is reader):
         row = view.previous(row)
-    return Source(row.output) if row and row.born > since and _counts(row, ref) else None
+    return Source(row.output) if row and row.ordinal > since and _counts(row, ref) else None
 
 
 def _latest(view: RunView, base: str, as_of: int) -> Node | None:
     row = view.latest(base)
-    while row and row.born > as_of:
+    while row and row.ordinal > as_of:
         row = view.previous(row)
     return row
 
@@ -53,7 +54,7 @@ def _latest(view: RunView, base: str, as_of: int) -> Node | None:
 def _counts(row: Node, ref: Ref) -> bool:
     if row.status != "succeeded" or (row.output is None and ref.optional):
         return False
-    return ref.decision is None or (row.state.get("decision") == "approved") == (ref.decision == "approved")
+    return ref.decision is None or (row.state.decision == "approved") == (ref.decision == "approved")
 
 
 def part(data: Any, index: int | None, ref: Ref) -> Any:

@@ -13,7 +13,7 @@ from ledgerflow import (
     action,
     job,
 )
-from ledgerflow.orchestrator.engine import attempts
+from ledgerflow.orchestrator.engine import reports
 from ledgerflow.orchestrator.engine.outcomes import Crashed, TimedOut
 from tests.support.staging import claim_next, events, finish
 
@@ -85,7 +85,7 @@ def test_polls_that_raise_are_logged_once_and_never_submit_again(kit, remote):
 @pytest.mark.parametrize("outcome", [TimedOut(), Crashed(), Crashed(alone=True)], ids=repr)
 def test_polls_that_time_out_or_crash_never_submit_again(kit, remote, outcome):
     run = kit.run(remote.workflow())
-    for _ in range(attempts.MAX_CRASHES + 1):
+    for _ in range(reports.MAX_CRASHES + 1):
         kit.report(claim_poll(kit, run), outcome)
     remote.answer = 7
     kit.advance(150)
@@ -94,10 +94,10 @@ def test_polls_that_time_out_or_crash_never_submit_again(kit, remote, outcome):
 
 def test_a_poll_that_keeps_killing_its_worker_is_isolated_until_it_behaves(kit, remote):
     run = kit.run(remote.workflow())
-    for _ in range(attempts.ISOLATE_AFTER):
+    for _ in range(reports.ISOLATE_AFTER):
         kit.report(claim_poll(kit, run), Crashed())
     suspect = claim_poll(kit, run)
-    assert suspect.node.state["crashes"] == attempts.ISOLATE_AFTER
+    assert suspect.node.state.crashes == reports.ISOLATE_AFTER
     finish(kit, suspect)
     assert "crashes" not in claim_poll(kit, run).node.state
 

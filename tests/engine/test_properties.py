@@ -9,7 +9,7 @@ import pytest
 from ledgerflow import AlreadyDecided, InvalidState
 from ledgerflow.client import Run
 from ledgerflow.models.ledger.rows import LIVE
-from ledgerflow.orchestrator.engine.nodes import ALWAYS, DO, FANS
+from ledgerflow.orchestrator.engine.kinds.flow.guard import ALWAYS, DO
 from tests.engine.random_flows import Effects, Generator, essence, verdict
 
 RUNNING = ("pending", "running", "waiting", "waiting_human", "cancelling")
@@ -102,7 +102,7 @@ def test_a_run_gives_what_the_reference_gives(kit, seed):
     rows = driver.rows()
     assert not [row.path for row in rows if row.status in LIVE]
     joins = Counter(event["path"] for event in driver.run.events() if event["data"].get("phase") == "join")
-    assert joins == Counter(row.path for row in rows if row.kind in FANS and row.status == "succeeded")
+    assert joins == Counter(row.path for row in rows if row.traits.fans_out and row.status == "succeeded")
 
 
 @pytest.mark.parametrize("seed", SEEDS[5:])
@@ -120,7 +120,7 @@ def test_a_fork_from_any_node_gives_the_same_and_repeats_nothing_before_it(kit, 
 
     assert driver.finish()
     assert essence(driver.run.result(0)) == reference()
-    assert not [row.path for row in rows if row.born < start.born and row.path in generator.finished_at]
+    assert not [row.path for row in rows if row.ordinal < start.ordinal and row.path in generator.finished_at]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -143,13 +143,13 @@ def test_cancel_at_any_moment_starts_only_clean_up(kit, seed):
 
     def cleans_up(row):
         parent = rows.get(row.parent)
-        return parent is not None and ((parent.kind, row.lane) == ("guard", ALWAYS) or cleans_up(parent))
+        return parent is not None and ((parent.kind, row.branch) == ("guard", ALWAYS) or cleans_up(parent))
 
     events = driver.run.events()
     since = next((event["seq"] for event in events if event["type"] == "run.cancel_requested"), len(events))
     assert all(cleans_up(rows[event["path"]]) for event in events[since:] if event["type"] == "node.started")
     guards = {path for path, row in rows.items() if row.started_at and "always" in flow.graph.specs[row.spec].lists}
-    assert guards <= {row.parent for row in rows.values() if row.lane == ALWAYS and row.last and not row.stopping}
+    assert guards <= {row.parent for row in rows.values() if row.branch == ALWAYS and row.last and not row.stopping}
 
 
 class Operator(Driver):
@@ -172,8 +172,8 @@ class Operator(Driver):
         if (parent := rows.get(row.parent)) is None:
             return False
         spec = self.specs[parent.spec]
-        caught = "fallback" in spec.lists and row.lane == DO
-        return caught or spec.options.get("on_error") == "collect" or self.is_handled(rows, parent)
+        caught = "fallback" in spec.lists and row.branch == DO
+        return caught or spec.options.on_error == "collect" or self.is_handled(rows, parent)
 
     def settle(self, path, shown):
         with contextlib.suppress(AlreadyDecided):

@@ -6,14 +6,16 @@ from typing import Any
 from ledgerflow.common.errors import InvalidState, KeyConflict, NotFound, suggest
 from ledgerflow.models.graphs.graph import Spec
 from ledgerflow.models.ledger import shown
-from ledgerflow.models.ledger.rows import ENDED_RUN, LIVE, Node, split_path
+from ledgerflow.models.ledger.rows import Node, split_path
+from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.offers import offer
-from ledgerflow.orchestrator.engine.kinds import jobs, waits
+from ledgerflow.orchestrator.engine import early_signals
+from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.offers import Pending
 
-_SCOPES = {"each": r"\[(0|[1-9][0-9]{0,8})\]/", "workflow": "/"}
+_ITEM = r"\[(0|[1-9][0-9]{0,8})\]"
 
 
 def send(
@@ -22,7 +24,7 @@ def send(
     """`address` is a node's name, or the path of one instance of it. `seen` is the `shown` id of the only receiver."""
     run = view.run
     name = split_path(address)[0].rpartition("/")[2]
-    receivers = [spec for spec in view.graph.specs.values() if spec.kind in ("wait_for", "job")]
+    receivers = [spec for spec in view.graph.specs.values() if spec.traits.takes_signals]
     specs = [spec for spec in receivers if spec.name == name]
     if not specs:
         hint = suggest(name, (spec.name for spec in receivers), "signals")
@@ -31,7 +33,9 @@ def send(
     if listener is None and address != name:
         specs = _reachable(view, address, specs)
     for spec in [view.spec(listener)] if listener else specs:
-        schema, has_validators = (spec.output, "verify" in spec.options) if spec.kind == "wait_for" else ({}, False)
+        schema, has_validators = (
+            (spec.output, spec.options.has_validators) if spec.traits.outputs_signal else ({}, False)
+        )
         text, needs_worker = offer(payload, schema, f"The payload of {name!r}", has_validators=has_validators)
     if key is not None and (earlier := view.signal_by_key(key)):
         seq, earlier_address, earlier_text = earlier
@@ -42,23 +46,19 @@ def send(
         raise shown.stale(repr(address))
     if run.status in ENDED_RUN:
         raise InvalidState(f"Run {run.id} has ended ({run.status}), so it cannot take the signal {name!r}.")
-    if listener is None and len(run.state.get("mail", ())) >= waits.MAX_MAIL:
-        raise InvalidState(f"Run {run.id} already keeps {waits.MAX_MAIL} early signals. Send this one again later.")
+    if listener is None and len(run.state.early_signals) >= early_signals.MAX_KEPT:
+        raise InvalidState(
+            f"Run {run.id} already keeps {early_signals.MAX_KEPT} early signals. Send this one again later."
+        )
     seq = view.log("signal.received", None, text, name=address, key=key, by=by)
     if listener is None:
-        run.state.setdefault("mail", []).append([address, seq])
+        early_signals.keep(view, address, seq)
         return Pending(None, seq) if needs_worker else None
-    if listener.kind == "wait_for":
-        pending = waits.receive(view, listener, address, seq)
-        if seen is not None and pending:
-            listener.state["offer"]["only_here"] = True
-        return pending
-    if listener.status == "waiting":
-        jobs.wake(view, listener)
-    else:  # The poll that is under way may have looked too early.
-        listener.state["poll_again"] = True
-        view.save(listener)
-    return None
+    kind_of(listener).signalled(view, listener, address, seq)
+    if (pending := listener.state.offer) is None or pending.seq != seq:
+        return None
+    pending.only_here = seen is not None
+    return Pending(listener.path, seq)
 
 
 def _is_same(one: str, other: str) -> bool:
@@ -67,9 +67,9 @@ def _is_same(one: str, other: str) -> bool:
 
 def _checking(view: RunView, seq: int) -> Pending | None:
     """Of a signal that is sent again, and was not refused."""
-    if any(kept == seq for _, kept in view.run.state.get("mail", ())):
+    if any(kept == seq for _, kept in view.run.state.early_signals):
         return Pending(None, seq)
-    rows = view.select("n.phase = 'verify'", lambda node: node.state.get("offer", {}).get("seq") == seq)
+    rows = view.select("n.phase = 'verify'", lambda node: node.state.offer is not None and node.state.offer.seq == seq)
     return Pending(rows[0].path, seq) if rows else None
 
 
@@ -77,11 +77,11 @@ def _as_shown(view: RunView, address: str, seen: str) -> Node | None:
     """The wait or job that was shown, if it is still as it was."""
 
     def matches(node: Node) -> bool:
-        listens = node.kind == "job" or node.slot == waits.listener_slot(view, node.name)
+        listens = node.traits.polls or early_signals.is_listening(view, node)
         named = address in (node.name, node.base, node.path)
         return named and listens and node.status in LIVE and shown.of_node(node) == seen
 
-    return next(iter(view.select("n.born = %(born)s", matches, born=shown.born(seen))), None)
+    return next(iter(view.select("n.born = %(ordinal)s", matches, ordinal=shown.ordinal(seen))), None)
 
 
 def _reachable(view: RunView, path: str, specs: list[Spec]) -> list[Spec]:
@@ -93,7 +93,7 @@ def _reachable(view: RunView, path: str, specs: list[Spec]) -> list[Spec]:
         )
     for item in re.finditer(r"\[(\d+)\]", path):
         block = view.find(path[: item.start()])
-        if block and int(item[1]) >= block.state.get("count", payloads.MAX_ITEMS):
+        if block and int(item[1]) >= (payloads.MAX_ITEMS if block.state.count is None else block.state.count):
             raise NotFound(f"{block.path!r} has no item {item[1]}. Items are counted from 0.")
     return fitting
 
@@ -105,13 +105,13 @@ def _paths_of(view: RunView, spec: Spec) -> str:
     pattern = own(spec)
     while spec.parent:
         spec = view.graph.specs[spec.parent]
-        if spec.kind in _SCOPES:
-            pattern = own(spec) + _SCOPES[spec.kind] + pattern
+        if spec.traits.opens_scope:
+            pattern = own(spec) + (_ITEM if spec.traits.has_items else "") + "/" + pattern
     return pattern
 
 
 def _listener(view: RunView, address: str, name: str) -> Node | None:
-    slot = waits.listener_slot(view, name)
+    slot = early_signals.listener_slot(view, name)
     if address != name:
         node = view.find(address) if "@" in address.rpartition("/")[2] else view.latest(address)
         return node if node and node.slot == slot else None

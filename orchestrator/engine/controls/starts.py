@@ -10,6 +10,7 @@ from ledgerflow.common.errors import InvalidInput, KeyConflict
 from ledgerflow.models.graphs.graph import ROOT, Graph
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.rows import Node, Run, new_run_id
+from ledgerflow.models.ledger.state import ForkOrigin, Offer
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection
 from ledgerflow.models.values import notes, payloads, schemas
@@ -29,7 +30,7 @@ class Start:
     priority: int = 0
     tenant: str | None = None
     by: str | None = None
-    fork: dict[str, object] | None = None
+    fork: ForkOrigin | None = None
     checked: str | None = None  # For a fork: what the validators made of the input, which they must not see again.
 
 
@@ -71,14 +72,14 @@ def _is_unchecked(view: RunView) -> bool:
 
 
 def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
-    has_validators = bool(graph.root.options.get("normalise_input"))
+    has_validators = graph.root.options.input_has_validators
     if start.checked is None:
         text, needs_worker = offer(start.input, graph.input, what, has_validators=has_validators, is_input=True)
     else:
         text, needs_worker = payloads.dumps(start.input, what), False
         if notes.OPENING not in text:  # The workflow may have changed since.
             schemas.checked(start.input, graph.input, what)
-    tenant_field = graph.root.options.get("tenant")
+    tenant_field = graph.root.options.tenant
     data = payloads.loads(text, reveal=True) if start.key is not None or tenant_field or graph.limit_keys else None
     if type(start.priority) is not int or abs(start.priority) > MAX_PRIORITY:
         raise InvalidInput(f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
@@ -98,15 +99,15 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
         updated_at=now,
     )
     if graph.limit_keys:
-        run.state["keys"] = limit_keys(graph, data)
+        run.state.limit_keys = limit_keys(graph, data)
     if start.fork:
-        run.state["fork"] = start.fork
+        run.state.fork = start.fork
     view = RunView(run, graph, [])
     view.now = now
     root = view.add(Node(run.id, ROOT, 1, ROOT, "workflow", None))
     root.data = view.log("run.created", payload=text, by=start.by)
     if needs_worker:
-        offers.submit(view, root, root.data)
+        offers.submit(view, root, Offer(seq=root.data))
         return view
     if start.checked is not None:
         root.data = view.log("node.prepared", root, start.checked)

@@ -1,0 +1,35 @@
+"""Which controls apply to a row as it stands. The CLI and the workbench offer these, and keep no rules of their own."""
+
+from collections.abc import Callable
+
+from ledgerflow.common.errors import InvalidState
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.orchestrator.engine.controls import reopening, repairs, retries
+from ledgerflow.orchestrator.engine.kinds import kind_of
+from ledgerflow.orchestrator.engine.kinds.base import Control as Control
+
+
+def controls(view: RunView, node: Node) -> list[Control]:
+    found: list[Control] = []
+    # Only the way up is checked, not the rows that failed inside it, of which a fan-out may have thousands.
+    if retries.can_retry_unknown(node) or _passes(reopening.check, view, node):
+        found.append("retry")
+    if _passes(repairs.check_take_over, view, node):
+        found += ["skip", "supply"]
+    if repairs.can_resolve(node):
+        found.append("resolve")
+    if node.spec in view.graph.specs:  # A deploy may have removed it.
+        found += kind_of(node).controls(view, node)
+    is_helper = "." in node.name  # It runs again only with its owner.
+    if node.ended_at and node.status != "skipped" and not is_helper and not view.run.state.rollback:
+        found.append("fork")
+    return found
+
+
+def _passes(check: Callable[[RunView, Node, str], object], view: RunView, node: Node) -> bool:
+    try:
+        check(view, node, "repaired")
+    except InvalidState:
+        return False
+    return True

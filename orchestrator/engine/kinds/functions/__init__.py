@@ -1,0 +1,1 @@
+"""Nodes that call one function of the user's."""

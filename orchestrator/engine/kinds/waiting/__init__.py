@@ -1,0 +1,1 @@
+"""Nodes that wait, and hold no worker meanwhile."""
