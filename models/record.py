@@ -103,3 +103,8 @@ class _Nested(_Field):
 def nested(load: Callable[[Any], Record], *, key: str = "", always: bool = False) -> Any:
     """A field that holds another record, or None."""
     return _Nested(None, key, always, load)
+
+
+def json_key(record: type[Record], field: str) -> str:
+    """The key under which a field is stored, for SQL that looks inside a JSON column."""
+    return record._fields[field].key

@@ -10,6 +10,7 @@ from ledgerflow.common.errors import NotFound, suggest
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger import statements
+from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData
 from ledgerflow.models.ledger.rows import Node, Run, split_path
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
@@ -186,7 +187,15 @@ class RunView:
         """Append an event. Returns its number, by which rows point at its payload."""
         run = self.run
         run.seq += 1
-        details = {name: storable(value) for name, value in data.items() if value is not None} if data else None
+        details = (
+            {
+                name: storable(value.dump() if isinstance(value, Error) else value)
+                for name, value in data.items()
+                if value is not None
+            }
+            if data
+            else None
+        )
         event = Event(
             run.id, run.seq, self.now, type, data=EventData.load(details) if details else None, payload=payload
         )
