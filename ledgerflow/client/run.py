@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
@@ -12,11 +11,10 @@ from ledgerflow.client import inspection
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
-from ledgerflow.common.errors import InvalidInput, KeyConflict, NotFound, RunFailed
+from ledgerflow.common.errors import InvalidInput, NotFound, RunFailed
 from ledgerflow.models import documents
-from ledgerflow.models.graphs.graph import ROOT, Graph
+from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.shown import check as check_shown
-from ledgerflow.models.ledger.state import ForkOrigin
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.ledger.view import INPUT, RunView
 from ledgerflow.models.queries import describe, reads
@@ -24,7 +22,7 @@ from ledgerflow.models.stores import artifacts
 from ledgerflow.models.values import notes, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import offers
-from ledgerflow.orchestrator.engine.controls import forks, repairs, signals, starts
+from ledgerflow.orchestrator.engine.controls import forking, forks, repairs, signals
 from ledgerflow.orchestrator.engine.offers import Pending
 
 if TYPE_CHECKING:
@@ -248,24 +246,9 @@ class Run:
 
         The same `key` gives the same fork. `repeated_by_fork` lists the actions that it would run again.
         """
-
-        def new_start(view: RunView) -> tuple[str, starts.Start]:
-            run, node = view.run, view.node(_path(path))
-            if shown is not None:
-                check_shown(node, shown)
-            forks.check(view)
-            offers.refuse_while_held(view)
-            input, origin, data = notes.parse(view.payload(INPUT)), forks.origin(view, node), view.node(ROOT).data
-            start = starts.Start(input, key, run.trace_id, run.priority, run.tenant or None, actor, origin)
-            return run.workflow, start if data == INPUT else replace(start, checked=view.payload(data))
-
-        actor = self._session.actor(by)
-        workflow, start = self._session.ledger.transact(self.id, new_start)
-        with self._session.db.transaction() as conn:
-            reads.keep(conn, self.id)
-            id = starts.start(self._session.ledger, workflow, [start], conn)[0].id
-        if key is not None and _origin(reads.run(self._db, id).state.fork) != _origin(ForkOrigin.load(start.fork)):
-            raise KeyConflict(f"The key {key!r} belongs to run {id}, which is not this fork. Choose a new key.")
+        ledger, actor = self._session.ledger, self._session.actor(by)
+        graph = ledger.registry.current(reads.run(self._db, self.id).workflow)
+        id = ledger.transact(self.id, lambda view: forking.fork(view, ledger, graph, _path(path), key, shown, actor))
         return Run(self._session, id)
 
     def repeated_by_fork(self, path: str) -> list[documents.Node]:
@@ -321,10 +304,6 @@ def _seconds(timeout: Timeout) -> float:
     if timeout is None:
         return float("inf")
     return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-
-
-def _origin(fork: ForkOrigin | None) -> tuple[str, str] | None:
-    return None if fork is None else (fork.run, fork.path)
 
 
 def _check_flag(name: str, value: object) -> None:

@@ -59,6 +59,5 @@ class Error(Record):
     raw: str | None = None  # The output or the model's reply that was refused.
     late: bool = False  # It came from an attempt that had been given up.
     budget: str | None = None  # The path of the row whose budget ran out.
-    measure: str | None = None  # What of it ran out: "requests", "tokens" or "cost".
     by: str | None = None  # Who rejected it.
     comment: str | None = None  # What they said.

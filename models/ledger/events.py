@@ -11,7 +11,7 @@ from ledgerflow.models.record import Record, nested
 EventType = Literal[
     "run.created", "run.pending", "run.running", "run.waiting", "run.waiting_human", "run.cancelling",
     "run.completed", "run.failed", "run.cancelled",
-    "run.cancel_requested", "run.rollback_started", "run.rolled_back", "run.moved",
+    "run.cancel_requested", "run.rollback_started", "run.rolled_back", "run.moved", "run.forked",
     "node.started", "node.prepared", "node.called", "node.waiting", "node.waiting_human", "node.reminded",
     "node.succeeded", "node.failed", "node.cancelled", "node.skipped",
     "node.attempt_failed", "node.repairing", "node.retried", "node.replanned",
@@ -82,6 +82,8 @@ class EventData(Record):
     cost: float | None = None
     estimated: bool | None = None  # The provider reported no usage.
     amounts: Mapping[str, float] | None = None  # What was added to a budget.
+
+    fork: str | None = None  # The id of the run that was forked from this one.
 
     # Deploys.
     old_version: str | None = None

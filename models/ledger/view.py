@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import orjson
+from psycopg.pq import TransactionStatus
 
 from ledgerflow.common.errors import NotFound, suggest
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
@@ -25,6 +26,10 @@ _ACTIONS = kinds_where(lambda traits: traits.has_effects)
 # What the planner has yet to do with a row: start it, go on from its end, see whether it can go on, or retry its next
 # failed item.
 Task = Literal["begin", "follow", "advance", "retry_item"]
+
+
+class NeedsLock(Exception):
+    """Like any unforeseen error, it makes the ledger run the transition again under the run's row lock."""
 
 
 class RunView:
@@ -130,6 +135,18 @@ class RunView:
             prefix=prefix,
             kinds=_ACTIONS,
         )
+
+    def lock_forks(self) -> None:
+        """Go on only in a transaction that holds this run's row lock and the lock on its workflow's forks."""
+        if self.conn.info.transaction_status != TransactionStatus.INTRANS:
+            raise NeedsLock
+        sql = "SELECT pg_advisory_xact_lock(hashtext('ledgerflow.forks'), hashtext(%s))"
+        self.conn.execute(sql, (self.run.workflow,))
+
+    def other_run(self, run_id: str) -> Run:
+        self.reads += 1
+        ((fields,),) = self.conn.execute(f"SELECT {statements.RUN} FROM ledgerflow.runs r WHERE r.id = %s", (run_id,))
+        return Run(*fields)
 
     def later_forks(self) -> list[Run]:
         """The workflow's forks that were made after this run, oldest first."""

@@ -38,7 +38,6 @@ class Wanted:
 class Granted:
     max_tokens: int | None = None  # None: no budget counts tokens or cost.
     short: str | None = None  # The row whose budget cannot afford all the output that was wanted.
-    measure: str | None = None  # What that budget is short of.
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ class Refused:
     code: str
     message: str
     budget: str  # The row that has it.
-    measure: str
 
 
 class Busy:
@@ -69,12 +67,12 @@ def debit(view: RunView, node: Node, wanted: Wanted) -> Granted | Refused | Busy
                     f"{_owner(view, row)} has a cost budget, but the price of the model of {node.name!r} is not known. "
                     "Give the node model=Model(name, price=Price(input=..., output=...)), or budget tokens instead."
                 )
-                return Refused(Reason.MODEL_PRICE_UNKNOWN, message, row.path, name)
+                return Refused(Reason.MODEL_PRICE_UNKNOWN, message, row.path)
             if (least := wanted.amounts(min(SHORTEST_REPLY, wanted.output_tokens))[name]) > left:
                 return _exhausted(view, row, name, limit, left, least)
             most = _affordable(wanted, name, left)
             if granted.max_tokens is None or most < granted.max_tokens:
-                granted = Granted(most, row.path, name) if most < wanted.output_tokens else Granted(most)
+                granted = Granted(most, row.path if most < wanted.output_tokens else None)
     needed = {} if granted.max_tokens is None else wanted.amounts(granted.max_tokens)
     if needed and any(_is_crowded(view, row, needed) for row in rows):
         return Busy()
@@ -158,7 +156,7 @@ def _affordable(wanted: Wanted, name: str, left: float) -> int:
 def _exhausted(view: RunView, row: Node, name: str, limit: float, left: float, needed: float) -> Refused:
     state = "all are used" if name == "requests" else f"{max(left, 0):g} is left, and a request may need {needed:g}"
     message = f"{_owner(view, row)} has a budget of {name}={limit:g}; {state}. Retry the run with add_budget= to go on."
-    return Refused(Reason.MODEL_BUDGET_EXHAUSTED, message, row.path, name)
+    return Refused(Reason.MODEL_BUDGET_EXHAUSTED, message, row.path)
 
 
 def _owner(view: RunView, row: Node) -> str:

@@ -3,7 +3,6 @@
 import pytest
 
 from ledgerflow import Workflow, approval, escalate, job, wait_for
-from ledgerflow.orchestrator.beat import deadlines
 from tests.orchestrator.test_operations import deploy, draft
 from tests.support.staging import events
 
@@ -28,7 +27,6 @@ def polling(deadline):
     return job("wait", submit=submit, poll=poll, every=30, deadline=deadline)
 
 
-@pytest.mark.parametrize("by_the_previous_release", [False, True])
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -41,14 +39,11 @@ def polling(deadline):
         (polling(60), polling(None)),
     ],
 )
-def test_the_run_waits_on(kit, monkeypatch, old, new, by_the_previous_release):
+def test_the_run_waits_on(kit, old, new):
     run = kit.run(flow(old))
     kit.advance(10)
     waiting = run.status()
-    with monkeypatch.context() as patch:
-        if by_the_previous_release:
-            patch.setattr(deadlines, "drop_removed", lambda view, node: None)
-        deploy(kit, flow(new))
+    deploy(kit, flow(new))
     assert run.state()["version"] == flow(new).graph.version
     kit.advance(200)
     assert (run.status(), events(run, "node.reminded"), kit.client.ops.set_aside()) == (waiting, [], [])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine.controls import reopening, repairs, retries
+from ledgerflow.orchestrator.engine.controls import forks, reopening, repairs, retries
 from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.kinds.base import Control as Control
 
@@ -22,7 +22,7 @@ def controls(view: RunView, node: Node) -> list[Control]:
     if node.spec in view.graph.specs:  # A deploy may have removed it.
         found += kind_of(node).controls(view, node)
     is_helper = "." in node.name  # It runs again only with its owner.
-    if node.ended_at and node.status != "skipped" and not is_helper and not view.run.state.rollback:
+    if node.ended_at and node.status != "skipped" and not is_helper and forks.may_be_forked(view):
         found.append("fork")
     return found
 

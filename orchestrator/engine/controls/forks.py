@@ -5,6 +5,7 @@ from ledgerflow.models.graphs.graph import Graph, Spec
 from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import ForkOrigin
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import reuse, unsettled
 from ledgerflow.orchestrator.engine.kinds import rollback
@@ -25,6 +26,20 @@ def check(source: RunView) -> None:
             f"An attempt at {failed[0].path!r} may have taken effect, and a fork would do it again under a new key. "
             "Retry it or resolve it first."
         )
+    if source.run.status not in ENDED_RUN and has_actions(source.graph):
+        raise InvalidState(
+            f"Run {source.run.id} has not ended, so it could act beside its fork, or undo what that reuses. "
+            "Cancel it or let it end first."
+        )
+
+
+def may_be_forked(source: RunView) -> bool:
+    """The part of `check` that reads no rows."""
+    return not source.run.state.rollback and (source.run.status in ENDED_RUN or not has_actions(source.graph))
+
+
+def has_actions(graph: Graph) -> bool:
+    return any(spec.traits.has_effects and not spec.options.harmless for spec in graph.specs.values())
 
 
 def origin(source: RunView, node: Node) -> ForkOrigin:
@@ -75,6 +90,7 @@ def relying_on(source: RunView, actions: list[Node]) -> str | None:
 
     One of its own forks that has failed does not count: `check_source` keeps that from going on.
     """
+    source.lock_forks()
     relying: set[str] = set()
     for run in source.later_forks():
         fork = run.state.fork

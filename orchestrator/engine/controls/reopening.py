@@ -34,6 +34,11 @@ def check(view: RunView, node: Node, verb: str) -> list[Node]:
     if not (blocks[-1] if blocks else node).traits.undoes:
         if run.status in ENDED_RUN:
             forks.check_source(view)
+            if run.state.replaced_by and not run.state.rollback:
+                raise InvalidState(
+                    f"Run {run.state.replaced_by} is a fork that took this run's place, and both could do the same "
+                    "actions. Go on with that run, or fork again."
+                )
         if run.state.rollback:
             raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
     return blocks
@@ -41,6 +46,8 @@ def check(view: RunView, node: Node, verb: str) -> list[Node]:
 
 def reopen(view: RunView, node: Node, verb: str) -> list[Node]:
     """Open the blocks that a row's failure reached, and the run if it has ended. Returns those blocks."""
+    if view.run.status in ENDED_RUN and view.run.state.fork:
+        view.lock_forks()  # Its source may be about to be rolled back.
     blocks = check(view, node, verb)
     for child, block in pairwise([node, *blocks]):
         child.last = False

@@ -41,7 +41,11 @@ class Started(NamedTuple):
 
 def start(ledger: Ledger, workflow: str, starts: Sequence[Start], conn: Connection | None = None) -> list[Started]:
     """In order. Every input is checked against the schema before any run starts."""
-    graph = ledger.registry.current(workflow)
+    return start_on(ledger, ledger.registry.current(workflow), starts, conn)
+
+
+def start_on(ledger: Ledger, graph: Graph, starts: Sequence[Start], conn: Connection | None) -> list[Started]:
+    workflow = graph.workflow
     what = "The input" if len(starts) == 1 else "Input {}"
     views = [plan(graph, one, ledger.db.now(), f"{what.format(i)} for {workflow!r}") for i, one in enumerate(starts, 1)]
     known = ledger.runs_by_key(workflow, [view.run.key for view in views], conn) if len(views) > 1 else {}

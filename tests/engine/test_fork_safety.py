@@ -1,0 +1,90 @@
+"""A fork and its source never both go on to act, and neither undoes what the other relies on."""
+
+import threading
+
+import pytest
+
+from ledgerflow import AlreadyDecided, InvalidState, action, approval, sleep
+from ledgerflow.orchestrator.engine.controls import forks
+from tests.support.cluster import until
+from tests.support.helpers import events, fail, flow, node
+from tests.support.staging import at_once
+
+
+@pytest.fixture
+def log():
+    return []
+
+
+@pytest.fixture
+def pay(log):
+    def refund() -> None:
+        log.append("refund")
+
+    @action(compensate=refund)
+    def pay() -> None:
+        log.append("pay")
+
+    return pay
+
+
+def test_a_live_run_that_may_still_act_is_not_forked(kit, pay, log):
+    run = kit.run(flow(node("offer"), approval("review"), sleep("cool_off", 60), pay))
+    run.approve()
+    with pytest.raises(InvalidState, match="Cancel it"):
+        run.fork("cool_off")
+    run.cancel()
+    run.fork("cool_off")
+    kit.advance(61)
+    assert log == ["pay"]
+
+
+def test_no_automatic_rollback_undoes_what_a_fork_relies_on(kit, pay):
+    run = kit.run(flow(pay, approval("review"), options={"rollback": "auto"}))
+    with pytest.raises(InvalidState, match="Cancel it"):
+        run.fork("review")
+
+
+def test_a_fork_takes_the_place_of_a_failed_source(kit, pay, log):
+    run = kit.run(flow(node("price", fail), pay))
+    kit.replace("price", 1)
+    fork = run.fork("price")
+    for go_on in (run.retry, lambda: run.skip("price"), lambda: run.supply("price", 1)):
+        with pytest.raises(InvalidState, match=fork.id):
+            go_on()
+    assert [event["data"]["fork"] for event in events(run, "run.forked")] == [fork.id]
+    assert (log, run.node("price")["repairs"]) == (["pay"], [])
+
+
+def test_what_was_shown_is_forked_once(kit, pay, log):
+    run = kit.run(flow(node("price"), pay))
+    shown = run.node("pay")["shown"]
+    fork = run.fork("pay", shown=shown, key="once")
+    assert run.fork("pay", shown=shown, key="once").id == fork.id
+    with pytest.raises(AlreadyDecided):
+        run.fork("pay", shown=shown)
+    assert log == ["pay", "pay"]
+
+
+@pytest.mark.parametrize("rival", ["fork", "fork of a failed fork", "retry of a failed fork"])
+def test_a_rollback_and_a_new_reliance_on_its_actions_do_not_both_win(kit, pay, monkeypatch, rival):
+    source = kit.client.run(kit.run(flow(pay, node("ship", fail))).id)
+    run = source if rival == "fork" else source.fork("ship")
+    kit.drain()
+    looked, ended, relying_on = threading.Event(), threading.Event(), forks.relying_on
+
+    def look_and_linger(*args):
+        found = relying_on(*args)
+        looked.set()
+        until(lambda: ended.is_set() or kit.client.session.db.query("SELECT FROM pg_locks WHERE NOT granted"))
+        return found
+
+    def rely():
+        looked.wait(30)
+        try:
+            return run.retry() if rival.startswith("retry") else run.fork("ship")
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(forks, "relying_on", look_and_linger)
+    assert sum(isinstance(one, InvalidState) for one in at_once(source.rollback, rely)) == 1
