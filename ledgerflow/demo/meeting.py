@@ -38,16 +38,16 @@ class Receipt(BaseModel):
 
 
 SYSTEM = "You take minutes. Write in the language of the notes, and state only what they say."
-PATIENCE = timedelta(minutes=10)  # A model on a laptop is slow.
+MODEL_TIMEOUT = timedelta(minutes=10)  # A model on a laptop is slow.
 
 
-@llm(output=Minutes, system=SYSTEM, timeout=PATIENCE)
+@llm(output=Minutes, system=SYSTEM, timeout=MODEL_TIMEOUT)
 def minutes(notes: str) -> str:
     """Extract who came, what was decided and what is to be done."""
     return f"List the attendees, decisions and to-dos, with each to-do's owner and date.\n\n{notes}"
 
 
-@llm(output=Annotated[list[Task], Field(max_length=20)], system=SYSTEM, timeout=PATIENCE)
+@llm(output=Annotated[list[Task], Field(max_length=20)], system=SYSTEM, timeout=MODEL_TIMEOUT)
 def tasks(minutes: Minutes, review: Rejected[list[Task]] | None = None) -> str:
     """Split the to-dos into tasks, each with an owner, a due date and a priority."""
     prompt = f"Make one task of each to-do. Use null where no owner or date was given.\n\n{minutes.model_dump_json()}"
