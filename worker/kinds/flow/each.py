@@ -6,11 +6,7 @@ from ledgerflow.common.service import patiently
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.queries import reads
 from ledgerflow.models.values import notes, payloads
-from ledgerflow.orchestrator.engine.outcomes import (
-    Failed,
-    Outcome,
-    Prepared,
-)
+from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Prepared
 from ledgerflow.worker.execution import calls, outputs
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.executors import Executor

@@ -7,10 +7,7 @@ from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.values import edits, notes, payloads
 from ledgerflow.models.values.shapes.records import Record
-from ledgerflow.orchestrator.engine.outcomes import (
-    Outcome,
-    Prepared,
-)
+from ledgerflow.orchestrator.engine.outcomes import Outcome, Prepared
 from ledgerflow.worker.execution import admission, calls, outputs
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import refusal
