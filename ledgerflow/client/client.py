@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from ledgerflow.client import acceptance, connections, inspection, listening
 from ledgerflow.client.approval import Approval
@@ -194,9 +194,7 @@ class Client:
         """Completion, cost, each node's success and time, and each branch's hits, over the most recent `runs`."""
         if not 1 <= runs <= statistics.MAX_RUNS:
             raise InvalidInput(f"runs must be from 1 to {statistics.MAX_RUNS}.")
-        return cast(
-            "documents.Stats", statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
-        )
+        return statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
 
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
         """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
@@ -214,7 +212,7 @@ class Client:
 
     def refused_starts(self, *, limit: int = 100) -> list[documents.RefusedStart]:
         """The latest starts that were sent through the broker and refused."""
-        return cast("list[documents.RefusedStart]", refusals.latest(self.session.db, _limit(limit)))
+        return refusals.latest(self.session.db, _limit(limit))
 
     def approval(self, id: str) -> Approval:
         """The approval or question with this id. Raises `AlreadyDecided` if it is no longer open as it was shown."""

@@ -84,11 +84,7 @@ def _controls(view: RunView, node: Node) -> list[documents.Control]:
 
 
 def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:
-    return (
-        cast("list[documents.ModelCall]", model_calls.of_node(session.ledger.db, node.run_id, node.path))
-        if node.traits.calls_model
-        else []
-    )
+    return model_calls.of_node(session.ledger.db, node.run_id, node.path) if node.traits.calls_model else []
 
 
 def _detail(view: RunView, node: Node) -> documents.NodeDetail:

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from ledgerflow.client import doctor
 from ledgerflow.client.session import Session, checked_run_id
@@ -104,7 +104,7 @@ class Operations:
 
     def set_aside(self, *, limit: int = 100) -> list[documents.SetAside]:
         """The nodes that an error keeps from going on, each with its `run_id`, its `path` and a `message`."""
-        return cast("list[documents.SetAside]", set_aside.every(self._db, limit))
+        return set_aside.every(self._db, limit)
 
     def retry_set_aside(self) -> int:
         """Have the nodes and schedules that are set aside tried now, not within a minute. Returns how many."""
@@ -133,11 +133,11 @@ class Operations:
 
     def webhooks(self) -> list[documents.Webhook]:
         """The webhooks, each with how many of its deliveries are pending and how many were given up."""
-        return cast("list[documents.Webhook]", webhooks.every(self._db))
+        return webhooks.every(self._db)
 
     def failed_deliveries(self, *, limit: int = 100) -> list[documents.FailedDelivery]:
         """The deliveries whose last try failed, those of the newest runs first."""
-        return cast("list[documents.FailedDelivery]", webhooks.failed(self._db, limit))
+        return webhooks.failed(self._db, limit)
 
     def resend_webhook(self, name: str) -> int:
         """Try a webhook's failed deliveries again now. Returns how many."""

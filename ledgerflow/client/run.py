@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ledgerflow.client import inspection
 from ledgerflow.client.acceptance import Acceptance
@@ -103,7 +103,7 @@ class Run:
         _check_page(offset, limit)
         if (block := reads.node(self._db, self.id, _path(path))) is None or not block.traits.has_items:
             raise NotFound(f"Run {self.id} has no `each` at {path[:200]!r}. Give its path as the state shows it.")
-        return cast("documents.Items", reads.items(self._db, self.id, block.path, statuses, offset, limit))
+        return reads.items(self._db, self.id, block.path, statuses, offset, limit)
 
     def events(self, *, after: int = 0, limit: int | None = None) -> list[documents.Event]:
         """The audit trail, in order. Each event's `seq` is one more than the last."""
@@ -134,7 +134,7 @@ class Run:
 
     def artifacts(self) -> list[documents.Artifact]:
         """The files that its nodes have stored, oldest first. `client.artifact(digest)` reads one."""
-        return cast("list[documents.Artifact]", artifacts.of_run(self._db, self.id))
+        return artifacts.of_run(self._db, self.id)
 
     def wait(self, timeout: Timeout = None) -> str:
         """Wait until the run has ended or needs a person, and return its status.

@@ -21,6 +21,8 @@ class Traits:
     has_items: bool = False  # It opens one scope for each item of a list.
     fans_out: bool = False  # Its branches run side by side, and a join collects their outputs.
     races: bool = False  # Its branches begin with waits, and the first of those to end wins.
+    takes_case: bool = False  # It runs just one of its lists, and records which as its `case`.
+    catches_failures: bool = False  # If its list fails, it runs its `fallback` list, where it has one.
     repeats_body: bool = False  # It runs its list in rounds.
     is_workflow: bool = False  # It has an input, and a `finish` ends it.
     ends_workflow: bool = False  # Nothing can follow it.
@@ -57,10 +59,10 @@ TRAITS: dict[Kind, Traits] = {
     "workflow": Traits(is_block=True, opens_scope=True, is_workflow=True),
     "parallel": Traits(is_block=True, fans_out=True),
     "each": Traits(is_block=True, fans_out=True, opens_scope=True, has_items=True),
-    "route": Traits(is_block=True),
+    "route": Traits(is_block=True, takes_case=True),
     "loop": Traits(is_block=True, repeats_body=True),
-    "guard": Traits(is_block=True),
-    "first": Traits(is_block=True, races=True),
+    "guard": Traits(is_block=True, catches_failures=True),
+    "first": Traits(is_block=True, takes_case=True, races=True),
     "rollback": Traits(is_block=True, undoes=True),
 }
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import orjson
 
 from ledgerflow.models.ledger.set_aside import NOT_SET_ASIDE
+from ledgerflow.models.ledger.state import NodeState
+from ledgerflow.models.postgres.core import json_key
 from ledgerflow.models.postgres.database import Connection, Database, call, transaction
 from ledgerflow.models.stores.processes import ALIVE
 from ledgerflow.models.values import payloads
@@ -14,24 +16,26 @@ from ledgerflow.models.values import payloads
 MAX_TENANT_BYTES = 255  # Beside the longest slot, a longer one would not fit in an index entry.
 _READY = "status = 'pending' AND NOT sent"
 _PATH = "CASE WHEN n.round = 1 THEN n.base ELSE n.base || '@' || n.round END"
+_STOPPING = f"n.state->'{json_key(NodeState, 'stopping')}' IS NOT NULL"
 _HEAD = f'SELECT route, rank, line, due_at FROM ledgerflow.nodes WHERE {_READY} AND route = l.route COLLATE "C"'
 _ORDER = "ORDER BY route, rank, line, due_at LIMIT 1"
 
-# Skips from one line's first row to the next line's, so the cost does not depend on the length of any line.
-_LINES = f"""
-    WITH RECURSIVE lines AS (
-        SELECT head.*, 1 AS place FROM json_to_recordset($1::json) AS l(route text, rank int, line text),
-            LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line COLLATE "C") {_ORDER}) head
+# The column `line` holds the name of a row's fair queue. This skips from the first row of one fair queue to that of
+# the next, so its cost does not depend on their lengths.
+_FAIR_QUEUES = f"""
+    WITH RECURSIVE heads AS (
+        SELECT head.*, 1 AS place FROM json_to_recordset($1::json) AS l(route text, rank int, name text),
+            LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.name COLLATE "C") {_ORDER}) head
         UNION ALL
-        SELECT head.*, place + 1 FROM lines l,
+        SELECT head.*, place + 1 FROM heads l,
             LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line) {_ORDER}) head WHERE place < $2)
-    SELECT json_build_array(route, rank, line, date_part('epoch', due_at)) FROM lines"""
+    SELECT json_build_array(route, rank, line, date_part('epoch', due_at)) FROM heads"""
 
 _FRONT = f"""FROM ledgerflow.nodes n
-    WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.line COLLATE "C"
+    WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.name COLLATE "C"
         AND due_at <= to_timestamp($2) AND {NOT_SET_ASIDE}
     ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED"""
-_SHARES = "json_to_recordset($1::json) AS l(route text, rank int, line text, share int)"
+_SHARES = "json_to_recordset($1::json) AS l(route text, rank int, name text, share int)"
 _FIRST = f"SELECT head.* FROM {_SHARES}, LATERAL (SELECT json_build_array(run_id, {_PATH}) {_FRONT}) head"
 _TAKE = f"""
     UPDATE ledgerflow.nodes n SET sent = true, due_at = to_timestamp($3) WHERE ctid = ANY (ARRAY(
@@ -42,17 +46,20 @@ _SLOTS_USED = """SELECT slot, count(*) FROM ledgerflow.nodes
     WHERE slot = ANY (%s) AND (sent OR status <> 'pending') GROUP BY slot"""
 
 
-class Line(NamedTuple):
-    """Ready rows that the same workers can take, with one priority, one tenant and one limit."""
+class FairQueue(NamedTuple):
+    """Ready rows that the same workers can take, with one priority, one tenant and one limit.
+
+    The fair queues of one rank take turns, so that no tenant can starve another.
+    """
 
     route: str
     rank: int
-    line: str
+    name: str
 
     @property
     def limit(self) -> tuple[str, int] | None:
         """Its slot, and how many may hold that slot."""
-        size, slot, _ = self.line.split("|", 2)
+        size, slot, _ = self.name.split("|", 2)
         return (slot, int(size)) if slot else None
 
 
@@ -60,12 +67,25 @@ class Dispatch(NamedTuple):
     run_id: str
     path: str
     ticket: int
-    born: int
+    ordinal: int
     spec: str
-    fan: str | None
+    fan_out: str | None
     route: str
     rank: int
-    line: str
+    fair_queue: str
+
+    # TEMPORARY: the old names.
+    @property
+    def born(self) -> int:
+        return self.ordinal
+
+    @property
+    def fan(self) -> str | None:
+        return self.fan_out
+
+    @property
+    def line(self) -> str:
+        return self.fair_queue
 
 
 class Due(NamedTuple):
@@ -76,75 +96,72 @@ class Due(NamedTuple):
     due_at: float
 
 
-def line_name(tenant: str, slot: str | None, size: int) -> str:
+def fair_queue_name(tenant: str, slot: str | None, size: int) -> str:
     if len(tenant.encode()) > MAX_TENANT_BYTES:
         tenant = payloads.digest(tenant)
     return f"{size}|{slot or ''}|{tenant}"
 
 
-def first_line(route: str) -> Line:
-    """A position before all of a route's lines."""
-    return Line(route, -(2**31), "")
+def start_of(route: str) -> FairQueue:
+    """A position before all of a route's fair queues."""
+    return FairQueue(route, -(2**31), "")
 
 
-def lines(conn: Connection, starts: list[Line], most: int) -> dict[Line, float]:
-    """Up to `most` lines after each start, with the time when each one's first row is due."""
-    rows = call(conn, _LINES, orjson.dumps([start._asdict() for start in starts]), most)
-    return {Line(route, rank, line): due_at for route, rank, line, due_at in rows}
+def fair_queues(conn: Connection, starts: list[FairQueue], most: int) -> dict[FairQueue, float]:
+    """Up to `most` fair queues after each start, with the time when each one's first row is due."""
+    rows = call(conn, _FAIR_QUEUES, orjson.dumps([start._asdict() for start in starts]), most)
+    return {FairQueue(route, rank, name): due_at for route, rank, name, due_at in rows}
 
 
-def take(conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
-    """Mark the first rows of these lines as sent until `deadline`, as far as their limits allow."""
+def take(conn: Connection, shares: dict[FairQueue, int], now: float, deadline: float) -> list[Dispatch]:
+    """Mark the first rows of these fair queues as sent until `deadline`, as far as their limits allow."""
 
-    def mark(shares: dict[Line, int]) -> list[Dispatch]:
+    def mark(shares: dict[FairQueue, int]) -> list[Dispatch]:
         return [Dispatch(*row) for row in call(conn, _TAKE, _as_json(shares), now, deadline)]
 
-    limits = {line: limit for line in shares if (limit := line.limit)}
+    limits = {queue: limit for queue in shares if (limit := queue.limit)}
     if not limits:
         return mark(shares)
     with transaction(conn):
         conn.execute("SELECT pg_advisory_xact_lock(hashtext('ledgerflow.admission'))")
         used = Counter(dict(conn.execute(_SLOTS_USED, ([slot for slot, _ in limits.values()],)).fetchall()))
         admitted = dict(shares)
-        for line, (slot, size) in limits.items():
-            admitted[line] = max(0, min(shares[line], size - used[slot]))
-            used[slot] += admitted[line]
+        for queue, (slot, size) in limits.items():
+            admitted[queue] = max(0, min(shares[queue], size - used[slot]))
+            used[slot] += admitted[queue]
         return mark(admitted) if any(admitted.values()) else []
 
 
-def first(conn: Connection, line: Line, now: float) -> list[tuple[str, str]]:
+def first(conn: Connection, queue: FairQueue, now: float) -> list[tuple[str, str]]:
     """The run and path of the row that `take` would take first, if there is one."""
-    return [(run_id, path) for run_id, path in call(conn, _FIRST, _as_json({line: 1}), now)]
+    return [(run_id, path) for run_id, path in call(conn, _FIRST, _as_json({queue: 1}), now)]
 
 
-def _as_json(shares: dict[Line, int]) -> bytes:
-    return orjson.dumps([{**line._asdict(), "share": share} for line, share in shares.items()])
+def _as_json(shares: dict[FairQueue, int]) -> bytes:
+    return orjson.dumps([{**queue._asdict(), "share": share} for queue, share in shares.items()])
 
 
-def _due(db: Database, where: str, but: Sequence[str], **params: object) -> list[Due]:
+def _due(db: Database, where: str, skip_runs: Sequence[str], **params: object) -> list[Due]:
     sql = f"""SELECT n.run_id::text, {_PATH}, n.ticket, n.route, date_part('epoch', n.due_at) FROM ledgerflow.nodes n
-        WHERE n.run_id NOT IN (SELECT unnest(%(but)s::uuid[])) AND {NOT_SET_ASIDE} AND {where}"""
-    return [Due(*row) for row in db.query(sql, {"but": list(but), **params})]
+        WHERE n.run_id NOT IN (SELECT unnest(%(skip)s::uuid[])) AND {NOT_SET_ASIDE} AND {where}"""
+    return [Due(*row) for row in db.query(sql, {"skip": list(skip_runs), **params})]
 
 
-def overdue(db: Database, status: str, before: float, most: int, but: Sequence[str] = ()) -> list[Due]:
-    """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait.
-
-    The runs in `but` are left out.
-    """
+def overdue(db: Database, status: str, before: float, most: int, skip_runs: Sequence[str] = ()) -> list[Due]:
+    """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait."""
     assert status in ("pending", "running", "waiting", "waiting_human")
     also = "AND n.sent" if status == "pending" else ""
     if status == "running":  # After a restart, workers first get the time to hand in the results that they kept.
         also = "AND pg_postmaster_start_time() < to_timestamp(%(before)s) - interval '2 s'"
     where = f"n.status = '{status}' {also} AND n.due_at <= to_timestamp(%(before)s) ORDER BY n.due_at LIMIT %(most)s"
-    return _due(db, where, but, before=before, most=most)
+    return _due(db, where, skip_runs, before=before, most=most)
 
 
-def abandoned(db: Database, most: int, but: Sequence[str] = ()) -> list[Due]:
+def abandoned(db: Database, most: int, skip_runs: Sequence[str] = ()) -> list[Due]:
     """Attempts whose worker has no lease."""
     leased = f"SELECT id FROM ledgerflow.processes WHERE {ALIVE}"
     where = f"n.status = 'running' AND n.due_at IS NOT NULL AND n.worker <> ALL (ARRAY({leased})) LIMIT %(most)s"
-    return _due(db, where, but, most=most)
+    return _due(db, where, skip_runs, most=most)
 
 
 def check_writable(db: Database) -> None:
@@ -163,8 +180,13 @@ def next_deadline(db: Database) -> float | None:
 def held_by(db: Database, worker: str) -> list[tuple[str, str, int, bool]]:
     """The run, path and ticket of each attempt that a worker has claimed, and whether it should stop."""
     return db.query(
-        f"SELECT n.run_id::text, {_PATH}, n.ticket, n.state->'stopping' IS NOT NULL FROM ledgerflow.nodes n"
+        f"SELECT n.run_id::text, {_PATH}, n.ticket, {_STOPPING} FROM ledgerflow.nodes n"
         f" WHERE n.status = 'running' AND n.due_at IS NOT NULL AND n.worker = %s"
         f" AND {NOT_SET_ASIDE}",
         (worker,),
     )
+
+
+# TEMPORARY: the old names.
+Line = FairQueue
+line_name, first_line, lines = fair_queue_name, start_of, fair_queues

@@ -19,7 +19,8 @@ from ledgerflow.common import outages
 from ledgerflow.common.errors import LedgerflowError, RunLocked
 from ledgerflow.models.ledger import statements
 from ledgerflow.models.ledger.registry import Registry
-from ledgerflow.models.ledger.rows import ENDED_RUN, Node, Run
+from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection, Database, call, transaction
 from ledgerflow.models.postgres.wakeups import Announcer
@@ -56,11 +57,7 @@ class _Write:
 
     conn: Connection
     kept: dict[str, RunView]
-    lock_seconds: float
-
-    @property
-    def lock_timeout(self) -> int:
-        return round(self.lock_seconds * 1000)
+    lock_timeout: int  # Milliseconds.
 
 
 class Ledger:
@@ -92,17 +89,17 @@ class Ledger:
         for transition in sorted(batch, key=lambda transition: transition.run_id):
             groups.setdefault(transition.run_id, []).append(transition)
         with self.db.connection() as conn:
-            write = _Write(conn, {} if kept is None else kept, lock_seconds)
-            unsettled = self._attempt_unlocked(write, groups)
-            if unsettled:
-                unsettled = self._attempt(write, unsettled, locked=True)
-            if unsettled:
-                self._isolate(write, unsettled)
+            write = _Write(conn, {} if kept is None else kept, round(lock_seconds * 1000))
+            undecided = self._attempt_unlocked(write, groups)
+            if undecided:
+                undecided = self._attempt(write, undecided, locked=True)
+            if undecided:
+                self._isolate(write, undecided)
             self._announcer.flush(conn)
 
     def locked_runs(self) -> list[str]:
-        """Those lately found locked, which a sweep leaves out so that they cannot fill its batches."""
-        # The more there are, the longer it takes to get past them all.
+        """The runs that were recently found locked. Sweeps skip them, so that they cannot fill every batch."""
+        # Remember them for longer if there are many, since a sweep then needs longer to get past them all.
         since = time.monotonic() - LOCKED_SECONDS - LOCKED_SECONDS_PER_RUN * len(self._locked)
         self._locked = {run_id: seen for run_id, seen in self._locked.copy().items() if seen > since}
         return list(self._locked)
@@ -137,7 +134,7 @@ class Ledger:
         return {key: (run_id, digest) for key, run_id, digest in rows}
 
     def _isolate(self, write: _Write, groups: Groups) -> None:
-        """These hold a locked row, a transition that raises or a row that Postgres refuses. It must fail alone."""
+        """Apply each run, then each transition, by itself, so that a lock or an error fails only its own."""
         locked = []
         for run_id, group in groups.items():
             if len(groups) > 1 and not self._attempt(write, {run_id: group}, locked=True):
@@ -154,7 +151,7 @@ class Ledger:
             self._locked.update(dict.fromkeys(locked, time.monotonic()))
 
     def _attempt_unlocked(self, write: _Write, groups: Groups) -> Groups:
-        """A run that several workers are writing would only lose the race again, so it is left for the lock."""
+        """Try without locks, but skip the runs that recently lost a race: they would likely lose it again."""
         now, contended = time.monotonic(), self._contended
         skipped = {id: groups.pop(id) for id in contended.keys() & groups if contended[id] > now}
         lost = self._attempt(write, groups, locked=False) if groups else {}
@@ -170,14 +167,14 @@ class Ledger:
             if locked:
                 with transaction(conn):
                     call(conn, statements.LOCK, _array(groups), write.lock_timeout)
-                    written, unsettled = self._plan_and_write(write, groups, {}, locked=True)
+                    written, undecided = self._plan_and_write(write, groups, {}, locked=True)
             else:
-                written, unsettled = self._plan_and_write(write, groups, write.kept, locked=False)
+                written, undecided = self._plan_and_write(write, groups, write.kept, locked=False)
         except Exception as error:
             if conn.broken or outages.is_outage(error):
                 raise
             if isinstance(error, psycopg.errors.LockNotAvailable):
-                write.lock_seconds = BRIEF_LOCK_SECONDS
+                write.lock_timeout = round(BRIEF_LOCK_SECONDS * 1000)
             for group in groups.values():
                 for transition in group:
                     transition.error = error
@@ -187,7 +184,7 @@ class Ledger:
             view.written()
             if view.run.status not in ENDED_RUN and len(view) < MAX_KEPT_ROWS:
                 write.kept[view.run.id] = view
-        return unsettled
+        return undecided
 
     def _plan_and_write(
         self, write: _Write, groups: Groups, kept: dict[str, RunView], *, locked: bool
@@ -197,7 +194,7 @@ class Ledger:
         fresh = self._load(conn, [run_id for run_id in groups if run_id not in old])
         now = self.db.now()
         changed: list[RunView] = []
-        unsettled: Groups = {}
+        undecided: Groups = {}
         for run_id, group in groups.items():
             view = old[run_id] if run_id in old else fresh.get(run_id)
             if view is None:
@@ -209,13 +206,13 @@ class Ledger:
             if error is None and (view.changed or view.events):
                 changed.append(view)
                 continue
-            # With nothing to write, no guard vouches for what was read, so it must have been one snapshot.
+            # With nothing to write, `rev` is not checked. So trust the outcome only if all was read in one snapshot.
             consistent = locked or (run_id in fresh and not view.reads)
             if not consistent or (error is not None and (len(group) > 1 or not isinstance(error, LedgerflowError))):
-                unsettled[run_id] = group
+                undecided[run_id] = group
         won = set(call(conn, *_statement(changed, new=False), write.lock_timeout)) if changed else set()
-        unsettled.update((view.run.id, groups[view.run.id]) for view in changed if view.run.id not in won)
-        return [view for view in changed if view.run.id in won], unsettled
+        undecided.update((view.run.id, groups[view.run.id]) for view in changed if view.run.id not in won)
+        return [view for view in changed if view.run.id in won], undecided
 
     def _load(self, conn: Connection, ids: list[str]) -> dict[str, RunView]:
         views: dict[str, RunView] = {}

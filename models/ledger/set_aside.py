@@ -5,21 +5,35 @@ table of their own, so that making one needs nothing from the run that is in tro
 """
 
 import logging
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import NamedTuple, cast
 
 import psycopg
 
 from ledgerflow.common import outages
+from ledgerflow.models.documents import SetAside
+from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.rows import split_path
+from ledgerflow.models.postgres.core import (
+    Expression,
+    Query,
+    compiled,
+    id_text,
+    param,
+    pg,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
 
 log = logging.getLogger(__name__)
-CODE = "set_aside"
+CODE = Reason.SET_ASIDE.value
 RETRY_SECONDS = 60
 
+# Raw SQL, since dispatch and the read of a run use these too. `a` is an entry, `n` its node and `r` its run.
 _ENTRY = "ledgerflow.set_aside a"
 _ITS_NODE = "(a.run_id, a.base, a.round) = (n.run_id, n.base, n.round)"
-# Whatever moves a row on changes one of these: a later try, a repair, a cancel or a deploy.
+# An entry is current while these stay the same. A later attempt, a repair, a cancel or a deploy changes one.
 _POSITION = "concat_ws(' ', r.version, n.ticket, n.status, date_part('epoch', n.due_at))"
 _CURRENT = f"""(a.result IS NOT NULL OR a.retry_at > now() - interval '5 min' AND a.position = (
     SELECT {_POSITION} FROM ledgerflow.nodes n JOIN ledgerflow.runs r ON r.id = n.run_id WHERE {_ITS_NODE}))"""
@@ -29,20 +43,10 @@ _PATH = "CASE WHEN a.round = 1 THEN a.base ELSE a.base || '@' || a.round END"
 # The offset keeps Postgres from making it a join, for which it would read all ready rows and not just the first.
 NOT_SET_ASIDE = f"""NOT EXISTS (
     SELECT FROM {_ENTRY} WHERE {_ITS_NODE} AND (a.retry_at > now() OR a.result IS NOT NULL) OFFSET 0)"""
-# For queries of the runs `r`: the error to show for one, or NULL.
-RUN_ERROR = f"""(SELECT json_build_object('code', '{CODE}', 'message', a.message, 'path', {_PATH},
-        'node', regexp_replace(a.base, '.*/', '')) FROM {_ENTRY} WHERE a.run_id = r.id AND {_CURRENT} LIMIT 1)"""
-COUNT = f"SELECT count(*) FROM {_ENTRY} WHERE {_CURRENT}"
-
-_ADD = f"""
-    INSERT INTO ledgerflow.set_aside AS a (run_id, base, round, position, message, ticket, result, retry_at)
-    SELECT n.run_id, n.base, n.round, {_POSITION}, %s, %s::int, %s::text, now() + interval '{RETRY_SECONDS} s'
-    FROM ledgerflow.nodes n JOIN ledgerflow.runs r ON r.id = n.run_id
-    WHERE n.run_id = %s AND n.base = %s AND n.round = %s
-    ON CONFLICT (run_id, base, round) DO UPDATE SET position = excluded.position, message = excluded.message,
-        retry_at = excluded.retry_at, ticket = coalesce(excluded.ticket, a.ticket),
-        result = coalesce(excluded.result, a.result)
-    RETURNING 1"""
+# For queries of the runs `r`: one of its current entries, as the arguments of `as_error`, or NULL.
+OF_RUN = (
+    f"(SELECT json_build_array({_PATH}, a.base, a.message) FROM {_ENTRY} WHERE a.run_id = r.id AND {_CURRENT} LIMIT 1)"
+)
 
 
 class Result(NamedTuple):
@@ -52,42 +56,146 @@ class Result(NamedTuple):
     payload: str
 
 
+def as_error(path: str, base: str, message: str) -> Error:
+    return Error(code=CODE, message=message, path=path, node=base.rpartition("/")[2])
+
+
+def _entries() -> "sa.Alias":
+    return cast("sa.Alias", tables.set_aside.alias("a"))
+
+
+def _is_current() -> Expression:
+    return sa.literal_column(_CURRENT)
+
+
+def count() -> "sa.Select[int]":
+    return sa.select(sa.func.count()).select_from(_entries()).where(_is_current())
+
+
+@compiled
+def _upsert() -> Query:
+    a, n, r = tables.set_aside.c, tables.nodes.alias("n"), tables.runs.alias("r")
+    key = [a.run_id, a.base, a.round]
+    entry = (
+        sa.select(n.c.run_id, n.c.base, n.c.round, sa.literal_column(_POSITION), param("message"))
+        .add_columns(param("ticket", sa.Integer), param("result", sa.Text))
+        .add_columns(sa.func.now() + timedelta(seconds=RETRY_SECONDS))
+        .join_from(n, r, r.c.id == n.c.run_id)
+        .where(n.c.run_id == param("run"), n.c.base == param("base"), n.c.round == param("round"))
+    )
+    insert = pg.insert(tables.set_aside).from_select(
+        [*key, a.position, a.message, a.ticket, a.result, a.retry_at], entry
+    )
+    new = insert.excluded
+    changes = {
+        "position": new.position,
+        "message": new.message,
+        "retry_at": new.retry_at,
+        "ticket": sa.func.coalesce(new.ticket, a.ticket),
+        "result": sa.func.coalesce(new.result, a.result),
+    }
+    return insert.on_conflict_do_update(index_elements=key, set_=changes).returning(a.round)
+
+
+def _key(run_id: str, path: str) -> dict[str, str | int]:
+    base, round = split_path(path)
+    return {"run": run_id, "base": base, "round": round}
+
+
 def add(db: Database, run_id: str, path: str, doing: str, error: BaseException, result: Result | None = None) -> None:
     """`doing` completes "Could not ...", as in "fire its deadline"."""
     message = (
         f"{repr(path) if path else 'The run'} is set aside: could not {doing}, because of {outages.describe(error)}. "
         f"{'Its result is kept. ' if result else ''}It is tried again every minute. The log has the details."
     )
+    ticket, payload = result or (None, None)
     try:
-        added = db.query(_ADD, (message, *(result or (None, None)), run_id, *split_path(path)))
+        added = db.query(_upsert(), {**_key(run_id, path), "message": message, "ticket": ticket, "result": payload})
     except psycopg.Error as refusal:
         raise outages.unavailable(refusal) from None  # If Postgres refuses even this, the row was not the trouble.
     if added:  # Otherwise the run was erased.
         log.error("Run %s: %s", run_id, message, exc_info=error)
 
 
-def every(db: Database, limit: int) -> list[dict[str, Any]]:
-    sql = f"SELECT run_id::text, {_PATH}, message FROM {_ENTRY} WHERE {_CURRENT} ORDER BY 1, 2 LIMIT %s"
-    return [dict(zip(("run_id", "path", "message"), row, strict=True)) for row in db.query(sql, (limit,))]
+@compiled
+def _select_any() -> Query:
+    return sa.select(tables.set_aside.c.round).limit(1)
+
+
+def exists(db: Database) -> bool:
+    """Whether there is any entry, current or not."""
+    return bool(db.query(_select_any()))
+
+
+@compiled
+def _select_current() -> Query:
+    a, path = _entries().c, sa.literal_column(_PATH, sa.Text)
+    return (
+        sa.select(id_text(a.run_id), path, a.message)
+        .where(_is_current())
+        .order_by(a.run_id, path)
+        .limit(param("limit"))
+    )
+
+
+def every(db: Database, limit: int) -> list[SetAside]:
+    rows = db.query(_select_current(), {"limit": limit})
+    return [SetAside(run_id=run_id, path=path, message=message) for run_id, path, message in rows]
+
+
+@compiled
+def _retry_now() -> Query:
+    a = _entries()
+    return sa.update(a).where(_is_current()).values(retry_at=sa.func.now()).returning(a.c.round)
 
 
 def retry_now(db: Database) -> int:
-    return len(db.query(f"UPDATE {_ENTRY} SET retry_at = now() WHERE {_CURRENT} RETURNING 1"))
+    return len(db.query(_retry_now()))
+
+
+@compiled
+def _select_due_runs() -> Query:
+    a = tables.set_aside.c
+    return sa.select(id_text(a.run_id)).where(a.retry_at <= sa.func.now())
 
 
 def due_runs(db: Database) -> set[str]:
-    return {id for (id,) in db.query(f"SELECT run_id::text FROM {_ENTRY} WHERE retry_at <= now()")}
+    return {id for (id,) in db.query(_select_due_runs())}
+
+
+@compiled
+def _select_due_results() -> Query:
+    a = _entries().c
+    return (
+        sa.select(id_text(a.run_id), sa.literal_column(_PATH), a.ticket, a.result)
+        .where(a.result.is_not(None), a.retry_at <= sa.func.now())
+        .order_by(sa.func.random())
+        .limit(param("most"))
+    )
 
 
 def due_results(db: Database, most: int) -> list[tuple[str, str, Result]]:
-    sql = f"""SELECT run_id::text, {_PATH}, ticket, result FROM {_ENTRY}
-        WHERE result IS NOT NULL AND retry_at <= now() ORDER BY random() LIMIT %s"""
-    return [(run_id, path, Result(*result)) for run_id, path, *result in db.query(sql, (most,))]
+    return [
+        (run_id, path, Result(*result)) for run_id, path, *result in db.query(_select_due_results(), {"most": most})
+    ]
+
+
+@compiled
+def _delete() -> Query:
+    a = tables.set_aside.c
+    return sa.delete(tables.set_aside).where(
+        a.run_id == param("run"), a.base == param("base"), a.round == param("round")
+    )
 
 
 def remove(db: Database, run_id: str, path: str) -> None:
-    db.query(f"DELETE FROM {_ENTRY} WHERE run_id = %s AND base = %s AND round = %s", (run_id, *split_path(path)))
+    db.query(_delete(), _key(run_id, path))
+
+
+@compiled
+def _delete_outdated() -> Query:
+    return sa.delete(_entries()).where(_is_current().is_not(sa.true()))
 
 
 def remove_outdated(db: Database) -> None:
-    db.query(f"DELETE FROM {_ENTRY} WHERE {_CURRENT} IS NOT TRUE")
+    db.query(_delete_outdated())

@@ -1,5 +1,6 @@
 """The database's time, kept without a round trip and without this host's wall clock."""
 
+import functools
 import sys
 import time
 
@@ -7,11 +8,8 @@ CHECK_SECONDS = 10
 WALL_STEP_SECONDS = 1
 
 if sys.platform == "linux":
-
-    def elapsed() -> float:
-        """Like `time.monotonic`, but it also counts the time for which the host was suspended."""
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-
+    # Like `time.monotonic`, but it also counts the time for which the host was suspended.
+    elapsed = functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 else:
     elapsed = time.monotonic
 
@@ -32,12 +30,12 @@ class Clock:
         self._offset = min(max(self._offset, least), most) if self.is_set else least
         self._checked, self._wall_offset, self.is_set = answered, time.time() - answered, True
 
-    @property
-    def needs_check(self) -> bool:
-        return elapsed() - self._checked > CHECK_SECONDS
+    def needs_check(self, now: float) -> bool:
+        """`now` is from `elapsed`."""
+        return now - self._checked > CHECK_SECONDS
 
     def may_have_stopped(self) -> bool:
-        """True once after each step of the wall clock, which is the only trace that a paused virtual machine keeps."""
+        """True once after each jump of the wall clock. In a virtual machine, that may be the only sign of a pause."""
         wall_offset = time.time() - elapsed()
         if abs(wall_offset - self._wall_offset) < WALL_STEP_SECONDS:
             return False

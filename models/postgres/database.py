@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from queue import SimpleQueue
 from typing import Any
 
@@ -20,7 +20,7 @@ from ledgerflow.common.errors import LedgerUnavailable, PendingMigration
 from ledgerflow.models.postgres.clock import Clock, elapsed
 
 Connection = psycopg.Connection[Any]
-Params = dict[str, Any] | tuple[Any, ...] | None
+Params = Mapping[str, Any] | tuple[Any, ...] | None
 
 SCHEMA_REVISION = "0002"
 OLDEST_POSTGRES = 13
@@ -74,7 +74,12 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class Database:
-    """A few autocommit connections, opened on demand. `lookups` tunes them for the engine's own statements."""
+    """A pool of autocommit connections, opened on demand. `lookups` tunes them for the engine's own statements."""
+
+    # Not psycopg_pool (3.3), although its checkout is nearly as cheap: 3 microseconds against 2. It connects in
+    # background threads, so a wrong password or a stopped server shows only as a timeout with no cause, where this
+    # names the cause in under 10 ms. Its back-off added 7 s to an outage of 8 s. A forked child is handed the
+    # parent's connections, and cannot open its own.
 
     def __init__(self, url: str, *, size: int = 8, lookups: bool = False, durable: bool = True) -> None:
         self.url = url
@@ -83,9 +88,9 @@ class Database:
         self._session = [LOOKUP_PLANS] * lookups + ["SET synchronous_commit = off"] * (not durable)
         self._idle: list[tuple[Connection, float]] = []
         self._pid = os.getpid()
-        self._room: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of the cost.
+        self._permits: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of the cost.
         for _ in range(size):
-            self._room.put(None)
+            self._permits.put(None)
         self._clock = Clock()
         self._last_outage = float("-inf")
 
@@ -137,11 +142,12 @@ class Database:
     @contextlib.contextmanager
     def connection(self) -> Iterator[Connection]:
         """Errors that pass by themselves leave the block as `LedgerUnavailable`."""
-        self._room.get()
+        self._permits.get()
         conn = None
         try:
-            conn = self._reuse() or self.open()
-            if self._clock.needs_check:
+            now = elapsed()
+            conn = self._reuse(now) or self.open()
+            if self._clock.needs_check(now):
                 self._check(conn)
             yield conn
         except psycopg.Error as error:
@@ -159,7 +165,7 @@ class Database:
                 self._idle.append((conn, elapsed()))
             else:
                 conn.close()
-            self._room.put(None)
+            self._permits.put(None)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -176,14 +182,14 @@ class Database:
                 raise
             return self._query(sql, params)  # The connection may have died while it was idle.
 
-    def _reuse(self) -> Connection | None:
+    def _reuse(self, now: float) -> Connection | None:
         if self._pid != os.getpid():  # After a fork, the sockets belong to the parent.
             self._idle, self._pid = [], os.getpid()
         while True:
             try:
                 conn, since = self._idle.pop()
-                if elapsed() - since > 0.2:
-                    # If the server has hung up, the first read gets its last words and the second fails.
+                if now - since > 0.2:
+                    # If the server has hung up, the first read gets its error message and the second fails.
                     conn.pgconn.consume_input()
                     conn.pgconn.consume_input()
                 return conn

@@ -8,11 +8,12 @@ import psycopg
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable
-from ledgerflow.models.ledger.rows import ENDED_RUN, Node
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection, Database, call, connect
 
-READY = "ledgerflow_ready"  # May carry the line of a row that became ready.
+READY = "ledgerflow_ready"  # May carry the fair queue of a row that became ready.
 WORKERS_CHANGED = "workers"
 SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a person.
 # The orchestrator looks again this long after any wake-up, so a second one inside it can be left out.
@@ -33,7 +34,7 @@ class Announcer:
         if view.run.status in ENDED_RUN or view.run.status == "waiting_human":
             self._settled.append(view.run.id)
         for node in view.changed.values():
-            if (node.status == "pending" and not node.sent) or (node.ended_at and "slot_size" in node.state):
+            if (node.status == "pending" and not node.sent) or (node.ended_at and node.state.slot_size is not None):
                 self._ready = node
 
     def flush(self, conn: Connection) -> None:
@@ -42,7 +43,8 @@ class Announcer:
             self._ready = None
             if (now := time.monotonic()) - self._last_ready > COALESCE_SECONDS:
                 self._last_ready = now
-                notices.append((READY, orjson.dumps([node.route, node.rank, node.line]).decode() if node.route else ""))
+                fair_queue = orjson.dumps([node.route, node.rank, node.fair_queue]).decode() if node.route else ""
+                notices.append((READY, fair_queue))
         if self._settled:
             ids, self._settled = self._settled, []
             notices += [(SETTLED, ",".join(ids[i : i + IDS_PER_NOTICE])) for i in range(0, len(ids), IDS_PER_NOTICE)]

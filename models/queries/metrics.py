@@ -24,7 +24,7 @@ class _Collector:
     db: Database
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._queues(), *self._runs(), *self._duties(), *self._spend()]
+        return [*self._queues(), *self._runs(), *self._periodic_work(), *self._spend()]
 
     def _queues(self) -> Iterator[Metric]:
         alive, slots = processes.alive(self.db), Counter[str]()
@@ -67,14 +67,14 @@ class _Collector:
             meaning = f"Model {name} of the runs started in the last hour."
             yield _by("workflow", f"spend_{name}", meaning, {str(row[0]): float(row[column]) for row in rows})
 
-    def _duties(self) -> Iterator[Metric]:
+    def _periodic_work(self) -> Iterator[Metric]:
         gauges = fleet.gauges(self.db)
         age = gauges["last_poll_age"]
         yield _one("last_poll_age_seconds", "Time since a beat last polled.", float("inf") if age is None else age)
         yield _one("timer_lag_seconds", "How far past its deadline the most overdue wait is.", gauges["timer_lag"])
         aside = {"node": gauges["nodes_set_aside"], "schedule": gauges["schedules_set_aside"]}
         yield _by("kind", "set_aside", "Nodes and schedules that an error keeps from going on.", aside)
-        deliveries = {state: gauges[f"deliveries_{state}"] for state in ("pending", "failed")}
+        deliveries = {"pending": gauges["deliveries_pending"], "failed": gauges["deliveries_failed"]}
         yield _by("state", "webhook_deliveries", "Deliveries still to be made, and those given up.", deliveries)
         yield _one("refused_starts", "Starts by broker or schedule refused in the last day.", gauges["refused_starts"])
 

@@ -5,39 +5,48 @@ event that it comes `after`. So a conversation takes space in proportion to its 
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.documents import ModelCall
+from ledgerflow.models.documents.base import time
+from ledgerflow.models.documents.model_calls import Message as Message
+from ledgerflow.models.graphs.graph import ROOT, Spec
+from ledgerflow.models.ledger.errors import Error
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.registry import Registry
 from ledgerflow.models.ledger.rows import split_path
+from ledgerflow.models.ledger.state import NodeState
+from ledgerflow.models.ledger.statuses import NodeStatus
+from ledgerflow.models.postgres.core import (
+    Query,
+    compiled,
+    epoch,
+    json_key,
+    param,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import documents, reads
+from ledgerflow.models.queries import reads
 from ledgerflow.models.values import notes, payloads, redaction
+from ledgerflow.models.values.schemas import Schema
 
-REQUESTED, REPLIED, FAILED = "model.requested", "model.replied", "model.failed"
-NOTED = "model.noted"  # Messages that joined a history without being sent.
-Message = dict[str, Any]
-_INTERNAL = ("after", "messages", "checked")
+REQUESTED: Final = "model.requested"
+REPLIED: Final = "model.replied"
+FAILED: Final = "model.failed"
+NOTED: Final = "model.noted"  # Messages that joined a history without being sent.
 
-_CHAIN = """
+_CHAIN = f"""
     WITH RECURSIVE chain AS (
         SELECT seq, data, payload FROM ledgerflow.events WHERE run_id = %(run)s AND seq = %(head)s
         UNION ALL
         SELECT e.seq, e.data, e.payload FROM chain c
-        JOIN ledgerflow.events e ON e.run_id = %(run)s AND e.seq = (c.data->>'after')::int)
+        JOIN ledgerflow.events e ON e.run_id = %(run)s AND e.seq = (c.data->>'{json_key(EventData, "after")}')::int)
     SELECT payload FROM chain ORDER BY seq"""
-_OF_NODE = """SELECT seq, type, date_part('epoch', at), attempt, data, payload FROM ledgerflow.events
-    WHERE run_id = %s AND path = %s AND starts_with(type, 'model.') ORDER BY seq"""
 _CALLED = """
     SELECT n.base, n.status, n.error, n.state, date_part('epoch', n.ended_at),
         (SELECT payload FROM ledgerflow.events e WHERE e.run_id = n.run_id AND e.seq = n.output)
     FROM ledgerflow.nodes n WHERE n.run_id = %s AND n.base = ANY (%s)"""
-_VALUES = """SELECT n.spec, e.seq = n.output, e.payload FROM ledgerflow.nodes n
-    JOIN ledgerflow.events e ON e.run_id = n.run_id AND e.seq IN (n.data, n.output)
-    WHERE n.run_id = %s AND n.spec = ANY (%s)"""
-
-_NOTED_SECRETS = """SELECT payload FROM ledgerflow.events
-    WHERE run_id = %s AND strpos(payload, %s) > 0 AND strpos(payload, '"secret":') > 0"""
 
 
 class History(NamedTuple):
@@ -49,9 +58,9 @@ class Ending(NamedTuple):
     """How a row that an agent or a team called has ended."""
 
     path: str
-    status: str
-    error: dict[str, Any] | None
-    state: dict[str, Any]
+    status: NodeStatus
+    error: Error | None
+    state: NodeState
     at: float
     output: str | None
 
@@ -72,46 +81,120 @@ def history(db: Database, run_id: str, head: int | None) -> History:
 
 
 def endings(db: Database, run_id: str, paths: Iterable[str]) -> dict[str, Ending]:
-    return {row[0]: Ending(*row) for row in db.query(_CALLED, (run_id, [split_path(path)[0] for path in paths]))}
+    rows = db.query(_CALLED, (run_id, [split_path(path)[0] for path in paths]))
+    return {
+        path: Ending(path, status, error and Error.load(error), NodeState.load(state), at, output)
+        for path, status, error, state, at, output in rows
+    }
 
 
-def of_node(db: Database, run_id: str, path: str) -> list[dict[str, Any]]:
+@compiled
+def _select_model_events() -> Query:
+    e = tables.events.c
+    return (
+        sa.select(e.seq, e.type, epoch(e.at), e.attempt, e.data, e.payload)
+        .where(e.run_id == param("run"), e.path == param("path"), e.type.in_([REQUESTED, REPLIED, FAILED, NOTED]))
+        .order_by(e.seq)
+    )
+
+
+def of_node(db: Database, run_id: str, path: str) -> list[ModelCall]:
     """A node's requests, oldest first, with secrets scrubbed. One that is in flight has neither `text` nor `error`.
 
     `messages` are those that the request added. Before them it sent `earlier_messages` more: those of the calls
     above it and their replies. The first call's `messages` are all that it sent.
     """
-    calls: list[dict[str, Any]] = []
+    calls: list[ModelCall] = []
     messages: list[Message] = []
     head, shown = None, 0
-    for seq, type_, at, attempt, data, text in db.query(_OF_NODE, (run_id, path)):
-        facts, payload = data or {}, payloads.loads(text)
+    for seq, type_, at, attempt, stored, text in db.query(_select_model_events(), {"run": run_id, "path": path}):
+        data, payload = EventData.load(stored or {}), payloads.loads(text)
         if type_ != FAILED:
-            if facts.get("after") != head:
-                messages, shown = history(db, run_id, facts.get("after")).messages, 0
+            if data.after != head:
+                messages, shown = history(db, run_id, data.after).messages, 0
             messages, head = extended(messages, payload["messages"]), seq
         if type_ == REQUESTED:
-            sent = {"messages": messages[shown:], "earlier_messages": shown, "model": facts["model"]}
-            unanswered = dict.fromkeys(("text", "input_tokens", "output_tokens", "tokens", "cost", "seconds", "error"))
-            calls.append({"seq": seq, "at": documents.time(at), "attempt": attempt, **sent, **unanswered})
-            calls[-1].update(tool_calls=[], raw=None)
+            calls.append(_unanswered(seq, at, attempt, data.model or "", messages, shown))
         elif type_ != NOTED:
-            calls[-1].update({name: value for name, value in (facts | payload).items() if name not in _INTERNAL})
+            _add_outcome(calls[-1], data, payload)
         if type_ != NOTED:
             shown = len(messages)
-    scrubbed: list[dict[str, Any]] = redaction.scrub_data(calls, _secrets(db, run_id)) if calls else []
+    scrubbed: list[ModelCall] = redaction.scrub_data(calls, _secrets(db, run_id)) if calls else []
     return scrubbed
+
+
+def _unanswered(seq: int, at: float, attempt: int, model: str, messages: list[Message], earlier: int) -> ModelCall:
+    return {
+        "seq": seq,
+        "at": time(at),
+        "attempt": attempt,
+        "messages": messages[earlier:],
+        "earlier_messages": earlier,
+        "model": model,
+        "text": None,
+        "input_tokens": None,
+        "output_tokens": None,
+        "tokens": None,
+        "cost": None,
+        "seconds": None,
+        "error": None,
+        "tool_calls": [],
+        "raw": None,
+    }
+
+
+def _add_outcome(call: ModelCall, data: EventData, payload: dict[str, Any]) -> None:
+    """From the event that recorded its reply or its failure."""
+    call["text"], call["tool_calls"], call["raw"] = (
+        payload.get("text"),
+        payload.get("tool_calls", []),
+        payload.get("raw"),
+    )
+    call["input_tokens"], call["output_tokens"] = data.input_tokens, data.output_tokens
+    call["tokens"] = None if data.tokens is None else int(data.tokens)
+    call["cost"], call["seconds"] = data.cost, data.seconds
+    if data.error is not None:
+        call["error"] = {"code": data.error.code, "message": data.error.message}
+    if data.finish_reason is not None:
+        call["finish_reason"] = data.finish_reason
+    if data.estimated is not None:
+        call["estimated"] = data.estimated
+    if "problem" in payload:
+        call["problem"] = payload["problem"]
+
+
+@compiled
+def _select_payloads_with_secret_notes() -> Query:
+    e = tables.events.c
+    has_notes, has_secret = (sa.func.strpos(e.payload, text) > 0 for text in (param("opening"), '"secret":'))
+    return sa.select(e.payload).where(e.run_id == param("run"), has_notes, has_secret)
+
+
+@compiled
+def _select_values() -> Query:
+    """What the rows of some specs were given and what they gave: the spec, whether it is an output, and the value."""
+    n, e = tables.nodes.c, tables.events.c
+    return (
+        sa.select(n.spec, e.seq == n.output, e.payload)
+        .join_from(tables.nodes, tables.events, (e.run_id == n.run_id) & e.seq.in_([n.data, n.output]))
+        .where(n.run_id == param("run"), n.spec == sa.any_(param("specs")))
+    )
+
+
+def _input_schemas(spec: Spec) -> list[Schema]:
+    return [spec.options.input_schema, spec.options.subject_schema, spec.options.arguments_schema]
 
 
 def _secrets(db: Database, run_id: str) -> list[str]:
     """The values of every secret field in a run, any of which a prompt may quote."""
     graph = Registry(db).graph(reads.run(db, run_id).version)
-    marked = [spec.id for spec in graph.specs.values() if "'writeOnly'" in str((spec.output, spec.options))]
-    noted = db.query(_NOTED_SECRETS, (run_id, notes.OPENING))
+    marked = [spec.id for spec in graph.specs.values() if "'writeOnly'" in str((spec.output, _input_schemas(spec)))]
+    noted = db.query(_select_payloads_with_secret_notes(), {"run": run_id, "opening": notes.OPENING})
     found = [secret for (text,) in noted for secret in redaction.secrets_in(notes.parse(text), {})]
-    for id, is_output, text in db.query(_VALUES, (run_id, [ROOT, *marked])) if graph.has_secrets else ():
+    values = db.query(_select_values(), {"run": run_id, "specs": [ROOT, *marked]}) if graph.has_secrets else []
+    for id, is_output, text in values:
         spec = graph.specs[id]
-        given = [spec.options.get(name, {}) for name in ("input", "subject", "arguments")]
+        given = _input_schemas(spec)
         for schema in [spec.output] if is_output else [*given, graph.input] if id == ROOT else given:
             found += redaction.secrets_in(notes.parse(text), schema)
     # Inside JSON text, such as a tool's arguments, a secret is spelt with escapes.

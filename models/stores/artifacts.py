@@ -3,6 +3,14 @@
 import hashlib
 
 from ledgerflow.common.errors import NotFound, PayloadTooLarge
+from ledgerflow.models.documents import Artifact
+from ledgerflow.models.postgres.core import (
+    Query,
+    compiled,
+    param,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.values import payloads
 
@@ -37,8 +45,12 @@ def get(db: Database, digest: str) -> bytes:
     return content
 
 
-def of_run(db: Database, run_id: str) -> list[dict[str, str | int]]:
-    rows = db.query(
-        "SELECT path, name, digest, size FROM ledgerflow.artifacts WHERE run_id = %s ORDER BY created_at", (run_id,)
-    )
-    return [dict(zip(("path", "name", "digest", "size"), row, strict=True)) for row in rows]
+@compiled
+def _select_of_run() -> Query:
+    a = tables.artifacts.c
+    return sa.select(a.path, a.name, a.digest, a.size).where(a.run_id == param("run")).order_by(a.created_at)
+
+
+def of_run(db: Database, run_id: str) -> list[Artifact]:
+    rows = db.query(_select_of_run(), {"run": run_id})
+    return [Artifact(path=path, name=name, digest=digest, size=size) for path, name, digest, size in rows]

@@ -5,18 +5,41 @@ import os
 import socket
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import orjson
 import psutil
 
 from ledgerflow.common import settings
 from ledgerflow.models.postgres.clock import elapsed
+from ledgerflow.models.postgres.core import (
+    Expression,
+    Query,
+    compiled,
+    epoch,
+    json_text,
+    json_value,
+    param,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.record import Record, stored
 
-ALIVE = "status IN ('alive', 'draining')"
+_ALIVE_STATUSES = ("alive", "draining")
+ALIVE = f"status IN {_ALIVE_STATUSES}"  # `is_alive`, for raw SQL.
 BEATS_PER_LEASE = 10
+
+
+class ProcessIdentity(Record):
+    """What a process stores about itself in its row's `identity` column."""
+
+    machine: str | None = stored(None, always=True)  # Processes that agree on this see each other's pids.
+    started: str | None = stored(None, always=True)  # Tells it from a later process with the same pid.
+    lease: float = 0  # Seconds.
+    schedules: Sequence[str] = stored((), always=True)  # The digests of those that it declares.
+    blocking: Sequence[str] = stored((), always=True)  # See `Process.blocking`.
 
 
 @dataclass(frozen=True)
@@ -60,7 +83,7 @@ class Lease:
 
     @property
     def holds(self) -> bool:
-        """True only while no recoverer can have taken this process for dead."""
+        """True only while no orchestrator can have taken this process for dead."""
         return elapsed() - self.renewed < self.seconds * 0.8
 
     @property
@@ -73,25 +96,22 @@ class Lease:
         rows = self.db.query(
             "UPDATE ledgerflow.processes SET seen_at = now(), status = %s, identity = identity || %s::jsonb"
             f" WHERE id = %s AND {ALIVE} RETURNING id",
-            (self.status, orjson.dumps({"blocking": sorted(blocking)}).decode(), self.id),
+            (self.status, orjson.dumps(ProcessIdentity(blocking=sorted(blocking))).decode(), self.id),
         )
         if not rows:
             self._register()
         self.renewed = asked
 
     def release(self) -> None:
-        """Say that nothing of this process runs any more."""
+        """Record that this process has stopped all its work."""
         self.db.query("UPDATE ledgerflow.processes SET status = 'exited' WHERE id = %s", (self.id,))
 
     def _register(self) -> None:
         host, pid = socket.gethostname(), os.getpid()
         row = {"id": f"{host[:40]}-{pid}-{os.urandom(3).hex()}", "host": host, "pid": pid, "status": self.status}
-        identity = {
-            "machine": _machine(),
-            "started": _start_ticks(pid),
-            "lease": self.seconds,
-            "schedules": self._schedules,
-        }
+        identity = ProcessIdentity(
+            machine=_machine(), started=_start_ticks(pid), lease=self.seconds, schedules=self._schedules
+        )
         self.db.query(
             """INSERT INTO ledgerflow.processes
                    (id, role, host, pid, concurrency, identity, routes, started_at, seen_at, status)
@@ -107,26 +127,60 @@ def extend(db: Database, process_id: str) -> None:
     db.query(f"UPDATE ledgerflow.processes SET seen_at = now() WHERE id = %s AND {ALIVE}", (process_id,))
 
 
-def alive(db: Database) -> list[Process]:
-    rows = db.query(
-        "SELECT id, role, host, pid, concurrency, routes, status, date_part('epoch', now() - seen_at),"
-        " (identity->>'lease')::float8, coalesce(identity->'blocking', '[]')"
-        f" FROM ledgerflow.processes WHERE {ALIVE} ORDER BY started_at"
+def is_alive() -> Expression:
+    return tables.processes.c.status.in_(_ALIVE_STATUSES)
+
+
+def _lease_seconds() -> Expression:
+    return sa.cast(json_text(tables.processes.c.identity, ProcessIdentity, "lease"), sa.Double)
+
+
+@compiled
+def _select_alive() -> Query:
+    p = tables.processes.c
+    silent_for = epoch(sa.func.now() - p.seen_at)
+    blocking = sa.func.coalesce(json_value(p.identity, ProcessIdentity, "blocking"), "[]")
+    return (
+        sa.select(
+            p.id, p.role, p.host, p.pid, p.concurrency, p.routes, p.status, silent_for, _lease_seconds(), blocking
+        )
+        .where(is_alive())
+        .order_by(p.started_at)
     )
-    return [Process(*row) for row in rows]
+
+
+def alive(db: Database) -> list[Process]:
+    return [Process(*row) for row in db.query(_select_alive())]
+
+
+def _unless_locked(*conditions: Expression) -> Expression:
+    id = tables.processes.c.id
+    return id.in_(sa.select(id).where(*conditions).with_for_update(key_share=True, skip_locked=True).correlate(None))
+
+
+@compiled
+def _mark_expired() -> Query:
+    # A frozen database answers late, so the silence is counted only up to when it was asked.
+    until = sa.func.least(sa.func.now(), sa.func.to_timestamp(param("asked")))
+    since = sa.func.greatest(tables.processes.c.seen_at, sa.func.pg_postmaster_start_time())
+    ran_out = _lease_seconds() < sa.func.least(param("contact"), epoch(until - since))
+    return sa.update(tables.processes).where(_unless_locked(is_alive(), ran_out)).values(status="expired")
+
+
+@compiled
+def _delete_long_gone() -> Query:
+    silent_for_a_day = tables.processes.c.seen_at < sa.func.now() - timedelta(days=1)
+    return sa.delete(tables.processes).where(_unless_locked(~is_alive(), silent_for_a_day))
 
 
 def expire(db: Database, contact: float) -> None:
-    """End the leases that ran out, as far as `contact` seconds of unbroken contact with the database can tell."""
-    unlocked = "id IN (SELECT id FROM ledgerflow.processes WHERE {} FOR NO KEY UPDATE SKIP LOCKED)".format
-    ran_out = f"""{ALIVE} AND (identity->>'lease')::float8 < least(
-        %s, date_part('epoch', least(now(), to_timestamp(%s)) - greatest(seen_at, pg_postmaster_start_time())))"""
-    db.query(
-        f"UPDATE ledgerflow.processes SET status = 'expired' WHERE {unlocked(ran_out)}",
-        (contact, db.now()),  # As of when it was asked: a frozen database answers late.
-    )
-    long_gone = f"NOT {ALIVE} AND seen_at < now() - interval '1 day'"
-    db.query(f"DELETE FROM ledgerflow.processes WHERE {unlocked(long_gone)}")
+    """End the leases that ran out during the caller's `contact` seconds of unbroken contact with the database."""
+    db.query(_mark_expired(), {"contact": contact, "asked": db.now()})
+
+
+def forget_old(db: Database) -> None:
+    """Delete the rows of processes that ended over a day ago."""
+    db.query(_delete_long_gone())
 
 
 def has_exited(db: Database, process_id: str | None) -> bool:
@@ -134,9 +188,10 @@ def has_exited(db: Database, process_id: str | None) -> bool:
     rows = db.query("SELECT status, pid, identity FROM ledgerflow.processes WHERE id = %s", (process_id,))
     if not rows:
         return False
-    status, pid, identity = rows[0]
-    same_machine = identity["machine"] is not None and identity["machine"] == _machine()
-    return bool(status == "exited" or (same_machine and _start_ticks(pid) != identity["started"]))
+    status, pid, data = rows[0]
+    identity = ProcessIdentity.load(data)
+    same_machine = identity.machine is not None and identity.machine == _machine()
+    return bool(status == "exited" or (same_machine and _start_ticks(pid) != identity.started))
 
 
 def _machine() -> str | None:
@@ -147,7 +202,7 @@ def _machine() -> str | None:
     return None
 
 
-def _start_ticks(pid: int) -> Any:
+def _start_ticks(pid: int) -> str | None:
     """Tells a process from a later one with the same pid, whatever happens to the wall clock."""
     with contextlib.suppress(OSError, psutil.Error):
         if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:

@@ -1,25 +1,52 @@
 """Starts that came through the broker and were refused. Their senders are gone, so operators must see them."""
 
 from ledgerflow.common.errors import LedgerflowError
+from ledgerflow.models.documents import RefusedStart
+from ledgerflow.models.documents.base import time
+from ledgerflow.models.postgres.core import (
+    Query,
+    compiled,
+    epoch,
+    param,
+    pg,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import documents
 from ledgerflow.models.values import payloads
+
+
+@compiled
+def _insert() -> Query:
+    given = {name: param(name) for name in ("id", "workflow", "key", "input", "code", "message")}
+    return pg.insert(tables.refused_starts).values(**given, at=sa.func.now()).on_conflict_do_nothing()
 
 
 def record(
     db: Database, task_id: str, workflow: object, key: object, input: str | None, error: LedgerflowError
 ) -> None:
-    row = [task_id[:255], str(workflow)[:255], None if key is None else str(key)[:255], input, error.code, str(error)]
-    db.query(
-        "INSERT INTO ledgerflow.refused_starts (id, workflow, key, input, code, message, at)"
-        " VALUES (%s, %s, %s, %s, %s, %s, now()) ON CONFLICT DO NOTHING",
-        tuple(payloads.storable(row)),
+    row = {
+        "id": task_id[:255],
+        "workflow": str(workflow)[:255],
+        "key": None if key is None else str(key)[:255],
+        "input": input,
+        "code": error.code,
+        "message": str(error),
+    }
+    db.query(_insert(), payloads.storable(row))
+
+
+@compiled
+def _select_latest() -> Query:
+    r = tables.refused_starts.c
+    return (
+        sa.select(epoch(r.at), r.id, r.workflow, r.key, r.code, r.message).order_by(r.at.desc()).limit(param("limit"))
     )
 
 
-def latest(db: Database, limit: int) -> list[documents.Document]:
-    """Without their inputs, which fit no schema that could say what in them is secret."""
-    sql = "SELECT date_part('epoch', at), id, workflow, key, code, message FROM ledgerflow.refused_starts"
-    rows = db.query(f"{sql} ORDER BY at DESC LIMIT %s", (limit,))
-    names = ("id", "workflow", "key", "code", "message")
-    return [{"at": documents.time(at), **dict(zip(names, rest, strict=True))} for at, *rest in rows]
+def latest(db: Database, limit: int) -> list[RefusedStart]:
+    """Their inputs are left out: these fit no schema, so nothing says which of their fields are secret."""
+    return [
+        RefusedStart(at=time(at), id=id, workflow=workflow, key=key, code=code, message=message)
+        for at, id, workflow, key, code, message in db.query(_select_latest(), {"limit": limit})
+    ]

@@ -12,8 +12,19 @@ from datetime import timedelta
 from typing import Literal
 
 from ledgerflow.common.errors import InvalidInput, NotFound, suggest
+from ledgerflow.models.documents import Token
+from ledgerflow.models.documents.base import optional_time, time
+from ledgerflow.models.postgres.core import (
+    Expression,
+    Query,
+    compiled,
+    epoch,
+    param,
+    pg,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import documents
 from ledgerflow.models.values import payloads
 
 Kind = Literal["lf", "lfl", "lfs"]
@@ -24,12 +35,12 @@ ROLES = ("view", "start", "approve", "operate", "admin")
 LINK_LIFE, SESSION_LIFE = timedelta(minutes=15), timedelta(hours=24)
 
 _SECRET = re.compile(r"(lf[ls]?)_([0-9a-f]{12})_[0-9a-f]{48}")
-_VALID = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > now())"
-_IS_BEARER = f"split_part(digest, ':', 2) = '{BEARER}'"
 
 
 @dataclass(frozen=True)
 class Identity:
+    """Who holds a token or a session: the name that goes on record, and their roles and groups."""
+
     digest: str
     name: str
     granted: Sequence[str]
@@ -42,6 +53,8 @@ class Identity:
 
 
 class Tokens:
+    """Issues, checks and revokes credentials for the HTTP API and the workbench. Get it as `client.tokens`."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -56,46 +69,43 @@ class Tokens:
         return self._issue(LINK, name, roles, groups, LINK_LIFE)
 
     def identify(self, secret: str, kind: Kind = BEARER) -> Identity | None:
-        sql = f"SELECT digest, name, roles, groups FROM ledgerflow.tokens WHERE digest = %s AND {_VALID}"
+        """Who holds this secret. None if it is unknown, expired, revoked or of another kind."""
         digest = _digest(secret, kind)
-        return next((Identity(*row) for row in self._db.query(sql, (digest,))), None) if digest else None
+        rows = self._db.query(_select_valid(), {"digests": [digest]}) if digest else []
+        return Identity(*rows[0]) if rows else None
 
     def still_valid(self, identities: Iterable[Identity]) -> set[str]:
         """The digests of those that are neither revoked nor expired."""
-        sql = f"SELECT digest FROM ledgerflow.tokens WHERE digest = ANY (%s) AND {_VALID}"
-        return {digest for (digest,) in self._db.query(sql, (list({one.digest for one in identities}),))}
+        digests = list({one.digest for one in identities})
+        return {digest for digest, *_ in self._db.query(_select_valid(), {"digests": digests})}
 
     def open_session(self, secret: str, kind: Kind) -> str | None:
         """Trade a token or a link for a session's secret. A link is used up; a session does not outlive its token."""
         if (digest := _digest(secret, kind)) is None:
             return None
-        self._db.query(f"DELETE FROM ledgerflow.tokens WHERE expires_at < now() AND NOT {_IS_BEARER}")
+        self._db.query(_delete_expired_links_and_sessions())
         session = _new_secret(SESSION, digest.partition(":")[0])
-        if kind == LINK:
-            source = f"DELETE FROM ledgerflow.tokens WHERE digest = %s AND {_VALID} RETURNING *, NULL::timestamptz ends"
-        else:
-            source = f"SELECT *, expires_at ends FROM ledgerflow.tokens WHERE digest = %s AND {_VALID} FOR SHARE"
-        opened = self._db.query(
-            f"""WITH source AS ({source})
-                INSERT INTO ledgerflow.tokens (digest, name, roles, groups, created_at, expires_at)
-                SELECT %s, name, roles, groups, now(), least(ends, now() + %s) FROM source RETURNING 1""",
-            (digest, _digest(session, SESSION), SESSION_LIFE),
-        )
-        return session if opened else None
+        params = {"source": digest, "session": _digest(session, SESSION)}
+        return session if self._db.query(_insert_session(from_link=kind == LINK), params) else None
 
     def close_session(self, secret: str) -> None:
-        self._db.query("DELETE FROM ledgerflow.tokens WHERE digest = %s", (_digest(secret, SESSION),))
+        """Sign a browser session out. The token that opened it stays valid."""
+        self._db.query(_delete(), {"digest": _digest(secret, SESSION)})
 
-    def all(self) -> list[documents.Document]:
+    def all(self) -> list[Token]:
         """The bearer tokens, oldest first, without their secrets."""
-        rows = self._db.query(
-            f"""SELECT split_part(digest, ':', 1), name, roles, groups,
-                    CASE WHEN {_VALID} THEN 'active' WHEN revoked_at IS NULL THEN 'expired' ELSE 'revoked' END,
-                    date_part('epoch', created_at), date_part('epoch', expires_at)
-                FROM ledgerflow.tokens WHERE {_IS_BEARER} ORDER BY created_at"""
-        )
-        names = ("id", "name", "roles", "groups", "status", "created_at", "expires_at")
-        return [dict(zip(names, (*row[:5], *map(documents.time, row[5:])), strict=True)) for row in rows]
+        return [
+            Token(
+                id=id,
+                name=name,
+                roles=roles,
+                groups=groups,
+                status=status,
+                created_at=time(created_at),
+                expires_at=optional_time(expires_at),
+            )
+            for id, name, roles, groups, status, created_at, expires_at in self._db.query(_select_bearers())
+        ]
 
     def revoke(self, name_or_id: str) -> int:
         """Revoke every token of a name, or the one with an id, and their sessions. Returns how many tokens."""
@@ -104,11 +114,7 @@ class Tokens:
         with self._db.transaction() as conn:
             # The second pass sees a session that was opened while the first waited for its token's row.
             for _ in range(2):
-                rows = conn.execute(
-                    "UPDATE ledgerflow.tokens SET revoked_at = coalesce(revoked_at, now())"
-                    " WHERE %s IN (name, split_part(digest, ':', 1)) RETURNING split_part(digest, ':', 1)",
-                    (which,),
-                ).fetchall()
+                rows = conn.execute(_revoke(), {"which": which}).fetchall()
         if not rows:
             raise NotFound("There is no token with that name or id. `ledgerflow token list` shows them.")
         return len(set(rows))
@@ -122,11 +128,8 @@ class Tokens:
             raise InvalidInput("A token's name cannot start with 'group:'. Give its groups separately.")
         groups = [payloads.label(group, "A group").removeprefix("group:") for group in groups]
         secret = _new_secret(kind, secrets.token_hex(6))
-        self._db.query(
-            "INSERT INTO ledgerflow.tokens (digest, name, roles, groups, created_at, expires_at)"
-            " VALUES (%s, %s, %s, %s, now(), now() + %s::interval) ON CONFLICT DO NOTHING",
-            (_digest(secret, kind), name, roles, groups, life),
-        )
+        row = {"digest": _digest(secret, kind), "name": name, "roles": roles, "groups": groups, "life": life}
+        self._db.query(_insert(), row)
         return secret
 
 
@@ -140,3 +143,76 @@ def _digest(secret: str, kind: Kind) -> str | None:
     if found is None or found[1] != kind:
         return None
     return f"{found[2]}:{kind}:{hashlib.sha256(secret.encode()).hexdigest()}"
+
+
+def _id() -> Expression:
+    return sa.func.split_part(tables.tokens.c.digest, ":", 1)
+
+
+def _is_bearer() -> Expression:
+    return sa.func.split_part(tables.tokens.c.digest, ":", 2) == BEARER
+
+
+def _is_valid() -> Expression:
+    t = tables.tokens.c
+    return t.revoked_at.is_(None) & (t.expires_at.is_(None) | (t.expires_at > sa.func.now()))
+
+
+@compiled
+def _select_valid() -> Query:
+    t = tables.tokens.c
+    return sa.select(t.digest, t.name, t.roles, t.groups).where(t.digest == sa.any_(param("digests")), _is_valid())
+
+
+@compiled
+def _select_bearers() -> Query:
+    t = tables.tokens.c
+    status = sa.case((_is_valid(), "active"), (t.revoked_at.is_(None), "expired"), else_="revoked")
+    return (
+        sa.select(_id(), t.name, t.roles, t.groups, status, epoch(t.created_at), epoch(t.expires_at))
+        .where(_is_bearer())
+        .order_by(t.created_at)
+    )
+
+
+@compiled
+def _insert() -> Query:
+    given = {name: param(name) for name in ("digest", "name", "roles", "groups")}
+    times = {"created_at": sa.func.now(), "expires_at": sa.func.now() + param("life", sa.Interval)}
+    return pg.insert(tables.tokens).values(**given, **times).on_conflict_do_nothing()
+
+
+@compiled
+def _insert_session(*, from_link: bool) -> Query:
+    t = tables.tokens.c
+    found, copied = (t.digest == param("source")) & _is_valid(), (t.name, t.roles, t.groups)
+    expires_at: Expression = sa.func.now() + SESSION_LIFE
+    if from_link:
+        source = sa.delete(tables.tokens).where(found).returning(*copied).cte("source")
+    else:
+        source = sa.select(*copied, t.expires_at).where(found).with_for_update(read=True).cte("source")
+        expires_at = sa.func.least(source.c.expires_at, expires_at)
+    session = sa.select(param("session"), source.c.name, source.c.roles, source.c.groups, sa.func.now(), expires_at)
+    columns = [t.digest, *copied, t.created_at, t.expires_at]
+    return sa.insert(tables.tokens).from_select(columns, session).returning(t.digest)
+
+
+@compiled
+def _revoke() -> Query:
+    t = tables.tokens.c
+    return (
+        sa.update(tables.tokens)
+        .where(param("which").in_([t.name, _id()]))
+        .values(revoked_at=sa.func.coalesce(t.revoked_at, sa.func.now()))
+        .returning(_id())
+    )
+
+
+@compiled
+def _delete() -> Query:
+    return sa.delete(tables.tokens).where(tables.tokens.c.digest == param("digest"))
+
+
+@compiled
+def _delete_expired_links_and_sessions() -> Query:
+    return sa.delete(tables.tokens).where(tables.tokens.c.expires_at < sa.func.now(), ~_is_bearer())

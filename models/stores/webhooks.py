@@ -4,27 +4,31 @@ import base64
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ledgerflow.common.errors import InvalidInput, InvalidState, NotFound, suggest
+from ledgerflow.models.documents import FailedDelivery, Webhook
+from ledgerflow.models.documents.base import optional_time
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.statements import TOPICS
+from ledgerflow.models.postgres.core import (
+    Expression,
+    Query,
+    compiled,
+    epoch,
+    id_text,
+    json_text,
+    param,
+    pg,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import documents
 
 ALL_TOPICS = tuple(sorted(set(TOPICS.values())))
 CLAIM_SECONDS = 60  # If its sender dies, a delivery is due again after this long.
-_KEY = "run_id = %(run_id)s AND seq = %(seq)s AND webhook = %(webhook)s"
-_CLAIM = f"""
-    WITH due AS MATERIALIZED (
-        SELECT run_id, seq, webhook FROM ledgerflow.deliveries WHERE webhook = %s AND due_at <= now()
-        ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
-    UPDATE ledgerflow.deliveries d SET attempts = attempts + 1, due_at = now() + interval '{CLAIM_SECONDS} s'
-    FROM due, ledgerflow.webhooks w, ledgerflow.runs r, ledgerflow.events e
-    WHERE (d.run_id, d.seq, d.webhook) = (due.run_id, due.seq, due.webhook)
-        AND w.name = due.webhook AND r.id = due.run_id AND e.run_id = due.run_id AND e.seq = due.seq
-    RETURNING d.run_id::text, d.seq, d.webhook, d.attempts, w.url, w.secret, d.topic,
-        r.workflow, r.trace_id, e.type, e.path, e.data->>'reason', date_part('epoch', e.at)"""
 
 
 class Delivery(NamedTuple):
@@ -43,6 +47,12 @@ class Delivery(NamedTuple):
     at: float
 
 
+@compiled
+def _insert() -> Query:
+    given = {name: param(name) for name in ("name", "url", "secret", "topics")}
+    return pg.insert(tables.webhooks).values(given).on_conflict_do_nothing()
+
+
 def add(db: Database, name: str, url: str, topics: Sequence[str]) -> str:
     """Returns the new signing secret."""
     if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII):
@@ -52,80 +62,153 @@ def add(db: Database, name: str, url: str, topics: Sequence[str]) -> str:
     if not _is_address(url):
         raise InvalidInput("A webhook's address must look like https://host/path, in ASCII and with no spaces.")
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
-    sql = "INSERT INTO ledgerflow.webhooks (name, url, secret, topics) VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING"
+    row = {"name": name, "url": url, "secret": secret, "topics": sorted(set(topics or ALL_TOPICS))}
     with db.connection() as conn:
-        if not conn.execute(sql, (name, url, secret, sorted(set(topics or ALL_TOPICS)))).rowcount:
+        if not conn.execute(_insert(), row).rowcount:
             raise InvalidState(f"There is already a webhook named {name!r}. Remove it, or choose another name.")
     return secret
+
+
+@compiled
+def _delete_webhook() -> Query:
+    return sa.delete(tables.webhooks).where(tables.webhooks.c.name == param("name"))
+
+
+@compiled
+def _delete_its_deliveries() -> Query:
+    return sa.delete(tables.deliveries).where(tables.deliveries.c.webhook == param("name"))
 
 
 def remove(db: Database, name: str) -> None:
     _check_known(db, name)
     with db.transaction() as conn:
-        conn.execute("DELETE FROM ledgerflow.webhooks WHERE name = %s", (name,))
-        conn.execute("DELETE FROM ledgerflow.deliveries WHERE webhook = %s", (name,))
+        conn.execute(_delete_webhook(), {"name": name})
+        conn.execute(_delete_its_deliveries(), {"name": name})
 
 
-def every(db: Database) -> list[dict[str, Any]]:
-    """With only the host of each address, since the rest is often a credential."""
-    rows = db.query(
-        """SELECT name, url, topics, count(due_at), count(seq) - count(due_at)
-           FROM ledgerflow.webhooks LEFT JOIN ledgerflow.deliveries ON webhook = name GROUP BY name ORDER BY name"""
+@compiled
+def _select_with_counts() -> Query:
+    w, d = tables.webhooks.c, tables.deliveries.c
+    pending = sa.func.count(d.due_at)
+    return (
+        sa.select(w.name, w.url, w.topics, pending, sa.func.count(d.seq) - pending)
+        .outerjoin_from(tables.webhooks, tables.deliveries, d.webhook == w.name)
+        .group_by(w.name)
+        .order_by(w.name)
     )
+
+
+def every(db: Database) -> list[Webhook]:
+    """With only the host of each address, since the rest is often a credential."""
     return [
-        {
-            "name": name,
-            "host": urlsplit(url).netloc.rpartition("@")[2],
-            "topics": topics,
-            "pending": due,
-            "failed": lost,
-        }
-        for name, url, topics, due, lost in rows
+        Webhook(
+            name=name, host=urlsplit(url).netloc.rpartition("@")[2], topics=topics, pending=pending, failed=given_up
+        )
+        for name, url, topics, pending, given_up in db.query(_select_with_counts())
     ]
 
 
-def failed(db: Database, limit: int) -> list[dict[str, Any]]:
-    """Deliveries whose last try failed. `next_try` is None once they are given up."""
-    rows = db.query(
-        """SELECT webhook, run_id::text, topic, attempts, error, date_part('epoch', due_at) FROM ledgerflow.deliveries
-           WHERE error IS NOT NULL ORDER BY run_id DESC, seq DESC LIMIT %s""",
-        (limit,),
+@compiled
+def _select_failed() -> Query:
+    d = tables.deliveries.c
+    return (
+        sa.select(d.webhook, id_text(d.run_id), d.topic, d.attempts, d.error, epoch(d.due_at))
+        .where(d.error.is_not(None))
+        .order_by(d.run_id.desc(), d.seq.desc())
+        .limit(param("limit"))
     )
-    names = ("webhook", "run_id", "topic", "attempts", "error")
-    return [{**dict(zip(names, row, strict=True)), "next_try": documents.time(due)} for *row, due in rows]
+
+
+def failed(db: Database, limit: int) -> list[FailedDelivery]:
+    """Deliveries whose last try failed."""
+    return [
+        FailedDelivery(
+            webhook=name, run_id=run_id, topic=topic, attempts=attempts, error=error, next_try=optional_time(due)
+        )
+        for name, run_id, topic, attempts, error, due in db.query(_select_failed(), {"limit": limit})
+    ]
+
+
+@compiled
+def _resend() -> Query:
+    d = tables.deliveries.c
+    return (
+        sa.update(tables.deliveries)
+        .where(d.webhook == param("name"), d.error.is_not(None))
+        .values(due_at=sa.func.now(), attempts=0, error=sa.null())
+        .returning(d.seq)
+    )
 
 
 def resend(db: Database, name: str) -> int:
     _check_known(db, name)
-    sql = "UPDATE ledgerflow.deliveries SET due_at = now(), attempts = 0, error = NULL"
-    return len(db.query(f"{sql} WHERE webhook = %s AND error IS NOT NULL RETURNING 1", (name,)))
+    return len(db.query(_resend(), {"name": name}))
+
+
+@compiled
+def _select_names(*, only_due: bool) -> Query:
+    w, d = tables.webhooks.c, tables.deliveries.c
+    names = sa.select(w.name)
+    return names.where(sa.exists().where(d.webhook == w.name, d.due_at <= sa.func.now())) if only_due else names
 
 
 def with_due_deliveries(db: Database) -> list[str]:
-    due = "SELECT FROM ledgerflow.deliveries WHERE webhook = name AND due_at <= now()"
-    return [name for (name,) in db.query(f"SELECT name FROM ledgerflow.webhooks WHERE EXISTS ({due})")]
+    return [name for (name,) in db.query(_select_names(only_due=True))]
 
 
-def claim(db: Database, name: str) -> Delivery | None:
-    return next((Delivery(*row) for row in db.query(_CLAIM, (name,))), None)
-
-
-def delivered(db: Database, delivery: Delivery) -> None:
-    db.query(f"DELETE FROM ledgerflow.deliveries WHERE {_KEY}", delivery._asdict())
-
-
-def put_off(db: Database, delivery: Delivery, error: str, seconds: float | None) -> None:
-    """With no `seconds`, give it up."""
-    db.query(
-        "UPDATE ledgerflow.deliveries SET error = %(error)s,"
-        " due_at = now() + make_interval(secs => %(seconds)s::float8)"
-        f" WHERE {_KEY}",
-        {**delivery._asdict(), "error": error, "seconds": seconds},
+@compiled
+def _claim() -> Query:
+    d, w, r, e = tables.deliveries.c, tables.webhooks.c, tables.runs.c, tables.events.c
+    due = (
+        sa.select(d.run_id, d.seq, d.webhook)
+        .where(d.webhook == param("name"), d.due_at <= sa.func.now())
+        .order_by(d.due_at)
+        .limit(1)
+        .with_for_update(skip_locked=True)
+        .cte("due")
+        .prefix_with("MATERIALIZED")
+    ).c
+    return (
+        sa.update(tables.deliveries)
+        .where(d.run_id == due.run_id, d.seq == due.seq, d.webhook == due.webhook)
+        .where(w.name == due.webhook, r.id == due.run_id, e.run_id == due.run_id, e.seq == due.seq)
+        .values(attempts=d.attempts + 1, due_at=sa.func.now() + timedelta(seconds=CLAIM_SECONDS))
+        .returning(id_text(d.run_id), d.seq, d.webhook, d.attempts, w.url, w.secret, d.topic)
+        .returning(r.workflow, r.trace_id, e.type, e.path, json_text(e.data, EventData, "reason"), epoch(e.at))
     )
 
 
+def claim(db: Database, name: str) -> Delivery | None:
+    return next((Delivery(*row) for row in db.query(_claim(), {"name": name})), None)
+
+
+def _is_this_delivery() -> Expression:
+    return sa.and_(*(column == param(column.name) for column in tables.deliveries.primary_key))
+
+
+@compiled
+def _delete_delivery() -> Query:
+    return sa.delete(tables.deliveries).where(_is_this_delivery())
+
+
+def delivered(db: Database, delivery: Delivery) -> None:
+    db.query(_delete_delivery(), delivery._asdict())
+
+
+@compiled
+def _postpone() -> Query:
+    due_at = sa.func.now() + param("pause", sa.Interval)
+    return sa.update(tables.deliveries).where(_is_this_delivery()).values(error=param("error"), due_at=due_at)
+
+
+def put_off(db: Database, delivery: Delivery, error: str, seconds: float | None) -> None:
+    """Try again after `seconds`. With None, give the delivery up."""
+    pause = None if seconds is None else timedelta(seconds=seconds)
+    db.query(_postpone(), {**delivery._asdict(), "error": error, "pause": pause})
+
+
 def _check_known(db: Database, name: str) -> None:
-    if name not in (known := [name for (name,) in db.query("SELECT name FROM ledgerflow.webhooks")]):
+    if name not in (known := [name for (name,) in db.query(_select_names(only_due=False))]):
         raise NotFound(f"There is no webhook {name[:64]!r}. {suggest(name[:64], known, 'webhooks')}")
 
 

@@ -12,8 +12,8 @@ from standardwebhooks import Webhook
 
 from ledgerflow.common import traces
 from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.documents.base import time as document_time
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import documents
 from ledgerflow.models.stores import webhooks
 from ledgerflow.models.stores.webhooks import Delivery
 
@@ -65,7 +65,7 @@ def _send(http: "httpx2.Client", delivery: Delivery, sent_at: float) -> str | No
     """What went wrong, if anything, in words that do not quote the address."""
     data = {name: getattr(delivery, name) for name in ("run_id", "workflow", "trace_id", "event", "path", "reason")}
     data["trace_id"] = traces.trace_id(delivery.trace_id)  # A run may store a whole traceparent.
-    body = json.dumps({"type": delivery.topic, "timestamp": documents.time(delivery.at), "data": data})
+    body = json.dumps({"type": delivery.topic, "timestamp": document_time(delivery.at), "data": data})
     id, now = f"msg_{delivery.run_id}_{delivery.seq}", datetime.fromtimestamp(sent_at, UTC)
     headers = {
         "content-type": "application/json",

@@ -14,6 +14,7 @@ from ledgerflow.orchestrator.dispatch.publisher import Publisher
 
 MOST_RESENT, MOST_BATCHES = 2000, 50  # In one sweep.
 ORDER_SLACK = 1.0  # Two orchestrators may publish slightly out of order.
+CLEAN_UP_SECONDS = 60
 
 
 class Recovery:
@@ -21,7 +22,7 @@ class Recovery:
         self._ledger = ledger
         self._publisher = Publisher(broker_url, ledger.registry)
         self._longest_gap = settings.lease_seconds() / 2
-        self._contact_since = self._last_contact = -math.inf
+        self._contact_since = self._last_contact = self._last_clean_up = -math.inf
 
     def sweep(self) -> None:
         try:
@@ -29,8 +30,12 @@ class Recovery:
         except LedgerUnavailable:
             self._last_contact = -math.inf
             raise
-        set_aside.remove_outdated(self._ledger.db)
-        deadlines.record_kept_results(self._ledger)
+        if set_aside.exists(self._ledger.db):
+            set_aside.remove_outdated(self._ledger.db)
+            deadlines.record_kept_results(self._ledger)
+        if elapsed() - self._last_clean_up > CLEAN_UP_SECONDS:
+            processes.forget_old(self._ledger.db)
+            self._last_clean_up = elapsed()
         self._resend_lost_messages()
 
     def _recover_attempts(self) -> None:

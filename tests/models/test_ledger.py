@@ -101,15 +101,15 @@ def rows_touched(plan):
 
 
 def test_lookups_planned_on_empty_tables_do_not_scan_full_ones(kit):
-    line = backlog.first_line(f"{flow.graph.version}:default")._asdict()
+    start = backlog.start_of(f"{flow.graph.version}:default")._asdict()
 
     def lookups(run_id):
         return {
             statements.LOAD: [f"{{{run_id}}}"],
             statements.SELECT_PATHS: [run_id, '[{"base": "all[7]/same", "round": 1}]'],
             statements.write(new=False, webhooks=False): [f"{{{run_id}}}", "[]", "[]", "[]", "250"],
-            backlog._LINES: [orjson.dumps([line]).decode(), "10"],
-            backlog._TAKE: [orjson.dumps([line | {"rank": 0, "line": "0||", "share": 5}]).decode(), "1e10", "1e10"],
+            backlog._FAIR_QUEUES: [orjson.dumps([start]).decode(), "10"],
+            backlog._TAKE: [orjson.dumps([start | {"rank": 0, "name": "0||", "share": 5}]).decode(), "1e10", "1e10"],
         }
 
     with kit.ledger.db.connection() as conn:

@@ -1,0 +1,183 @@
+"""Lists for people: runs, the items of an `each`, the inbox, and unknown outcomes."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from ledgerflow.models.documents import Items
+from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.state import NodeState
+from ledgerflow.models.ledger.statements import NODE
+from ledgerflow.models.ledger.statuses import LIVE
+from ledgerflow.models.postgres.core import Expression, Query, compiled, json_value, param, pg, sa, tables
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries import run_status
+from ledgerflow.models.queries.fleet import failed_unsettled, id_at
+
+_LAST_CHARACTER = 0x10FFFF
+
+
+def runs(
+    db: Database,
+    limit: int,
+    *,
+    workflow: str | None = None,
+    status: str | None = None,
+    key: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    before: str | None = None,
+) -> list[Run]:
+    """The newest runs that match."""
+    filters = {
+        "workflow": None if workflow is None else [workflow],
+        "key": key,
+        "since": since and id_at(since.timestamp()),
+        "until": until and id_at(until.timestamp()),
+        "before": before,
+    }
+    given = {name: value for name, value in filters.items() if value is not None}
+    return [run_status.as_shown(*row) for row in db.query(_select_runs(status, tuple(given), limit), given)]
+
+
+@compiled
+def _select_runs(status: str | None, filters: tuple[str, ...], limit: int) -> Query:
+    """The limit is a constant, since Postgres plans for a tenth of the table if it cannot see it."""
+    table = tables.runs.alias("r")
+    r = table.c
+    conditions = {
+        "workflow": r.workflow == sa.any_(param("workflow")),
+        "key": r.key == param("key"),
+        "since": r.id >= param("since", sa.Uuid),
+        "until": r.id < param("until", sa.Uuid),
+        "before": r.id < param("before", sa.Uuid),
+    }
+    # Ordering by the filtered column makes Postgres walk that column's index. Otherwise it walks all runs from the
+    # newest down, which takes seconds if those that match are old. With `=` for `= ANY`, it would drop that ordering.
+    if "key" in filters or ("workflow" not in filters and status is None):
+        order = [r.id.desc()]
+    else:
+        by_workflow = "workflow" in filters and status in (None, "completed")  # Any other status narrows it more.
+        order = [(r.workflow if by_workflow else r.status).desc(), r.id.desc()]
+    newest = sa.select(table).where(*(conditions[name] for name in filters)).order_by(*order).limit(limit)
+    found = sa.union_all(*map(newest.where, _shown_as(status, r.status))).subquery("r")
+    return sa.select(sa.text(run_status.COLUMNS)).select_from(found).order_by(found.c.id.desc()).limit(limit)
+
+
+def _shown_as(status: str | None, column: Expression) -> list[Expression]:
+    """One condition for each stored status that can be shown as `status`."""
+
+    def stored(name: str) -> Expression:
+        return column == sa.any_(pg.array([name]))
+
+    stranded: Expression = sa.literal_column(run_status.STRANDED)
+    if status == "waiting":
+        return [stored(status), stored("pending") & stranded, stored("running") & stranded]
+    if status in ("pending", "running"):
+        return [stored(status) & ~stranded]
+    return [sa.true() if status is None else stored(status)]
+
+
+@compiled
+def _select_in_scope() -> Query:
+    n, scope = tables.nodes.alias("n").c, param("scope", sa.Text)
+    rest_of_path = sa.func.substr(n.base, sa.func.length(scope) + 1)
+    return (
+        sa.select(sa.text(NODE))
+        .where(n.run_id == param("run"), n.base > scope, n.base < scope.concat(sa.func.chr(_LAST_CHARACTER)))
+        .where(sa.func.strpos(rest_of_path, "]/") == 0)
+        .order_by(n.born)
+    )
+
+
+def in_scope(db: Database, run_id: str, scope: str) -> list[Node]:
+    """The rows whose path starts with `scope`, except those in a deeper item."""
+    return [Node(*fields) for (fields,) in db.query(_select_in_scope(), {"run": run_id, "scope": scope})]
+
+
+def _item_rows() -> "sa.CTE":
+    """One row for each item: that which ended it, or else one that needs a person, or else its newest."""
+    n, each = tables.nodes.c, param("path", sa.Text)
+    index = sa.cast(sa.func.split_part(sa.func.substr(n.base, sa.func.length(each) + 2), "]", 1), sa.Integer)
+    ended_item = (n.parent == each) & n.last
+    row = (
+        sa.select(index.label("index"), n.base, n.round, n.born, n.status, n.error, ended_item.label("ended"))
+        .where(n.run_id == param("run"), n.base >= each.concat("["), n.base < each.concat(sa.func.chr(ord("[") + 1)))
+        .cte("inside")
+    ).c
+    path = sa.case((row.round > 1, sa.func.concat(row.base, "@", row.round)), else_=row.base)
+    is_live, needs_person = row.status.in_(LIVE), row.status.in_(["waiting_human", "unknown"])
+    status = sa.case(
+        (~row.ended, sa.case((is_live, row.status), else_="running")),
+        (row.error.is_not(None) & (row.status != "succeeded"), "failed"),
+        (row.status == "cancelled", row.status),
+        else_="succeeded",
+    )
+    return (
+        sa.select(row["index"], path.label("path"), row.error, status.label("status"))
+        .ext(pg.distinct_on(row["index"]))
+        .order_by(row["index"], row.ended.desc(), needs_person.desc(), is_live.desc(), row.born.desc())
+        .cte("items")
+        .prefix_with("MATERIALIZED")
+    )
+
+
+@compiled
+def _select_items(*, filtered: bool) -> Query:
+    rows = _item_rows()
+    wanted = sa.select(rows).where(rows.c.status == sa.any_(param("statuses"))) if filtered else sa.select(rows)
+    page = wanted.order_by(rows.c["index"]).offset(param("offset")).limit(param("limit")).subquery("page")
+    counts = sa.select(rows.c.status, sa.func.count().label("number")).group_by(rows.c.status).subquery("counts")
+    return sa.select(
+        sa.select(sa.func.json_agg(page.table_valued())).scalar_subquery(),
+        sa.select(sa.func.json_object_agg(counts.c.status, counts.c.number)).scalar_subquery(),
+    )
+
+
+def items(db: Database, run_id: str, path: str, statuses: Sequence[str], offset: int, limit: int) -> Items:
+    params = {"run": run_id, "path": path, "statuses": list(statuses), "offset": offset, "limit": limit}
+    page, counts = db.query(_select_items(filtered=bool(statuses)), params)[0]
+    page, counts = page or [], counts or {}
+    total = sum(count for status, count in counts.items() if not statuses or status in statuses)
+    return {"items": page, "counts": counts, "next_offset": offset + limit if page and offset + limit < total else None}
+
+
+@compiled
+def _select_inbox(*, filtered: bool) -> Query:
+    n, r, e = tables.nodes.c, tables.runs.c, tables.events.c
+    # This order is that of the index `nodes_due`.
+    first = (
+        sa.select(tables.nodes).where(n.status == "waiting_human").order_by(n.status, n.due_at).limit(param("limit"))
+    )
+    if filtered:
+        approvers = json_value(n.state, NodeState, "approvers")
+        open_to_anyone = sa.func.json_typeof(approvers) == "null"
+        first = first.where(open_to_anyone | sa.cast(approvers, pg.JSONB).has_any(param("who")))
+    page = first.subquery("n")
+    subject = sa.select(e.payload).where(e.run_id == page.c.run_id, e.seq == page.c.data).scalar_subquery()
+    return (
+        sa.select(sa.text(NODE), r.workflow, r.version, subject)
+        .join_from(page, tables.runs, r.id == page.c.run_id)
+        .order_by(page.c.due_at, page.c.run_id)
+    )
+
+
+def inbox(db: Database, limit: int, who: Sequence[str] | None) -> list[tuple[Node, str, str, str | None]]:
+    """The open approvals and questions of all runs, by deadline, each with its workflow, version and subject.
+
+    `who` keeps those that are open to one of its names or groups.
+    """
+    rows = db.query(_select_inbox(filtered=who is not None), {"limit": limit, "who": list(who or ())})
+    return [(Node(*fields), workflow, version, subject) for fields, workflow, version, subject in rows]
+
+
+@compiled
+def _select_unknown_outcomes() -> Query:
+    first = sa.select(tables.nodes).limit(param("limit"))
+    n = sa.union_all(first.where(tables.nodes.c.status == "unknown"), first.where(failed_unsettled())).subquery("n")
+    workflow = sa.select(tables.runs.c.workflow).where(tables.runs.c.id == n.c.run_id).scalar_subquery()
+    return sa.select(sa.text(NODE), workflow).select_from(n).limit(param("limit"))
+
+
+def unknown_outcomes(db: Database, limit: int) -> list[tuple[Node, str]]:
+    """Actions that wait for `resolve`, then those that failed but may have taken effect, each with its workflow."""
+    return [(Node(*fields), workflow) for fields, workflow in db.query(_select_unknown_outcomes(), {"limit": limit})]

@@ -1,0 +1,73 @@
+"""The queries that are written in SQLAlchemy Core, and who has to load it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ledgerflow import Workflow, action, approval, step
+from ledgerflow.models.postgres.core import compiled, param, sa, tables
+
+
+@step
+def greet() -> str:
+    return "hello"
+
+
+@action(idempotent=True)
+def pay() -> str:
+    raise TimeoutError("The reply was lost.")
+
+
+greeting = Workflow("greeting", steps=[greet])
+reviewed = Workflow("reviewed", steps=[greet, approval("review", of="greet")])
+payment = Workflow("payment", steps=[pay])
+
+
+def test_a_statement_is_compiled_once_with_its_constants_written_in(kit):
+    built = []
+
+    @compiled
+    def select():
+        built.append(True)
+        r = tables.runs.c
+        return sa.select(r.workflow).where(r.status == "completed", r.key == param("key"))
+
+    kit.run(greeting, key="100%'s")
+    assert kit.ledger.db.query(select(), {"key": "100%'s"}) == [("greeting",)]
+    assert "status = 'completed'" in select()
+    assert len(built) == 1
+
+
+def test_a_program_that_starts_and_follows_runs_does_not_load_sqlalchemy(kit, ledgerflow_database_url):
+    program = """if True:
+        import sys
+        from ledgerflow import Client
+        client = Client()
+        client.start("greeting", {}, key="new").state()
+        assert client.find("greeting", "done").result(30) == "hello"
+        run = client.run(sys.argv[1])
+        assert run.wait(30) == "waiting_human"
+        run.approvals()[0].approve()
+        assert run.events()
+        print("sqlalchemy" in sys.modules)
+        client.runs()
+        print("sqlalchemy" in sys.modules)
+    """
+    kit.run(greeting, key="done")
+    argv = [sys.executable, "-c", program, kit.run(reviewed).id]
+    env = {**os.environ, "LEDGERFLOW_DATABASE_URL": ledgerflow_database_url}
+    assert subprocess.check_output(argv, text=True, env=env).split() == ["False", "True"]
+
+
+@pytest.mark.parametrize("finding", [{"output": "paid"}, {"happened": False}])
+def test_an_action_that_failed_but_may_have_taken_effect_is_listed_until_it_is_resolved(kit, finding):
+    run, client = kit.run(payment), kit.client
+    assert run.status() == "failed"
+    assert [(one["run_id"], one["path"], one["status"]) for one in client.unknowns()] == [(run.id, "pay", "failed")]
+    assert "unknown_outcomes" in [one["code"] for one in client.ops.doctor()]
+    assert "ledgerflow_unknown_outcomes 1.0" in client.ops.metrics()
+    run.resolve("pay", **finding)
+    assert client.unknowns() == []
+    assert "ledgerflow_unknown_outcomes 0.0" in client.ops.metrics()
