@@ -18,7 +18,7 @@ from ledgerflow.models.ledger.backlog import Dispatch
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.schema.tables import metadata
 from ledgerflow.orchestrator.beat import deadlines
-from ledgerflow.orchestrator.engine import attempts, offers
+from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
 from ledgerflow.orchestrator.engine.outcomes import Outcome, Succeeded
 from ledgerflow.testing.model import KitModel
@@ -168,7 +168,7 @@ class Kit:
 
         def claim(view: RunView) -> Claim | None:
             node = view.node(path)
-            is_ours = node.phase == offers.PHASE and view.run.version in self.host.workflows
+            is_ours = node.phase == "verify" and view.run.version in self.host.workflows
             return attempts.claim(view, path, node.ticket, _KIT) if is_ours else None
 
         if claimed := self._committer.transact(run_id, claim):

@@ -14,12 +14,13 @@ from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.ledger.state import Amounts
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.queries import model_calls
 from ledgerflow.models.queries.model_calls import Message
 from ledgerflow.models.values import payloads, redaction
 from ledgerflow.orchestrator.engine import budgets
-from ledgerflow.orchestrator.engine.budgets import Amounts, Granted
+from ledgerflow.orchestrator.engine.budgets import Granted
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome
 from ledgerflow.worker.agents.pacing import Pace, parked
 from ledgerflow.worker.agents.shared import Models

@@ -18,6 +18,7 @@ from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
 from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Released, Succeeded
+from ledgerflow.orchestrator.engine.reports import ISOLATE_AFTER
 from ledgerflow.worker.execution import executors
 from ledgerflow.worker.execution.attempt import Attempt, Host
 from ledgerflow.worker.execution.contexts import Snapshot
@@ -131,7 +132,7 @@ class Runtime:
             self.companion.close()
 
     def _execute(self, attempt: Attempt) -> Outcome:
-        if self._prefork or attempt.node.state.crashes >= attempts.ISOLATE_AFTER:
+        if self._prefork or attempt.node.state.crashes >= ISOLATE_AFTER:
             return isolation.execute(attempt, bounded=not self._prefork)
         if self.stalls.threatens(attempt) and not self._fork_server.failed:
             return isolation.execute(attempt, bounded=True) if self._fork_server.is_ready_for(attempt) else Released()

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from ledgerflow.common.service import every
 from ledgerflow.models.ledger import backlog
 from ledgerflow.models.ledger.ledger import Transition
+from ledgerflow.models.ledger.statuses import AFTERCARE
 from ledgerflow.models.stores.processes import BEATS_PER_LEASE
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Outcome, TimedOut
@@ -78,7 +79,7 @@ class Watchdog:
         self._report([attempt.claim.key for attempt in lost], Crashed())
         self._given_up.update(lost)
         # Polls are not interrupted: their `Cancelled` would be taken for the remote side's confirmation.
-        cancelled = [a for a in before if stopping.get(a.claim.key) and a.node.phase not in attempts.AFTERCARE]
+        cancelled = [a for a in before if stopping.get(a.claim.key) and a.node.phase not in AFTERCARE]
         for attempt in (*lost, *cancelled):
             attempt.interrupt()
         # A claim is a `latest_claim` before it becomes an attempt, so reading them in this order misses none.
