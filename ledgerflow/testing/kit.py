@@ -138,11 +138,11 @@ class Kit:
             f"{version}:{spec.queue}" for version, flow in workflows.items() for spec in flow.graph.specs.values()
         }
         with db.connection() as conn:
-            heads = backlog.lines(conn, [backlog.first_line(route) for route in routes], _FOREVER)
+            heads = backlog.fair_queues(conn, [backlog.start_of(route) for route in routes], _FOREVER)
             for due in sorted({db.now(), *(at for at in heads.values() if at > db.now())}):
                 self._skip_to(due)
                 if rows := backlog.take(conn, dict.fromkeys(heads, 1000), db.now(), db.now() + _FOREVER):
-                    return sorted(rows, key=lambda row: (row.rank, row.run_id, row.born))
+                    return sorted(rows, key=lambda row: (row.rank, row.run_id, row.ordinal))
         return []
 
     def claim(self, row: Dispatch) -> Claim | None:

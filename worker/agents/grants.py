@@ -10,9 +10,9 @@ from ledgerflow.models.graphs.options import GrantTerms
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Grant
 from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.queries.model_calls import Ending
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine.outcomes import Prepared
-from ledgerflow.worker.agents.children import Ending
 from ledgerflow.worker.execution.attempt import Attempt
 
 

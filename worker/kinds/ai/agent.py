@@ -15,11 +15,10 @@ from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Grant, HandedOver, Handoff, NodeState
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.queries.model_calls import History, Message
+from ledgerflow.models.queries.model_calls import Ending, History, Message
 from ledgerflow.models.values import payloads, redaction, schemas
 from ledgerflow.orchestrator.engine.outcomes import Call, Called, Failed, Outcome, Parked, Succeeded
 from ledgerflow.worker.agents import children, grants
-from ledgerflow.worker.agents.children import Ending
 from ledgerflow.worker.agents.completion import Completion
 from ledgerflow.worker.agents.request import record_of
 from ledgerflow.worker.execution.arguments import secrets

@@ -1,7 +1,5 @@
 """An `each`: work out its list, and join its items' outputs."""
 
-from typing import Any
-
 from ledgerflow.common.service import patiently
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.queries import reads
@@ -37,10 +35,9 @@ class EachExecutor(Executor):
         return joined(attempt, "[" + ",".join(texts) + "]")
 
 
-def _collected(stored: Any, output: str | None) -> str:
+def _collected(error: Error | None, output: str | None) -> str:
     """An item's result as the text of an `Ok` or an `Err`."""
-    if stored is None:
+    if error is None:
         return f'{{"ok":true,"value":{output or "null"}}}'
-    error = Error.load(stored)
     err = {"node": error.node, "path": error.path, "code": error.code, "message": error.message, "raw": error.raw}
     return payloads.dumps({"ok": False} | {name: one for name, one in err.items() if one is not None}, "A failure")
