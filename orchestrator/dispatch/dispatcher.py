@@ -1,6 +1,6 @@
 """Moves ready rows from Postgres to the broker, no faster than the workers take them.
 
-Priority decides first. Within a priority, lines (a workflow, a tenant and a limit) take turns.
+Priority decides first. Within a priority, fair queues (one for each workflow, tenant and limit) take turns.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from ledgerflow.common import outages
 from ledgerflow.common.errors import LedgerUnavailable
 from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.models.ledger import backlog, set_aside
-from ledgerflow.models.ledger.backlog import Dispatch, Line
+from ledgerflow.models.ledger.backlog import Dispatch, FairQueue
 from ledgerflow.models.ledger.registry import Registry
 from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.postgres.database import Connection, Database
@@ -28,13 +28,13 @@ log = logging.getLogger(__name__)
 
 MESSAGE_SECONDS = 5.0  # A message that is not claimed by then is looked for, and sent again if it is lost.
 MAX_QUEUED = 500
-MAX_LINES = 200  # Of one route, looked at in one round.
+MAX_FAIR_QUEUES = 200  # Of one route, looked at in one round.
 IDLE_SECONDS, FULL_SECONDS = 0.25, 0.05
 LOOK_AGAIN = wakeups.COALESCE_SECONDS * 1.25
 
 
 @dataclass
-class Queue:
+class BrokerQueue:
     """A broker queue with live workers."""
 
     name: str
@@ -43,12 +43,12 @@ class Queue:
     room: int = 0  # At least this many more messages fit, without asking the broker.
 
 
-def live_queues(db: Database) -> list[Queue]:
-    queues: dict[str, Queue] = {}
+def live_queues(db: Database) -> list[BrokerQueue]:
+    queues: dict[str, BrokerQueue] = {}
     for worker in processes.alive(db):
         if worker.status == "alive":
             for route, name in worker.routes.items():
-                queues.setdefault(name, Queue(name)).routes.add(route)
+                queues.setdefault(name, BrokerQueue(name)).routes.add(route)
             for name in set(worker.routes.values()):
                 queues[name].threads += worker.concurrency
     return list(queues.values())
@@ -59,11 +59,11 @@ class Dispatcher:
         # A mark that a crash takes back only costs a duplicate message, so it need not wait for the disk.
         self._db = Database(database_url, size=2, lookups=True, durable=False)  # The second sets rows aside.
         self._publisher = Publisher(broker_url, registry)
-        self._queues: list[Queue] = []
+        self._queues: list[BrokerQueue] = []
         self._refreshed = -math.inf
-        self._turns: dict[Line, int] = {}
+        self._turns: dict[FairQueue, int] = {}
         self._turn = itertools.count(1)
-        self._cursors: dict[str, Line] = {}
+        self._cursors: dict[str, FairQueue] = {}
         self._blocked_pause = LOOK_AGAIN
         self._idle = False
         self.last_round = time.monotonic()
@@ -97,18 +97,20 @@ class Dispatcher:
             return IDLE_SECONDS
         sent, blocked = 0, False
         with self._db.connection() as conn:
-            # With no backlog to weigh it against, a notice's line can go at once. The next round sees all lines.
-            named = {Line(*orjson.loads(notice)): 0.0 for notice in notices if self._idle and notice.startswith("[")}
+            # With no backlog to weigh it against, a notice's fair queue can go at once. The next round sees all.
+            named = {
+                FairQueue(*orjson.loads(notice)): 0.0 for notice in notices if self._idle and notice.startswith("[")
+            }
             heads = named or self._heads(conn)
             now = self._db.now()
-            due = sorted((line for line, at in heads.items() if at <= now), key=self._place)
+            due = sorted((fair for fair, at in heads.items() if at <= now), key=self._order)
             for queue in self._queues:
-                lines = [line for line in due if line.route in queue.routes]
-                sent += self._fill(conn, queue, lines, now) if lines else 0
-                blocked |= bool(lines) and queue.room <= 0
+                waiting = [fair for fair in due if fair.route in queue.routes]
+                sent += self._fill(conn, queue, waiting, now) if waiting else 0
+                blocked |= bool(waiting) and queue.room <= 0
         self._idle = not due and not self._cursors
-        if len(self._turns) > 100 * MAX_LINES:
-            self._turns = {line: turn for line, turn in self._turns.items() if line in heads}
+        if len(self._turns) > 100 * MAX_FAIR_QUEUES:
+            self._turns = {fair: turn for fair, turn in self._turns.items() if fair in heads}
         if sent or self._cursors:
             self._blocked_pause = LOOK_AGAIN
             return LOOK_AGAIN if sent else FULL_SECONDS
@@ -118,57 +120,57 @@ class Dispatcher:
             return min(pause, self._blocked_pause)
         return pause
 
-    def _heads(self, conn: Connection) -> dict[Line, float]:
-        """The first lines of every route and, where there are more, the next stretch of those in rotation."""
+    def _heads(self, conn: Connection) -> dict[FairQueue, float]:
+        """The first fair queues of every route and, where there are more, the next stretch of those in rotation."""
         routes = {route for queue in self._queues for route in queue.routes}
-        heads = backlog.lines(conn, [backlog.first_line(route) for route in routes], MAX_LINES)
-        crowded = [route for route, count in Counter(line.route for line in heads).items() if count == MAX_LINES]
+        heads = backlog.fair_queues(conn, [backlog.start_of(route) for route in routes], MAX_FAIR_QUEUES)
+        crowded = [route for route, count in Counter(fair.route for fair in heads).items() if count == MAX_FAIR_QUEUES]
         cursors, self._cursors = self._cursors, {}
         for route in crowded:
-            end = max(line for line in heads if line.route == route)
-            more = backlog.lines(conn, [max(cursors.get(route, end), end)], MAX_LINES)
-            self._cursors[route] = max(more) if len(more) == MAX_LINES else end
+            end = max(fair for fair in heads if fair.route == route)
+            more = backlog.fair_queues(conn, [max(cursors.get(route, end), end)], MAX_FAIR_QUEUES)
+            self._cursors[route] = max(more) if len(more) == MAX_FAIR_QUEUES else end
             heads.update(more)
         return heads
 
-    def _place(self, line: Line) -> tuple[int, int]:
-        return line.rank, self._turns.get(line, 0)
+    def _order(self, fair: FairQueue) -> tuple[int, int]:
+        return fair.rank, self._turns.get(fair, 0)
 
-    def _measure(self, queue: Queue) -> None:
+    def _measure(self, queue: BrokerQueue) -> None:
         queue.room = min(queue.threads, MAX_QUEUED) - self._publisher.length(queue.name)
 
-    def _fill(self, conn: Connection, queue: Queue, lines: list[Line], now: float) -> int:
+    def _fill(self, conn: Connection, queue: BrokerQueue, waiting: list[FairQueue], now: float) -> int:
         if queue.room <= min(queue.threads, MAX_QUEUED) // 2:
             self._measure(queue)
         deadline = now + MESSAGE_SECONDS
         rows: list[Dispatch] = []
-        while lines and (room := queue.room - len(rows)) > 0:
-            peers = [line for line in lines if line.rank == lines[0].rank][:room]
+        while waiting and (room := queue.room - len(rows)) > 0:
+            peers = [fair for fair in waiting if fair.rank == waiting[0].rank][:room]
             shares = dict.fromkeys(peers, room // len(peers))
             taken = self._take(conn, shares, now, deadline)
-            counts = Counter(Line(row.route, row.rank, row.line) for row in taken)
-            self._turns.update((line, next(self._turn)) for line in counts)
-            lines = sorted((line for line in lines if counts[line] == shares.get(line, 0)), key=self._place)
+            counts = Counter(FairQueue(row.route, row.rank, row.fair_queue) for row in taken)
+            self._turns.update((fair, next(self._turn)) for fair in counts)
+            waiting = sorted((fair for fair in waiting if counts[fair] == shares.get(fair, 0)), key=self._order)
             rows += taken
         if rows:
             queue.room -= len(rows)
             self._publish(queue, rows, deadline)
         return len(rows)
 
-    def _take(self, conn: Connection, shares: dict[Line, int], now: float, deadline: float) -> list[Dispatch]:
-        """If that fails, takes one row from each line alone, until the row at fault is first and can be set aside."""
+    def _take(self, conn: Connection, shares: dict[FairQueue, int], now: float, deadline: float) -> list[Dispatch]:
+        """If that fails, takes one row from each alone, until the row at fault is first and can be set aside."""
         try:
             return backlog.take(conn, shares, now, deadline)
         except Exception as error:
             if conn.broken or outages.passes(error):
                 raise
             if sum(shares.values()) > 1:
-                return [row for line in shares for row in self._take(conn, {line: 1}, now, deadline)]
+                return [row for fair in shares for row in self._take(conn, {fair: 1}, now, deadline)]
             for run_id, path in backlog.first(conn, next(iter(shares)), now):
                 set_aside.add(self._db, run_id, path, "send it to a worker", error)
             return []
 
-    def _publish(self, queue: Queue, rows: list[Dispatch], deadline: float) -> None:
+    def _publish(self, queue: BrokerQueue, rows: list[Dispatch], deadline: float) -> None:
         try:
             self._publisher.publish(queue.name, rows, deadline)
         except (LedgerUnavailable, *BROKER_ERRORS):

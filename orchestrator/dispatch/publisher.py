@@ -16,8 +16,8 @@ class Publisher(Sender):
 
     def publish(self, queue: str, rows: list[Dispatch], deadline: float) -> None:
         fan_outs: dict[tuple[str, str | None], list[Dispatch]] = {}
-        for row in sorted(rows, key=lambda row: (row.rank, row.run_id, row.born)):
-            fan_outs.setdefault((row.run_id, row.fan), []).append(row)
+        for row in sorted(rows, key=lambda row: (row.rank, row.run_id, row.ordinal)):
+            fan_outs.setdefault((row.run_id, row.fan_out), []).append(row)
         messages = []
         for (run_id, path), members in fan_outs.items():
             chord = {} if path is None else self.open_chord(queue, len(members), names.JOIN_TASK, (run_id, path))
@@ -30,7 +30,7 @@ class Publisher(Sender):
         return self.message(
             queue,
             names.NODE_TASK,
-            names.task_id(row.run_id, row.born, row.ticket),
+            names.task_id(row.run_id, row.ordinal, row.ticket),
             (row.run_id, row.path, row.ticket),
             deadline,
             root_id=row.run_id,

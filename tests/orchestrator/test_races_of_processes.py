@@ -119,9 +119,9 @@ def test_a_lost_message_is_sent_again_at_no_cost_but_not_while_its_queue_is_mere
     run, db, client = kit.start(pay), kit.ledger.db, redis.Redis.from_url(broker.url)
     recovery = Recovery(kit.ledger, broker.url)
     with db.connection() as conn:
-        (line,) = backlog.lines(conn, [backlog.first_line(f"{pay.graph.version}:default")], 1)
+        (queue,) = backlog.fair_queues(conn, [backlog.start_of(f"{pay.graph.version}:default")], 1)
         deadline = db.now() + 5
-        (message,) = backlog.take(conn, {line: 1}, db.now(), deadline)
+        (message,) = backlog.take(conn, {queue: 1}, db.now(), deadline)
     recovery.sweep()
     assert kit.take() == []
     db.skew += 60
