@@ -8,8 +8,8 @@ import orjson
 
 from ledgerflow.models.ledger.set_aside import NOT_SET_ASIDE
 from ledgerflow.models.ledger.state import NodeState
-from ledgerflow.models.postgres.core import json_key
 from ledgerflow.models.postgres.database import Connection, Database, call, transaction
+from ledgerflow.models.record import json_key
 from ledgerflow.models.stores.processes import ALIVE
 from ledgerflow.models.values import payloads
 

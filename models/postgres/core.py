@@ -1,9 +1,9 @@
 """SQLAlchemy Core, for writing queries against `schema/tables.py`. They run on our own psycopg connections.
 
 Write a new query in Core. Raw SQL is only for what runs on every step or run: the guarded write and its loads,
-dispatch, leases, what an attempt reads or stores, and the reads of one run. Some of that goes straight to libpq, and
-some runs in short-lived processes, where importing SQLAlchemy would add 150 ms of CPU time and 13 MB. For the same
-reason, `sa`, `pg` and `tables` are imported on first use: use them only inside functions.
+dispatch and its sweeps, leases, notifications, what an attempt reads or stores, and the reads of one run. Some of that
+goes straight to libpq, and some runs in short-lived processes, where importing SQLAlchemy would add about 200 ms of CPU
+time and 13 MB. For the same reason, `sa`, `pg` and `tables` are imported on first use: use them only inside functions.
 """
 
 import functools
@@ -11,7 +11,7 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, cast
 
-from ledgerflow.models.record import Record
+from ledgerflow.models.record import Record, json_key
 
 __all__ = [
     "Expression",
@@ -19,7 +19,6 @@ __all__ = [
     "compiled",
     "epoch",
     "id_text",
-    "json_key",
     "json_text",
     "json_value",
     "param",
@@ -99,11 +98,6 @@ def epoch(time: Expression) -> Expression:
 def id_text(id: Expression) -> Expression:
     """A run's id as text, where psycopg would give a `UUID`. The label keeps ORDER BY from taking it for the column."""
     return sa.cast(id, sa.Text).label(None)
-
-
-def json_key(record: type[Record], field: str) -> str:
-    """The key under which a field is stored, for SQL that looks inside a JSON column."""
-    return record._fields[field].key
 
 
 def json_value(column: Expression, record: type[Record], field: str) -> Expression:

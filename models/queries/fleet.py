@@ -14,7 +14,6 @@ from ledgerflow.models.postgres.core import (
     compiled,
     epoch,
     id_text,
-    json_key,
     json_value,
     param,
     pg,
@@ -23,6 +22,7 @@ from ledgerflow.models.postgres.core import (
 )
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries.run_status import SERVED_VERSIONS
+from ledgerflow.models.record import json_key
 from ledgerflow.models.stores.processes import is_alive
 
 FIRST_ID = "0" * 32

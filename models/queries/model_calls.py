@@ -17,17 +17,10 @@ from ledgerflow.models.ledger.registry import Registry
 from ledgerflow.models.ledger.rows import split_path
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statuses import NodeStatus
-from ledgerflow.models.postgres.core import (
-    Query,
-    compiled,
-    epoch,
-    json_key,
-    param,
-    sa,
-    tables,
-)
+from ledgerflow.models.postgres.core import Query, compiled, epoch, param, sa, tables
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads
+from ledgerflow.models.record import json_key
 from ledgerflow.models.values import notes, payloads, redaction
 from ledgerflow.models.values.schemas import Schema
 

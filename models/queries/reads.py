@@ -10,9 +10,9 @@ from ledgerflow.models.ledger.rows import Node, Run, split_path
 from ledgerflow.models.ledger.state import Amounts, NodeState
 from ledgerflow.models.ledger.statements import NODE
 from ledgerflow.models.ledger.statuses import RunStatus
-from ledgerflow.models.postgres.core import json_key
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import listings, run_status
+from ledgerflow.models.record import json_key
 
 _EVENT = "run_id::text, seq, date_part('epoch', at), type, path, attempt, data"
 _OUTPUT = "(SELECT payload FROM ledgerflow.events WHERE run_id = r.id AND seq = r.output)"

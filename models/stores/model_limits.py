@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import orjson
 
-from ledgerflow.models.postgres.core import json_key
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.record import Record, stored
+from ledgerflow.models.record import Record, json_key, stored
 
 # Shares of the quota. Both leave room for uneven delivery, and starts go faster than bookings so that they catch up.
 BOOKING_PACE, START_PACE = 0.95, 0.98
