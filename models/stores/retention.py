@@ -3,39 +3,33 @@
 from collections.abc import Iterator
 
 from ledgerflow.common.errors import InvalidState
+from ledgerflow.models.ledger.state import ForkOrigin, RunState
+from ledgerflow.models.postgres.core import (
+    Expression,
+    Query,
+    compiled,
+    epoch,
+    id_text,
+    json_key,
+    json_text,
+    json_value,
+    param,
+    pg,
+    sa,
+    tables,
+)
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import reads
-from ledgerflow.models.queries.fleet import id_at
+from ledgerflow.models.queries.fleet import failed_unsettled, id_at
 from ledgerflow.models.stores import unused_graphs
 
 BATCH_RUNS, BATCH_EVENTS = 200, 20_000
 MAX_DAYS = 36_500
 _TABLES_OF_A_RUN = ("deliveries", "set_aside", "nodes", "events")
-_SOURCE = "(state->'fork'->>'run')"
-# A fork is younger than its source, and ids sort by time. The test on the text spares parsing every other run.
-_FORKS = f"""SELECT {_SOURCE}, id::text FROM ledgerflow.runs
-    WHERE id > %s::uuid AND state::text LIKE '%%"fork"%%' AND {_SOURCE} IS NOT NULL"""
-# A run whose action may have taken effect is the only record of that, until someone settles it.
-_PRUNABLE = """SELECT id::text, seq FROM ledgerflow.runs r
-    WHERE id > %(after)s::uuid AND id < %(before)s::uuid AND ended_at < to_timestamp(%(cutoff)s)
-        AND NOT EXISTS (SELECT FROM ledgerflow.deliveries WHERE run_id = r.id)
-        AND NOT (r.state::text LIKE '%%"has_unsettled"%%' AND EXISTS (SELECT FROM ledgerflow.nodes n
-            WHERE n.run_id = r.id AND n.status = 'failed' AND n.state->'unsettled' IS NOT NULL))
-    ORDER BY id LIMIT %(most)s"""
-# A run that can still go on becomes a holder of each artifact that its payloads name.
-_ADOPT = """INSERT INTO ledgerflow.artifacts (run_id, path, name, digest, size, created_at)
-    SELECT named.run_id, '', a.name, a.digest, a.size, now()
-    FROM (SELECT DISTINCT e.run_id, word COLLATE "C" AS digest
-          FROM ledgerflow.runs r JOIN ledgerflow.events e ON e.run_id = r.id,
-              unnest(string_to_array(e.payload, '"')) word
-          WHERE (r.ended_at IS NULL OR r.status = 'failed') AND r.updated_at >= to_timestamp(%s)
-              AND octet_length(word) = 64) named,
-        LATERAL (SELECT * FROM ledgerflow.artifacts WHERE digest = named.digest LIMIT 1) a
-    WHERE NOT EXISTS (SELECT FROM ledgerflow.artifacts WHERE run_id = named.run_id AND digest = named.digest)
-    ON CONFLICT DO NOTHING"""
 _ONE_AT_A_TIME = "SELECT pg_advisory_xact_lock(hashtext('ledgerflow.retention'))"
 _COMMIT_SLACK = 60  # A transition's time is taken before it commits.
 _CLOCK_SLACK = 3600  # Ids come from their makers' view of the database's clock.
+_DIGEST_LENGTH = 64
 
 
 def prune(db: Database, days: float, *, dry_run: bool = False) -> Iterator[int]:
@@ -45,9 +39,9 @@ def prune(db: Database, days: float, *, dry_run: bool = False) -> Iterator[int]:
     page = {"after": id_at(0), "before": id_at(cutoff + _CLOCK_SLACK), "cutoff": cutoff, "most": BATCH_RUNS}
     sources: set[str] | None = None
     adoption = _Adoption(db)
-    while found := db.query(_PRUNABLE, page):
+    while found := db.query(_select_prunable(), page):
         if sources is None:
-            sources = {source for source, _ in db.query(_FORKS, (found[0][0],))}
+            sources = {source for source, _ in db.query(_select_forks(), {"after": found[0][0]})}
         ids, events = [], 0
         for id, count in found:
             page["after"], events = id, events + count
@@ -56,7 +50,7 @@ def prune(db: Database, days: float, *, dry_run: bool = False) -> Iterator[int]:
                 break
         yield len(ids) if dry_run else _prune_batch(db, ids, cutoff, began, adoption)
     if not dry_run:
-        db.query("DELETE FROM ledgerflow.refused_starts WHERE at < to_timestamp(%s)", (cutoff,))
+        db.query(_delete_refused_starts(), {"cutoff": cutoff})
         unused_graphs.prune(db, cutoff)
 
 
@@ -65,21 +59,19 @@ def erase(db: Database, run_id: str, by: str) -> None:
     adoption = _Adoption(db)
     with db.transaction() as conn:
         conn.execute(_ONE_AT_A_TIME)
-        sql = "SELECT workflow, status, ended_at, date_part('epoch', created_at) FROM ledgerflow.runs WHERE id = %s"
-        if (row := conn.execute(f"{sql} FOR UPDATE", (run_id,)).fetchone()) is None:
+        if (row := conn.execute(_lock_run(), {"run": run_id}).fetchone()) is None:
             raise reads.no_such_run(run_id)
         workflow, status, ended_at, created_at = row
         if ended_at is None:
             raise InvalidState(f"Run {run_id} is {status}. Cancel it or let it end, then erase it.")
-        forks = conn.execute(_FORKS, (id_at(created_at - _CLOCK_SLACK),)).fetchall()
+        forks = conn.execute(_select_forks(), {"after": id_at(created_at - _CLOCK_SLACK)}).fetchall()
         if ours := [fork for source, fork in forks if source == run_id]:
             raise InvalidState(
                 f"Run {run_id} has forks, which use its results. Erase them first: {', '.join(ours[:5])}."
             )
         adoption.before_deleting(conn, [run_id])
         _delete(conn, [run_id])
-        sql = "INSERT INTO ledgerflow.erasures (run_id, workflow, erased_by, at) VALUES (%s, %s, %s, now())"
-        conn.execute(sql, (run_id, workflow, by))
+        conn.execute(_insert_erasure(), {"run": run_id, "workflow": workflow, "by": by})
 
 
 class _Adoption:
@@ -89,22 +81,18 @@ class _Adoption:
         self._now, self._read_until = db.now, 0.0
 
     def before_deleting(self, conn: Connection, ids: list[str]) -> None:
-        if conn.execute("SELECT 1 FROM ledgerflow.artifacts WHERE run_id = ANY (%s::uuid[]) LIMIT 1", (ids,)).rowcount:
+        if conn.execute(_select_any_artifact(), {"ids": ids}).rowcount:
             since, self._read_until = self._read_until, self._now() - _COMMIT_SLACK
             conn.execute("SET LOCAL jit = off")
-            conn.execute(_ADOPT, (since,))
+            conn.execute(_adopt_artifacts(), {"since": since})
 
 
 def _prune_batch(db: Database, ids: list[str], cutoff: float, began: float, adoption: _Adoption) -> int:
     with db.transaction() as conn:
         conn.execute(_ONE_AT_A_TIME)
         # Under the lock, look again: a run may have been retried or forked since it was found.
-        locked = conn.execute(
-            "SELECT id::text FROM ledgerflow.runs WHERE id = ANY (%s::uuid[]) AND ended_at < to_timestamp(%s)"
-            " FOR UPDATE SKIP LOCKED",
-            (ids, cutoff),
-        ).fetchall()
-        sources = {source for source, _ in conn.execute(_FORKS, (id_at(began - _COMMIT_SLACK),))}
+        locked = conn.execute(_lock_ended_runs(), {"ids": ids, "cutoff": cutoff}).fetchall()
+        sources = {source for source, _ in conn.execute(_select_forks(), {"after": id_at(began - _COMMIT_SLACK)})}
         ids = [id for (id,) in locked if id not in sources]
         adoption.before_deleting(conn, ids)
         _delete(conn, ids)
@@ -113,14 +101,122 @@ def _prune_batch(db: Database, ids: list[str], cutoff: float, began: float, adop
 
 def _delete(conn: Connection, ids: list[str]) -> None:
     for table in _TABLES_OF_A_RUN:
-        conn.execute(f"DELETE FROM ledgerflow.{table} WHERE run_id = ANY (%s::uuid[])", (ids,))
-    freed = conn.execute("DELETE FROM ledgerflow.artifacts WHERE run_id = ANY (%s::uuid[]) RETURNING digest", (ids,))
-    if digests := list({digest for (digest,) in freed.fetchall()}):
+        conn.execute(_delete_rows(table), {"ids": ids})
+    if digests := list({digest for (digest,) in conn.execute(_delete_artifacts(), {"ids": ids})}):
         # The lock waits for anyone who is storing the same content, whose row the next statement then sees.
-        conn.execute("SELECT FROM ledgerflow.blobs WHERE digest = ANY (%s) ORDER BY digest FOR UPDATE", (digests,))
-        conn.execute(
-            "DELETE FROM ledgerflow.blobs b WHERE digest = ANY (%s)"
-            " AND NOT EXISTS (SELECT FROM ledgerflow.artifacts a WHERE a.digest = b.digest)",
-            (digests,),
-        )
-    conn.execute("DELETE FROM ledgerflow.runs WHERE id = ANY (%s::uuid[])", (ids,))
+        conn.execute(_lock_blobs(), {"digests": digests})
+        conn.execute(_delete_unheld_blobs(), {"digests": digests})
+    conn.execute(_delete_runs(), {"ids": ids})
+
+
+def _among_ids(column: Expression) -> Expression:
+    return column == sa.any_(param("ids", pg.ARRAY(sa.Uuid)))
+
+
+def _before_cutoff(time: Expression) -> Expression:
+    return time < sa.func.to_timestamp(param("cutoff"))
+
+
+@compiled
+def _select_prunable() -> Query:
+    r = tables.runs.c
+    undelivered = sa.exists().where(tables.deliveries.c.run_id == r.id)
+    # Such a run is the only record of an effect that may have happened.
+    unsettled = sa.exists().where(tables.nodes.c.run_id == r.id, failed_unsettled())
+    in_page = (r.id > param("after", sa.Uuid)) & (r.id < param("before", sa.Uuid))
+    prunable = sa.select(id_text(r.id), r.seq).where(in_page, _before_cutoff(r.ended_at), ~undelivered, ~unsettled)
+    return prunable.order_by(r.id).limit(param("most"))
+
+
+@compiled
+def _select_forks() -> Query:
+    """The source and id of each fork after an id. A fork is younger than its source, and ids sort by time."""
+    r = tables.runs.c
+    source = json_text(json_value(r.state, RunState, "fork"), ForkOrigin, "run")
+    # The test on the text spares parsing every other run.
+    mentioned = sa.func.strpos(sa.cast(r.state, sa.Text), f'"{json_key(RunState, "fork")}"') > 0
+    return sa.select(source, id_text(r.id)).where(r.id > param("after", sa.Uuid), mentioned, source.is_not(None))
+
+
+@compiled
+def _lock_run() -> Query:
+    r = tables.runs.c
+    return (
+        sa.select(r.workflow, r.status, r.ended_at, epoch(r.created_at)).where(r.id == param("run")).with_for_update()
+    )
+
+
+@compiled
+def _lock_ended_runs() -> Query:
+    r = tables.runs.c
+    return (
+        sa.select(id_text(r.id)).where(_among_ids(r.id), _before_cutoff(r.ended_at)).with_for_update(skip_locked=True)
+    )
+
+
+@compiled
+def _select_any_artifact() -> Query:
+    a = tables.artifacts.c
+    return sa.select(a.digest).where(_among_ids(a.run_id)).limit(1)
+
+
+@compiled
+def _adopt_artifacts() -> Query:
+    """A run that can still go on becomes a holder of each artifact that its payloads name."""
+    r, e, a = tables.runs.c, tables.events.c, tables.artifacts.c
+    word = sa.func.unnest(sa.func.string_to_array(e.payload, '"')).column_valued("word", joins_implicitly=True)
+    can_go_on = r.ended_at.is_(None) | (r.status == "failed")
+    named = (
+        sa.select(e.run_id, sa.collate(word, "C").label("digest"))
+        .join_from(tables.runs, tables.events, e.run_id == r.id)
+        .where(can_go_on, r.updated_at >= sa.func.to_timestamp(param("since")))
+        .where(sa.func.octet_length(word) == _DIGEST_LENGTH)
+        .distinct()
+        .subquery("named")
+    )
+    found = sa.select(a.name, a.digest, a.size).where(a.digest == named.c.digest).limit(1).lateral("found")
+    held = sa.exists().where(a.run_id == named.c.run_id, a.digest == named.c.digest)
+    rows = sa.select(named.c.run_id, sa.literal(""), *found.c, sa.func.now()).join_from(named, found, sa.true())
+    columns = [a.run_id, a.path, a.name, a.digest, a.size, a.created_at]
+    return pg.insert(tables.artifacts).from_select(columns, rows.where(~held)).on_conflict_do_nothing()
+
+
+@compiled
+def _delete_rows(name: str) -> Query:
+    table: sa.Table = getattr(tables, name)
+    return sa.delete(table).where(_among_ids(table.c.run_id))
+
+
+@compiled
+def _delete_artifacts() -> Query:
+    a = tables.artifacts.c
+    return sa.delete(tables.artifacts).where(_among_ids(a.run_id)).returning(a.digest)
+
+
+@compiled
+def _lock_blobs() -> Query:
+    digest = tables.blobs.c.digest
+    return sa.select(digest).where(digest == sa.any_(param("digests"))).order_by(digest).with_for_update()
+
+
+@compiled
+def _delete_unheld_blobs() -> Query:
+    digest = tables.blobs.c.digest
+    held = sa.exists().where(tables.artifacts.c.digest == digest)
+    return sa.delete(tables.blobs).where(digest == sa.any_(param("digests")), ~held)
+
+
+@compiled
+def _delete_runs() -> Query:
+    return sa.delete(tables.runs).where(_among_ids(tables.runs.c.id))
+
+
+@compiled
+def _delete_refused_starts() -> Query:
+    return sa.delete(tables.refused_starts).where(_before_cutoff(tables.refused_starts.c.at))
+
+
+@compiled
+def _insert_erasure() -> Query:
+    row = {"run_id": param("run"), "workflow": param("workflow"), "erased_by": param("by")}
+    return sa.insert(tables.erasures).values(**row, at=sa.func.now())
