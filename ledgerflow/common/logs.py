@@ -85,6 +85,8 @@ def _describe(record: logging.LogRecord) -> bool:
         secrets = current.secrets() if current else ()
         message = record.getMessage()
         trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
+        if record.exc_info and record.name.startswith("ledgerflow."):
+            trace = _without_row_values(trace, record.exc_info[1])
     except Exception as error:  # Logging must not fail a node.
         secrets, message, trace = (), f"A log line was left out ({type(error).__name__}).", ""
     finally:
@@ -92,3 +94,13 @@ def _describe(record: logging.LogRecord) -> bool:
     fields = (current.fields() if current else {}) | record.__dict__.get("ledgerflow_fields", {})
     record.__dict__["ledgerflow"] = scrub(message, secrets), scrub(trace, secrets) if trace else "", fields
     return True
+
+
+def _without_row_values(trace: str, error: BaseException | None) -> str:
+    """The detail and context of an error from Postgres quote the row, which may hold a secret."""
+    while error:
+        for part in ("message_detail", "context"):
+            if quoted := getattr(getattr(error, "diag", None), part, None):
+                trace = trace.replace(quoted, "[left out]")
+        error = error.__context__
+    return trace
