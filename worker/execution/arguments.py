@@ -1,7 +1,7 @@
 """The values that an attempt's functions are called with, and the secrets among them."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ledgerflow.authoring.building.functions import Parameter
 from ledgerflow.common.errors import InvalidInput
@@ -11,11 +11,9 @@ from ledgerflow.models.values import notes, redaction
 from ledgerflow.models.values.checking import Seen
 from ledgerflow.orchestrator.engine.outcomes import Failed
 from ledgerflow.orchestrator.engine.sources import Source
+from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import Ended, refusal
 from ledgerflow.worker.execution.values import Stored
-
-if TYPE_CHECKING:
-    from ledgerflow.worker.execution.attempt import Attempt
 
 
 class Received(NamedTuple):
@@ -25,7 +23,7 @@ class Received(NamedTuple):
     value: Any
 
 
-def for_call(attempt: "Attempt", role: str) -> dict[str, Any]:
+def for_call(attempt: Attempt, role: str) -> dict[str, Any]:
     """A function that only passes its arguments on gets them as they are stored."""
     function, refs = attempt.code.functions[role], attempt.spec.reads[role]
     arguments: dict[str, Any] = {}
@@ -54,7 +52,7 @@ def for_call(attempt: "Attempt", role: str) -> dict[str, Any]:
     return arguments
 
 
-def secrets_received(attempt: "Attempt") -> list[str]:
+def secrets_received(attempt: Attempt) -> list[str]:
     """Those in the arguments that its functions have been given."""
     marked = attempt.workflow.graph.has_secrets
     return [
@@ -66,7 +64,7 @@ def secrets_received(attempt: "Attempt") -> list[str]:
     ]
 
 
-def secrets(attempt: "Attempt") -> list[str]:
+def secrets(attempt: Attempt) -> list[str]:
     """The secret values that this attempt may have seen: the run's input and its own arguments."""
     values, claim, graph = attempt.host.values, attempt.claim, attempt.workflow.graph
     if not graph.has_secrets:
@@ -91,7 +89,7 @@ def _secrets_of(parameter: Parameter, ref: Ref, stored: Stored) -> list[str]:
     return redaction.secrets_in(stored.data, redaction.narrow(parameter.source.schema, path))
 
 
-def _rounds(attempt: "Attempt", parameter: Parameter, ref: Ref, source: Source) -> list[Stored]:
+def _rounds(attempt: Attempt, parameter: Parameter, ref: Ref, source: Source) -> list[Stored]:
     values, claim, code = attempt.host.values, attempt.claim, attempt.workflow.code
     if source.rounds is None:
         return [values.stored(claim, code, ref, source, parameter.source)]
@@ -105,23 +103,21 @@ def _is_none(stored: Stored) -> bool:
     return notes.split(stored.data)[0] is None
 
 
-def _restored(attempt: "Attempt", parameter: Parameter, rounds: list[Stored], what: str) -> Any:
+def _restored(attempt: Attempt, parameter: Parameter, rounds: list[Stored], what: str) -> Any:
     codec = parameter.codec
+    if not (parameter.converts or parameter.history) and rounds[0].shape is codec.shape and not rounds[0].has_notes:
+        return codec.restore_bare(rounds[0].data, what)
     is_undeclared = any(one.shape.name == "any" for one in rounds) and not codec.shape.has_any
     if not (parameter.converts or is_undeclared):
-        if parameter.history:
-            return [codec.restore(one.data, what, one.shape) for one in rounds]
-        (stored,) = rounds
-        if stored.shape is codec.shape and not stored.has_notes:
-            return codec.restore_bare(stored.data, what)
-        return codec.restore(stored.data, what, stored.shape)
+        values = [codec.restore(one.data, what, one.shape) for one in rounds]
+        return values if parameter.history else values[0]
     # The reader asks for another type. Those of its validators that the producers have too are not run again.
     seen = Seen(attempt.workflow.producers_validators, in_records=not any(one.shape.has_any for one in rounds))
     parts = [(one.shape, one.data) for one in rounds]
     return codec.convert(parts, what, seen, as_list=parameter.history)
 
 
-def _passed(attempt: "Attempt", parameter: Parameter, rounds: list[Stored], what: str) -> Any:
+def _passed(attempt: Attempt, parameter: Parameter, rounds: list[Stored], what: str) -> Any:
     (stored,), codec = rounds, parameter.codec
     if stored.shape is codec.shape or stored.shape.is_json or parameter.converts:
         return stored.data

@@ -18,7 +18,8 @@ def returned(attempt: Attempt, value: Any, codec: Codec | None = None, limit: in
     """What is not yet of its declared type is validated. A bad value fails the node for good."""
     codec, what = codec or attempt.code.output, _what(attempt)
     try:
-        value = value if codec.shape.name == "any" else codec.check(value, what, _seen(attempt, codec))
+        if codec.shape.name != "any":
+            value = codec.check(value, what, _seen(attempt, codec) if codec.shape.validators else NOTHING_SEEN)
         return text(attempt, codec, codec.store(value, what), limit)
     except InvalidInput as error:
         raise _refused(attempt, error) from None
@@ -48,8 +49,6 @@ def text(attempt: Attempt, codec: Codec, data: Any, limit: int) -> str:
 
 def _seen(attempt: Attempt, codec: Codec) -> Seen:
     """A node that was given a validator's results returns such results too, so they must not be changed again."""
-    if not codec.shape.validators:
-        return NOTHING_SEEN
     received = attempt.received.values()
     shapes = [shape for one in received for shape in (one.parameter.codec.shape, *(part.shape for part in one.rounds))]
     if not (shared := {function for shape in shapes for function in shape.validators & codec.shape.validators}):
