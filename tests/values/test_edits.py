@@ -153,3 +153,16 @@ def test_json_text_is_parsed_once(edited):
     assert edited(Json[dict[str, int]], '{"a": 1}', lambda shown: '{"a": 2}') == {"a": 2}
     with pytest.raises(InvalidInput, match='not of type "string"'):
         edited(Json[dict[str, int]] | None, '{"a": 1}', lambda shown: {"a": 2})
+
+
+def test_a_required_field_that_the_reviewer_is_not_shown(edited):
+    class Quote(BaseModel):
+        text: str
+        cost: int = Field(exclude=True)
+
+    assert edited(Quote, Quote(text="a", cost=4), lambda quote: {"text": "b"}) == Quote(text="b", cost=4)
+
+
+def test_a_misspelt_field_is_refused(edited):
+    with pytest.raises(InvalidInput, match=r"no field '0\.cuont'\. Did you mean 'count'"):
+        edited(list[Line], [Line(sku="a", price=1)], lambda rows: [rows[0] | {"cuont": 2}])
