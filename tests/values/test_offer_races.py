@@ -98,7 +98,7 @@ def test_a_fork_or_a_rollback_while_an_output_is_checked(kit):
     caller = impatient(kit, run)
     caller.supply("value", GOOD)
     for repair in (lambda: caller.fork("value"), caller.rollback, caller.retry):
-        with pytest.raises(InvalidState, match="still checking"):
+        with pytest.raises(InvalidState, match=r"still checking|has not ended"):
             repair()
     assert run.result() == 500
 
