@@ -84,6 +84,8 @@ def _failure(run: "Run", state: "State") -> Advice:
     why = f"It stopped at {repr(path) if path else 'its start'} ({state['reason'] or ''}): {message[:2000]}"
     if state["rollback"] == "done":
         return Advice(f"{why}\n{_rolled_back(state)} To try again, start a new run.")
+    if (fork_id := state["replaced_by"]) and not state["rollback"]:
+        return Advice(f"{why}\nA fork has taken its place.", [(_command("show", fork_id), "go on with that run")])
     for block in state["nodes"]:
         if block["details"].get("rollback") == "done" and f"{path}/".startswith(f"{block['path']}/"):
             fork = _offered(run, block, {"fork": "run it again, in a new run"})

@@ -6,8 +6,8 @@ from typing import Any
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.session import Session
 from ledgerflow.models import documents
-from ledgerflow.orchestrator.engine.kinds import approvals
-from ledgerflow.orchestrator.engine.kinds.approvals import UNCHANGED, Decision
+from ledgerflow.orchestrator.engine.controls import decisions
+from ledgerflow.orchestrator.engine.controls.decisions import UNCHANGED, Decision
 
 
 class Approval:
@@ -33,7 +33,7 @@ class Approval:
 
     def open_to(self, by: str, groups: Sequence[str] = ()) -> bool:
         """Whether this person is among those who may decide."""
-        return approvals.may_decide(self.document["approvers"], by, groups)
+        return decisions.may_decide(self.document["approvers"], by, groups)
 
     def approve(
         self, *, value: Any = UNCHANGED, by: str | None = None, comment: str = "", groups: Sequence[str] = ()
@@ -56,7 +56,7 @@ class Approval:
         subject = int(self.id.rpartition(".")[2])
         groups = [groups] if isinstance(groups, str) else groups
         decision = Decision(self.path, subject, approve, self._session.actor(by), groups, str(comment or ""), value)
-        pending = self._session.change(self.run_id, lambda view: approvals.decide(view, decision))
+        pending = self._session.change(self.run_id, lambda view: decisions.decide(view, decision))
         return self._session.verdicts.wait(self.run_id, pending)
 
     def __repr__(self) -> str:

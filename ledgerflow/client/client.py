@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from ledgerflow.client import acceptance, connections, inspection, listening
+from ledgerflow.client import acceptance, connections, describe, inspection, listening
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
@@ -17,7 +17,7 @@ from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound, sug
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.statuses import RUN_STATUSES
-from ledgerflow.models.queries import describe, reads, statistics
+from ledgerflow.models.queries import reads, statistics
 from ledgerflow.models.stores import artifacts, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads

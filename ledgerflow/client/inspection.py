@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, cast, get_args
 
+from ledgerflow.client import describe
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import NotFound
 from ledgerflow.models import documents
@@ -11,11 +12,11 @@ from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.graph import Ref
 from ledgerflow.models.ledger.rows import Node, idempotency_key
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.queries import describe, model_calls, reads
+from ledgerflow.models.queries import model_calls, reads
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import sources
-from ledgerflow.orchestrator.engine.controls import repairs
+from ledgerflow.orchestrator.engine.controls import available
 
 
 def node_document(session: Session, run_id: str, path: str) -> documents.NodeDetail:
@@ -56,7 +57,9 @@ def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
 
 
 def controls(session: Session, run_id: str, paths: Sequence[str]) -> dict[str, list[documents.Control]]:
-    return session.ledger.transact(run_id, lambda view: {path: _controls(view, view.node(path)) for path in paths})
+    return session.ledger.transact(
+        run_id, lambda view: {path: available.controls(view, view.node(path)) for path in paths}
+    )
 
 
 def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutcome]:
@@ -68,21 +71,6 @@ def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutc
     return found
 
 
-def _controls(view: RunView, node: Node) -> list[documents.Control]:
-    found = cast("list[documents.Control]", repairs.possible(view, node))
-    if node.state.investigation is not None:
-        found.append("resolve")
-    if node.status == "waiting" and node.traits.takes_signals:
-        found.append("signal")
-    if node.traits.polls and node.ended_at is None and node.data is not None:
-        if view.spec(node).options.cancellable and not node.state.cancel:
-            found.append("request_cancel")
-        found.append("stop_waiting")
-    if node.ended_at and not view.run.state.rollback and node.status != "skipped" and "." not in node.name:
-        found.append("fork")
-    return found
-
-
 def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:
     return model_calls.of_node(session.ledger.db, node.run_id, node.path) if node.traits.calls_model else []
 
@@ -90,14 +78,16 @@ def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:
 def _detail(view: RunView, node: Node) -> documents.NodeDetail:
     """Without its events and model calls, which the view does not hold."""
     spec = view.graph.specs.get(node.spec)  # A later version of the workflow may have dropped it.
+    offered = available.controls(view, node)
+    repairs = [name for name in offered if name != "resolve" or node.status == "failed"]
     document: documents.NodeDetail = {
         **describe.node(node, view.run.status),  # type: ignore[typeddict-item]  # mypy wants the optional keys.
         "description": "",
         "inputs": {},
         "output": None,
         "output_schema": {},
-        "repairs": cast("list[documents.Repair]", repairs.possible(view, node)),
-        "controls": _controls(view, node),
+        "repairs": [name for name in get_args(documents.Repair) if name in repairs],
+        "controls": offered,
         "events": [],
         "model_calls": [],
     }

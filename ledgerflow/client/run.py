@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from ledgerflow.client import inspection
+from ledgerflow.client import describe, inspection
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.session import Session
@@ -17,12 +17,12 @@ from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.shown import check as check_shown
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.ledger.view import INPUT, RunView
-from ledgerflow.models.queries import describe, reads
+from ledgerflow.models.queries import reads
 from ledgerflow.models.stores import artifacts
 from ledgerflow.models.values import notes, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import offers
-from ledgerflow.orchestrator.engine.controls import forking, forks, repairs, signals
+from ledgerflow.orchestrator.engine.controls import cancels, forking, forks, repairs, retries, signals
 from ledgerflow.orchestrator.engine.offers import Pending
 
 if TYPE_CHECKING:
@@ -176,7 +176,7 @@ class Run:
     def cancel(self, *, wait_for_jobs: bool = True, shown: str | None = None, by: str | None = None) -> None:
         """Start nothing more but clean-up. Remote jobs are asked to cancel, and waited for unless you say not to."""
         _check_flag("wait_for_jobs", wait_for_jobs)
-        self._change(_if_unchanged(repairs.cancel, shown), wait_for_jobs, by=by)
+        self._change(_if_unchanged(cancels.cancel, shown), wait_for_jobs, by=by)
 
     def retry(
         self,
@@ -193,7 +193,7 @@ class Run:
         if add_budget is not None and not hasattr(add_budget, "amounts"):
             raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
         amounts = add_budget.amounts() if add_budget else {}
-        self._change(_if_unchanged(repairs.retry, shown, path), path and _path(path), amounts, by=by)
+        self._change(_if_unchanged(retries.retry, shown, path), path and _path(path), amounts, by=by)
 
     def skip(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Go on without a node that failed or has not started."""
@@ -231,15 +231,15 @@ class Run:
 
     def stop_waiting(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Stop polling a job. It fails here, and may go on there."""
-        self._change(_if_unchanged(repairs.stop_waiting, shown, path), _path(path), by=by)
+        self._change(_if_unchanged(cancels.stop_waiting, shown, path), _path(path), by=by)
 
     def request_cancel(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Ask the remote side to cancel a job. Polling goes on until it says how the job ended."""
-        self._change(_if_unchanged(repairs.request_cancel, shown, path), _path(path), by=by)
+        self._change(_if_unchanged(cancels.request_cancel, shown, path), _path(path), by=by)
 
     def rollback(self, *, shown: str | None = None, by: str | None = None) -> None:
         """Run the compensations of an ended run's actions, latest first."""
-        self._change(_if_unchanged(repairs.roll_back, shown), by=by)
+        self._change(_if_unchanged(cancels.roll_back, shown), by=by)
 
     def fork(self, path: str, *, key: str | None = None, shown: str | None = None, by: str | None = None) -> "Run":
         """Start a new run that reuses this one's results up to the node at `path`, and runs from there.
@@ -287,7 +287,7 @@ class Run:
 
 def _if_unchanged(change: Change, shown: str | None, path: str | None = None) -> Change:
     def checked(view: RunView, *args: Any, by: str) -> Pending | None:
-        if change is not repairs.cancel:
+        if change is not cancels.cancel:
             offers.refuse_while_held(view)
         if shown is not None:
             check_shown(view.node(_path(path)) if path else view.run, shown)

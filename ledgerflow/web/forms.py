@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from ledgerflow.client.client import MAX_LIST
 from ledgerflow.models.documents import RunStatus
 from ledgerflow.models.values import payloads
+from ledgerflow.orchestrator.engine.controls.decisions import MAX_COMMENT
 from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
-from ledgerflow.orchestrator.engine.kinds.approvals import MAX_COMMENT
 
 MAX_BATCH = 10_000
 _MAX_FIELDS = 100

@@ -93,6 +93,8 @@ class EventData(Document, total=False):
     old_version: str
     version: str
     instead: str
+    fork: str
+    """The id of the new run."""
 
 
 class Event(Document):

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired
 
 from ledgerflow.models.documents.base import Cause, Document, Time
+from ledgerflow.models.ledger.state import Amounts
 
 Message = dict[str, Any]
 """A chat message in the provider's own format, with `role` and `content`."""
@@ -15,6 +16,12 @@ class Spent(Document):
     tokens: int
     cost: float
     """In the unit of the models' prices. A model with no price adds nothing."""
+
+
+def spent(amounts: Amounts | None) -> Spent:
+    """From the amounts in a row's state, which has none until a model is called."""
+    used = amounts or {}
+    return {"requests": int(used.get("requests", 0)), "tokens": int(used.get("tokens", 0)), "cost": used.get("cost", 0)}
 
 
 class ToolCall(Document):

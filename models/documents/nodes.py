@@ -97,9 +97,9 @@ class NodeDetail(NodeRecord):
     idempotency_key: NotRequired[str]
     """The key that every attempt at an action gets."""
     repairs: list[Repair]
-    """The repairs that apply to it now."""
+    """The repairs that apply to it now, but for `resolve` of an unknown outcome, which always does."""
     controls: list[Control]
-    """All that can be done to it now, those repairs included."""
+    """All that can be done to it now."""
     events: list[Event]
 
 

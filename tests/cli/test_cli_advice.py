@@ -50,6 +50,7 @@ def test_a_rollback_that_is_waited_for_succeeds_and_names_what_a_fork_leaves(kit
     kit.replace(service.broken, "mended")
     fork = run.fork("broken")
     kit.drain()
+    assert suggested(command, run) == {"show": ["show", fork.id]}
     said = command("rollback", fork.id, "--wait").stdout
     assert f"It was rolled back. Actions that it reused were not undone: roll back run {run.id}" in said
 

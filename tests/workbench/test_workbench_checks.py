@@ -1,4 +1,4 @@
-"""What the workbench says about an edit that a validator checks, and how it takes a kind that it does not know."""
+"""What the workbench says about an edit that a validator checks, and which controls it takes from the engine."""
 
 import pytest
 
@@ -110,3 +110,12 @@ def test_kinds_that_the_workbench_has_never_heard_of_draw_and_work(kit, visit):
         press(page, "Use this result")
     assert run.result() == "by hand"
     page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_failed_run_whose_fork_took_its_place_leads_there(kit, visit):
+    run = kit.run(Workflow("booking", steps=[service.book, service.broken]))
+    fork = run.fork("broken")
+    page = visit(f"/runs/{run.id}")
+    expect(page.locator(".notice .button:not(.quiet)")).to_have_count(0)
+    page.get_by_role("link", name="Go on with that run").click()
+    page.wait_for_url(f"**/runs/{fork.id}")

@@ -5,6 +5,7 @@ from typing import cast
 from ledgerflow.common import traces
 from ledgerflow.models import documents
 from ledgerflow.models.documents.base import optional_time, time
+from ledgerflow.models.documents.model_calls import spent
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.errors import Error
@@ -14,6 +15,7 @@ from ledgerflow.models.ledger.state import Amounts
 from ledgerflow.models.ledger.statuses import OPEN, NodeStatus
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
+from ledgerflow.orchestrator.engine.kinds import kind_of
 
 
 def summary(run: Run) -> documents.Summary:
@@ -32,13 +34,9 @@ def summary(run: Run) -> documents.Summary:
         "ended_at": optional_time(run.ended_at),
         "rollback": run.state.rollback,
         "forked_from": None if run.state.fork is None else run.state.fork.run,
+        "replaced_by": run.state.replaced_by,
         "finished_by": run.state.finished_by,
     }
-
-
-def spent(amounts: Amounts | None) -> documents.Spent:
-    used = amounts or {}
-    return {"requests": int(used.get("requests", 0)), "tokens": int(used.get("tokens", 0)), "cost": used.get("cost", 0)}
 
 
 def overview(run: Run, graph: Graph, output: str | None, amounts: Amounts | None) -> documents.Overview:
@@ -93,25 +91,8 @@ def _status(row: Node, run_status: str) -> NodeStatus:
 
 
 def _details(row: Node) -> documents.Details:
-    state = row.state
-    details: documents.Details = {}
-    if state.case is not None:
-        details["case"] = state.case
-    if state.decision:
-        details["decision"] = state.decision
-    if state.round:
-        details["round"] = state.round
-    if state.count is not None:
-        details["count"], details["done"] = state.count, state.next_item - state.open
-    if row.traits.fans_out and (state.count is not None or row.phase in (OPEN, "join")):
-        details["failed"] = state.failed
-    if row.traits.needs_person and row.phase in ("wait", "verify"):  # Not before the person is asked.
-        details["votes"] = list(state.votes)
-        details["approvers"] = _approvers(row)
-    if row.traits.polls and row.data is not None:
-        details["polls"] = state.polls
-    if state.cancel:
-        details["cancel"] = state.cancel
+    """Those of its kind, and those that any row can have."""
+    state, details = row.state, kind_of(row).details(row)
     if state.repaired_by:
         details["by"] = state.repaired_by
     if state.spent:
