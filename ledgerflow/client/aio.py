@@ -13,7 +13,7 @@ from ledgerflow.client import acceptance, connections
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
-from ledgerflow.models.ledger.statuses import ENDED_RUN
+from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -123,7 +123,7 @@ class AsyncRun(_Async[Run]):
     fork = _wrapping(Run.fork, _run)
     repeated_by_fork = _threaded(Run.repeated_by_fork)
 
-    async def wait(self, timeout: Timeout = None) -> str:
+    async def wait(self, timeout: Timeout = None) -> RunStatus:
         """Wait until the run has ended or needs a person, and return its status. See `Run.wait`."""
         return await self._until(SETTLED, timeout)
 
@@ -138,7 +138,7 @@ class AsyncRun(_Async[Run]):
             with contextlib.suppress(TimeoutError):  # It was retried in between.
                 return await asyncio.to_thread(lambda: self.blocking.result(0, type=type))
 
-    async def _until(self, statuses: tuple[str, ...], timeout: Timeout) -> str:
+    async def _until(self, statuses: tuple[str, ...], timeout: Timeout) -> RunStatus:
         deadline, pause = deadline_after(timeout), POLL_SECONDS
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
         with self.blocking.watch(lambda: loop.call_soon_threadsafe(woken.set)):

@@ -17,7 +17,7 @@ from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound, sug
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.statuses import RUN_STATUSES
-from ledgerflow.models.queries import reads, statistics
+from ledgerflow.models.queries import listings, reads, statistics
 from ledgerflow.models.stores import artifacts, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads
@@ -167,10 +167,12 @@ class Client:
             raise InvalidInput("The cursor is not one that a list gave. Pass a page's next_cursor.") from None
         workflow, key = payloads.storable([workflow, key])
         db, most = self.session.db, _limit(limit) + 1
-        found = reads.runs(db, most, workflow=workflow, status=status, key=key, since=since, until=until, before=before)
+        found = listings.runs(
+            db, most, workflow=workflow, status=status, key=key, since=since, until=until, before=before
+        )
         return Page([describe.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
 
-    def progress(self, run_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
+    def progress(self, run_ids: Iterable[str]) -> dict[str, tuple[documents.RunStatus, int]]:
         """The status and the last event's `seq` of each of these runs that exists, in one query."""
         return reads.progress(self.session.ledger.db, [checked_run_id(id) for id in run_ids])
 
@@ -203,11 +205,11 @@ class Client:
         graph = self.session.ledger.registry.graph
         return [
             Approval(self.session, describe.approval(node, workflow, graph(version), subject))
-            for node, workflow, version, subject in reads.awaiting_people(self.session.db, None, _limit(limit), who)
+            for node, workflow, version, subject in listings.inbox(self.session.db, _limit(limit), who)
         ]
 
     def unknowns(self, *, limit: int = 100) -> list[documents.UnknownOutcome]:
-        """Actions of all runs whose outcome a person has to resolve."""
+        """Actions of all runs that a person has to resolve, and then those that failed but may have taken effect."""
         return inspection.unknown_outcomes(self.session, _limit(limit))
 
     def refused_starts(self, *, limit: int = 100) -> list[documents.RefusedStart]:

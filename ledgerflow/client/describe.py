@@ -117,7 +117,7 @@ def _approvers(row: Node) -> list[str] | None:
 
 
 def _error(error: Error | None) -> documents.NodeError | None:
-    return None if error is None else cast("documents.NodeError", Error.load(error).dump())
+    return None if error is None else cast("documents.NodeError", error.dump())
 
 
 def event(row: Event) -> documents.Event:

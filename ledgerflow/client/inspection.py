@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 from ledgerflow.client import describe
 from ledgerflow.client.session import Session
@@ -12,7 +12,7 @@ from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.graph import Ref
 from ledgerflow.models.ledger.rows import Node, idempotency_key
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.queries import model_calls, reads
+from ledgerflow.models.queries import listings, model_calls, reads
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import sources
@@ -64,7 +64,7 @@ def controls(session: Session, run_id: str, paths: Sequence[str]) -> dict[str, l
 
 def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutcome]:
     found: list[documents.UnknownOutcome] = []
-    for node, workflow in reads.unknown_outcomes(session.ledger.db, limit):
+    for node, workflow in listings.unknown_outcomes(session.ledger.db, limit):
         with contextlib.suppress(NotFound):  # Its run has ended and been erased meanwhile.
             offered = controls(session, node.run_id, [node.path])[node.path]
             found.append({"run_id": node.run_id, "workflow": workflow, **describe.node(node), "controls": offered})

@@ -14,10 +14,11 @@ from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, NotFound, RunFailed
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.shown import check as check_shown
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.ledger.view import INPUT, RunView
-from ledgerflow.models.queries import reads
+from ledgerflow.models.queries import listings, reads
 from ledgerflow.models.stores import artifacts
 from ledgerflow.models.values import notes, payloads
 from ledgerflow.models.values.redaction import redact
@@ -96,14 +97,14 @@ class Run:
     def nodes(self, scope: str = "") -> list[documents.Node]:
         """The nodes of one item, such as `docs[3]/`, or else those outside all items. Deeper items are left out."""
         status = self.status()
-        return [describe.node(row, status) for row in reads.in_scope(self._db, self.id, payloads.storable(scope))]
+        return [describe.node(row, status) for row in listings.in_scope(self._db, self.id, payloads.storable(scope))]
 
     def items(self, path: str, *, statuses: Sequence[str] = (), offset: int = 0, limit: int = 100) -> documents.Items:
         """A page of the started `items` of the `each` at `path`, and the `counts` of them all by status."""
         _check_page(offset, limit)
         if (block := reads.node(self._db, self.id, _path(path))) is None or not block.traits.has_items:
             raise NotFound(f"Run {self.id} has no `each` at {path[:200]!r}. Give its path as the state shows it.")
-        return reads.items(self._db, self.id, block.path, statuses, offset, limit)
+        return listings.items(self._db, self.id, block.path, statuses, offset, limit)
 
     def events(self, *, after: int = 0, limit: int | None = None) -> list[documents.Event]:
         """The audit trail, in order. Each event's `seq` is one more than the last."""
@@ -125,7 +126,7 @@ class Run:
     def approvals(self, *, path: str | None = None, limit: int | None = None) -> list[Approval]:
         """The approvals and questions that are open, oldest first, or only that at `path`."""
         _check_page(0, limit or 0)
-        found = reads.awaiting_people(self._session.db, self.id, limit, path=path and _path(path))
+        found = reads.approvals(self._session.db, self.id, limit, path and _path(path))
         graph = self._session.ledger.registry.graph
         return [
             Approval(self._session, describe.approval(node, workflow, graph(version), subject))
@@ -136,12 +137,13 @@ class Run:
         """The files that its nodes have stored, oldest first. `client.artifact(digest)` reads one."""
         return artifacts.of_run(self._db, self.id)
 
-    def wait(self, timeout: Timeout = None) -> str:
+    def wait(self, timeout: Timeout = None) -> RunStatus:
         """Wait until the run has ended or needs a person, and return its status.
 
         After `timeout`, in seconds or as a timedelta, it raises `TimeoutError`, and the run goes on.
         """
-        return self._await(SETTLED, timeout)[0]
+        status: RunStatus = self._await(SETTLED, timeout)[0]
+        return status
 
     @overload
     def result(self, timeout: Timeout = None) -> Any: ...
@@ -154,7 +156,7 @@ class Run:
         """
         status, reason, error, output = self._await(ENDED_RUN, timeout)
         if status != "completed":
-            cause = f" at {error['path'] or 'its start'} ({reason}): {error['message']}" if error else f" ({reason})."
+            cause = f" at {error.path or 'its start'} ({reason}): {error.message}" if error else f" ({reason})."
             verb = "failed" if status == "failed" else "was cancelled"
             raise RunFailed(f"Run {self.id} {verb}{cause}", run_id=self.id, status=status, reason=reason)
         if type is None:
@@ -273,7 +275,7 @@ class Run:
         why = f" ({run.reason})" if run.reason else ""
         return TimeoutError(f"Run {self.id} is still {run.status}{why} after {_seconds(timeout):g} s. It goes on.")
 
-    def _await(self, statuses: tuple[str, ...], timeout: Timeout) -> tuple[str, str | None, Any, str | None]:
+    def _await(self, statuses: tuple[str, ...], timeout: Timeout) -> tuple[Any, str | None, Error | None, str | None]:
         deadline = deadline_after(timeout)
         woken = threading.Event()
         with self.watch(woken.set):

@@ -22,6 +22,8 @@ class Error(Cause, total=False):
     by: str
     """Who rejected it."""
     comment: str
+    late: bool
+    """It came from an attempt that had been given up."""
 
 
 class NodeError(Error):

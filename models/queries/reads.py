@@ -11,7 +11,7 @@ from ledgerflow.models.ledger.state import Amounts, NodeState
 from ledgerflow.models.ledger.statements import NODE
 from ledgerflow.models.ledger.statuses import RunStatus
 from ledgerflow.models.postgres.database import Connection, Database
-from ledgerflow.models.queries import listings, run_status
+from ledgerflow.models.queries import run_status
 from ledgerflow.models.record import json_key
 
 _EVENT = "run_id::text, seq, date_part('epoch', at), type, path, attempt, data"
@@ -45,7 +45,7 @@ def overview(db: Database, run_id: str) -> tuple[Run, str | None, Amounts | None
     raise no_such_run(run_id)
 
 
-def progress(db: Database, run_ids: Sequence[str]) -> dict[str, tuple[str, int]]:
+def progress(db: Database, run_ids: Sequence[str]) -> dict[str, tuple[RunStatus, int]]:
     """The status and last event of each run."""
     sql = "SELECT id::text, status, seq FROM ledgerflow.runs WHERE id = ANY (string_to_array(%s, ',')::uuid[])"
     return {id: (status, seq) for id, status, seq in db.query(sql, (",".join(run_ids),))}
@@ -112,13 +112,3 @@ def item_results(db: Database, run_id: str, path: str) -> list[tuple[Error | Non
         {"run": run_id, "path": path},
     )
     return [(error and Error.load(error), output) for error, output in rows]
-
-
-# TEMPORARY: the old names.
-runs, in_scope, items, unknown_outcomes = listings.runs, listings.in_scope, listings.items, listings.unknown_outcomes
-
-
-def awaiting_people(
-    db: Database, run_id: str | None, limit: int | None, who: Sequence[str] | None = None, path: str | None = None
-) -> list[tuple[Node, str, str, str | None]]:
-    return approvals(db, run_id, limit, path) if run_id else listings.inbox(db, limit or 0, who)

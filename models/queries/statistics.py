@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ledgerflow.models.documents import BranchStats, NodeStats, Spent, Stats
+from ledgerflow.models.documents import BranchStats, NodeStats, Spent, Stats, model_calls
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.graphs.kinds import Traits, kinds_where
 from ledgerflow.models.ledger.state import Amounts, NodeState
@@ -22,7 +22,6 @@ from ledgerflow.models.postgres.core import (
     tables,
 )
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import describe
 
 DEFAULT_RUNS, MAX_RUNS = 1000, 10_000
 NODE_ROWS = 20_000  # Whole runs are read, newest first, until they add up to this.
@@ -133,7 +132,7 @@ def _latest(count: int) -> str:
 
 
 def _total_spent(runs: Sequence[_Run]) -> Spent:
-    return describe.spent(
+    return model_calls.spent(
         {measure: sum(run.spent.get(measure, 0) for run in runs if run.spent) for measure in Spent.__annotations__}
     )
 
