@@ -175,7 +175,10 @@ def upgraded():
         with stack:  # This migrates.
             cluster = Upgraded(stack, messages)
             with cluster.client:
-                cluster.start("worker", "orchestrator", "beat")
+                cluster.start("worker", "orchestrator")
+                # A beat might time the dead worker's attempts out first, and this retry would then wait a minute.
+                cluster.runs["idempotent action on a dead worker"].wait(60)
+                cluster.start("beat")
                 yield cluster
             print(cluster.logs()[-20_000:])
             for child in stack.children:
