@@ -8,13 +8,12 @@ from typing import Any, Literal
 
 import orjson
 
-from ledgerflow.models.graphs.kinds import TRAITS, Traits
+from ledgerflow.models.graphs.kinds import TRAITS, Kind, Traits
 from ledgerflow.models.graphs.options import Options
 from ledgerflow.models.values.schemas import Schema
 
 ROOT = ""
 DEFAULT_QUEUE = "default"
-BY_HAND = ("step", "action", "llm", "agent", "team", "job", "wait_for", "sleep")  # They can be skipped or supplied.
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Spec:
 
     id: str
     name: str
-    kind: Any  # TEMPORARY: will be Kind
+    kind: Kind
     parent: str | None = None
     next: str | None = None
     # A block's lists of children, by label: "do", "fallback", a case, a branch's number.
@@ -65,10 +64,6 @@ class Spec:
         """Plain data, as it is stored."""
         reads = {role: {name: _stored(ref) for name, ref in refs.items()} for role, refs in self.reads.items()}
         return _stored(self) | {"reads": reads, "options": self.options.dump()}
-
-    @property
-    def takes_output_by_hand(self) -> bool:
-        return self.kind in BY_HAND
 
     @property
     def prepared_from(self) -> set[tuple[str, tuple[str, ...]]]:

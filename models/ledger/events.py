@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.statuses import RUN_STATUSES
@@ -99,9 +99,10 @@ class Event:
     type: EventType
     path: str | None = None
     attempt: int | None = None
-    data: Any = None  # TEMPORARY: will be EventData | None
+    data: EventData | None = None
     payload: str | None = None
 
     def __post_init__(self) -> None:
-        if self.data is not None:
+        """A query gives `data` as plain data."""
+        if isinstance(self.data, dict):
             self.data = EventData.load(self.data)

@@ -8,22 +8,13 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from ledgerflow.models.graphs.kinds import TRAITS, Kind, Traits
 from ledgerflow.models.ledger.errors import Error
-from ledgerflow.models.ledger.events import Event as Event  # TEMPORARY
 from ledgerflow.models.ledger.state import NodeState, RunState
-from ledgerflow.models.ledger.statuses import (  # TEMPORARY: the "as" names
-    ENDED_RUN as ENDED_RUN,
-    LIVE as LIVE,
-    NODE_STATUSES as NODE_STATUSES,
-    OPEN as OPEN,
-    RUN_STATUSES as RUN_STATUSES,
-    NodeStatus,
-    Phase,
-    RunStatus,
-)
+from ledgerflow.models.ledger.statuses import OPEN, NodeStatus, Phase, RunStatus
 
 # The fields whose column has another name.
 COLUMN_NAMES = {"branch": "lane", "fan_out": "fan", "ordinal": "born", "fair_queue": "line"}
@@ -46,7 +37,7 @@ class Run:
     ended_at: float | None = None
     status: RunStatus = "pending"
     reason: str | None = None
-    error: Any = None  # TEMPORARY: will be Error | None
+    error: Error | None = None
     output: int | None = None  # The event that holds it.
     rev: int = 0  # Every write checks it and moves it on.
     seq: int = 0  # The last event.
@@ -57,8 +48,9 @@ class Run:
 
     def __post_init__(self) -> None:
         """A query gives the JSON columns as plain data."""
-        self.state = RunState.load(self.state)
-        if self.error is not None:
+        if isinstance(self.state, dict):
+            self.state = RunState.load(self.state)
+        if isinstance(self.error, dict):
             self.error = Error.load(self.error)
 
 
@@ -95,8 +87,11 @@ class Node:
 
     def __post_init__(self) -> None:
         """A query gives the JSON columns as plain data."""
-        self.state = NodeState.load(self.state)
-        if self.error is not None:
+        # orjson leaves out attributes that start with an underscore.
+        self._path = self.base if self.round == 1 else f"{self.base}@{self.round}"
+        if isinstance(self.state, dict):
+            self.state = NodeState.load(self.state)
+        if isinstance(self.error, dict):
             self.error = Error.load(self.error)
 
     def copy(self) -> "Node":
@@ -105,19 +100,17 @@ class Node:
         twin.state = self.state.clone()
         return twin
 
-    # TEMPORARY: the old names.
-    lane = property(lambda self: self.branch)
-    fan = property(lambda self: self.fan_out)
-    born = property(lambda self: self.ordinal)
-    line = property(lambda self: self.fair_queue)
-
     @property
     def traits(self) -> Traits:
         return TRAITS[self.kind]
 
-    @property
-    def path(self) -> str:
-        return self.base if self.round == 1 else f"{self.base}@{self.round}"
+    if TYPE_CHECKING:
+
+        @property
+        def path(self) -> str: ...
+
+    else:
+        path = property(attrgetter("_path"))  # Read a dozen times in each step, so it costs no Python call.
 
     @property
     def scope(self) -> str:

@@ -8,13 +8,18 @@ from typing import Any, Literal, NamedTuple
 
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.statuses import EndedStatus, NodeStatus, Phase, RunStatus
-from ledgerflow.models.record import EMPTY, Record, nested, stored
+from ledgerflow.models.record import EMPTY, Record, as_array, nested, stored
 
 Amounts = Mapping[str, float]  # By measure: "requests", "tokens" and "cost".
 RollbackStatus = Literal["running", "done", "failed"]
 Decision = Literal["approved", "rejected", "timed_out"]
 Handler = Literal["on_reject", "on_timeout"]
 Repair = Literal["supply", "resolve"]
+
+
+def _error(data: Any) -> Error | None:
+    """An error inside an array is plain data if the array was loaded, and a record if it was assigned."""
+    return Error.load(data) if isinstance(data, dict) else data
 
 
 class Result(NamedTuple):
@@ -28,7 +33,7 @@ class Result(NamedTuple):
     @classmethod
     def load(cls, data: list[Any]) -> "Result":
         status, output, error, path = data
-        return cls(status, output, error and Error.load(error), path)
+        return cls(status, output, _error(error), path)
 
 
 class RunEnding(NamedTuple):
@@ -39,7 +44,7 @@ class RunEnding(NamedTuple):
     @classmethod
     def load(cls, data: list[Any]) -> "RunEnding":
         status, reason, error = data
-        return cls(status, reason, error and Error.load(error))
+        return cls(status, reason, _error(error))
 
 
 class Investigation(Record):
@@ -63,7 +68,7 @@ class Unsettled(Record):
 
     error: Error = nested(Error.load)  # That of the latest one.
     abandoned: Mapping[str, AbandonedAttempt] = stored(  # By ticket.
-        read=lambda attempts: {ticket: AbandonedAttempt.load(one) for ticket, one in attempts.items()}
+        load=lambda attempts: {ticket: AbandonedAttempt.load(one) for ticket, one in attempts.items()}
     )
     ended: bool  # One has ended without saying what it did.
     result: int | None  # The event that holds a result which came after the row had failed.
@@ -168,7 +173,7 @@ class NodeState(Record):
     open: int = stored(0, always=True)  # Branches or calls that have not ended.
     failed: int = stored(0, always=True)  # Branches that failed.
     cause: str | None = None  # The row inside it whose failure made it fail.
-    result: Result | None = stored(None, read=Result.load, write=list)  # It ends so, once its clean-up is done.
+    result: Result | None = as_array(Result.load)  # It ends so, once its clean-up is done.
     case: str | None = None  # The branch that a `route` or a `first` took.
 
     # `parallel` and `each`.
@@ -195,7 +200,7 @@ class NodeState(Record):
     rollback: RollbackStatus | None = None  # Of a sub-workflow.
     awaiting: int = stored(0, key="awaits", always=True)  # How many rows have it as their `awaited_by`.
     afresh: bool = False  # A fork reuses nothing inside it, since the source rolled it back.
-    run_ending: RunEnding | None = stored(None, key="before", read=RunEnding.load, write=list)  # Before the rollback.
+    run_ending: RunEnding | None = as_array(RunEnding.load, key="before")  # Before the rollback.
 
     # Approvals and questions.
     approvers: Sequence[str] | None = stored(None, always=True)  # None: anyone.
@@ -242,7 +247,7 @@ class NodeState(Record):
     grant: Grant | None = nested(Grant.load)  # On the approval: an unused one that it took in place of asking.
     gave_back: bool = False  # On the call: it had no effect, and its grant is among the unused.
     unused_grants: Sequence[Grant] = stored(  # On the outermost agent or team.
-        (), key="unused", read=lambda grants: [Grant.load(one) for one in grants]
+        (), key="unused", load=lambda grants: [Grant.load(one) for one in grants]
     )
 
     # Teams.

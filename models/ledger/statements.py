@@ -34,8 +34,6 @@ def _columns(row: Any) -> dict[str, str]:
 
 
 def _sql_type(annotation: Any) -> str:
-    if annotation is Any:  # TEMPORARY
-        return "json"
     python = next(iter(get_args(annotation)), annotation)  # Of `X | None`, X. Of a Literal, its first value.
     return "json" if isinstance(python, type) and issubclass(python, Record) else _SQL_TYPES.get(python, "text")
 

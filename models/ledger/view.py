@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, Protocol
 
 import orjson
 from psycopg.pq import TransactionStatus
@@ -12,7 +12,7 @@ from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger import statements
 from ledgerflow.models.ledger.errors import Error
-from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData
+from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData, EventType
 from ledgerflow.models.ledger.rows import Node, Run, split_path
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
 from ledgerflow.models.postgres.database import Connection, call
@@ -26,6 +26,20 @@ _ACTIONS = kinds_where(lambda traits: traits.has_effects)
 # What the planner has yet to do with a row: start it, go on from its end, see whether it can go on, or retry its next
 # failed item.
 Task = Literal["begin", "follow", "advance", "retry_item"]
+
+
+P = ParamSpec("P")
+
+
+class _Log(Protocol[P]):
+    def __call__(
+        self, type: EventType, node: Node | None = None, payload: str | None = None, *args: P.args, **kwargs: P.kwargs
+    ) -> int: ...
+
+
+def _takes_fields_of(record: Callable[P, object]) -> Callable[[Callable[..., int]], _Log[P]]:
+    """Has mypy check the keywords of `log` against a record's fields. It changes nothing when the code runs."""
+    return lambda log: log
 
 
 class NeedsLock(Exception):
@@ -200,24 +214,21 @@ class RunView:
     def save(self, node: Node) -> None:
         self.changed[node.path] = node
 
-    def log(self, type: Any, node: Node | None = None, payload: str | None = None, **data: Any) -> int:
+    @_takes_fields_of(EventData)
+    def log(self, type: EventType, node: Node | None = None, payload: str | None = None, **fields: Any) -> int:
         """Append an event. Returns its number, by which rows point at its payload."""
         run = self.run
         run.seq += 1
-        details = (
-            {
-                name: storable(value.dump() if isinstance(value, Error) else value)
-                for name, value in data.items()
-                if value is not None
-            }
-            if data
-            else None
-        )
-        event = Event(
-            run.id, run.seq, self.now, type, data=EventData.load(details) if details else None, payload=payload
-        )
+        event = Event(run.id, run.seq, self.now, type, payload=payload)
         if node is not None:
             event.path, event.attempt = node.path, node.attempt
+        if fields:
+            data = {
+                name: storable(value.dump() if isinstance(value, Error) else value)
+                for name, value in fields.items()
+                if value is not None
+            }
+            event.data = EventData.load(data) if data else None
         self.events.append(event)
         if payload is not None:
             self.payloads[run.seq] = payload

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ledgerflow.models.ledger.rows import Node
-from ledgerflow.models.ledger.statuses import AFTERCARE as AFTERCARE, ATTEMPT_PHASES  # TEMPORARY: the "as"
+from ledgerflow.models.ledger.statuses import ATTEMPT_PHASES
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine import late_reports, nodes, offers, outcomes as said, planner, reports, sources
-from ledgerflow.orchestrator.engine.reports import ISOLATE_AFTER as ISOLATE_AFTER  # TEMPORARY
+from ledgerflow.orchestrator.engine import late_reports, nodes, offers, planner, reports, sources
+from ledgerflow.orchestrator.engine.outcomes import Outcome
 from ledgerflow.orchestrator.engine.sources import Source
 
 CALLBACK_SECONDS = 2.0  # How long a join is left to its chord's callback.
@@ -61,7 +61,7 @@ def current(view: RunView, path: str, ticket: int) -> Node | None:
     return node if node and node.worker is not None and node.ticket == ticket else None
 
 
-def report(view: RunView, path: str, ticket: int, outcome: said.Outcome) -> None:
+def report(view: RunView, path: str, ticket: int, outcome: Outcome) -> None:
     if node := current(view, path, ticket):
         if outcome.record:
             outcome.record(view, node)

@@ -11,10 +11,9 @@ from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
-from ledgerflow.models.ledger.state import Amounts as Amounts, Reserved
+from ledgerflow.models.ledger.state import Amounts, Reserved
 from ledgerflow.models.ledger.view import RunView
 
-EXHAUSTED = Reason.MODEL_BUDGET_EXHAUSTED  # TEMPORARY
 SHORTEST_REPLY = 16  # Tokens. A request that could afford no more than this is not worth sending.
 _MEASURED = ("tokens", "cost")
 _NOTHING: Amounts = {"requests": 0, "tokens": 0, "cost": 0}

@@ -57,7 +57,7 @@ def ready(view: RunView, node: Node, phase: Phase, delay: float = 0) -> None:
     if (limit := spec.options.concurrency) and phase in ("run", "resume", "admit"):
         size = node.state.slot_size = limit.size
         node.slot = limits.slot(view, node, limit)
-    node.fair_queue = backlog.line_name(limits.tenant(view, node), node.slot, size)
+    node.fair_queue = backlog.fair_queue_name(limits.tenant(view, node), node.slot, size)
     if phase != "verify" and limits.hold_back(view, node):
         _set_status(view, node, "waiting", phase)
     else:

@@ -71,7 +71,7 @@ class Call:
     spec: str
     name: str  # The row's path is the caller's, a dot and this. It must not contain "/" or "@".
     arguments: str
-    state: Any = field(default_factory=NodeState)  # TEMPORARY: will be NodeState
+    state: NodeState = field(default_factory=NodeState)
 
 
 @dataclass

@@ -5,7 +5,6 @@ import random
 from ledgerflow.models.graphs.graph import ROOT, Spec
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.rows import Node
-from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statuses import AFTERCARE, ATTEMPT_PHASES
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import nodes, offers, outcomes, unknowns, unsettled
@@ -105,7 +104,7 @@ def _called(view: RunView, node: Node, outcome: Called) -> None:
     for branch, call in enumerate(outcome.calls):
         child = nodes.create(view, call.spec, f"{node.path}.{call.name}", node, branch)
         child.data = view.log("node.called", child, call.arguments)
-        child.state = NodeState.load(call.state).clone()  # The transition may run again with the same outcome.
+        child.state = call.state.clone()  # The transition may run again with the same outcome.
         nodes.begin(view, child)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from ledgerflow import AlreadyDecided, InvalidState
 from ledgerflow.client import Run
-from ledgerflow.models.ledger.rows import LIVE
+from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.orchestrator.engine.kinds.flow.guard import ALWAYS, DO
 from tests.engine.random_flows import Effects, Generator, essence, verdict
 
@@ -61,7 +61,7 @@ class Driver:
                 self.todo.append((self.decide, row.path))
             elif row.status == "waiting" and row.kind == "wait_for":
                 self.todo.append((self.signal, row))
-            elif row.kind == "step" and row.status == "failed" and row.error["code"] == "until_retried":
+            elif row.kind == "step" and row.status == "failed" and row.error.code == "until_retried":
                 if rows[0].status == "failed" and self.rng.random() < 0.5:
                     self.todo.append((self.retry, None))
                 elif rows[0].status == "failed" or (rows[0].status in LIVE and self.todo):

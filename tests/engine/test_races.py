@@ -27,7 +27,7 @@ from ledgerflow import (
 from ledgerflow.models.ledger import backlog
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.orchestrator.beat import deadlines
-from ledgerflow.orchestrator.engine import attempts
+from ledgerflow.orchestrator.engine import attempts, reports
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Succeeded, TimedOut
 from tests.support.staging import at_once, claim_next, events, finish
 
@@ -149,7 +149,7 @@ def test_two_orchestrators_fill_one_limit_no_further_than_its_size(kit):
         kit.client.start_many("flow", [{}] * 30, tenant=tenant)
     db = kit.ledger.db
     with db.connection() as conn:
-        lines = backlog.lines(conn, [backlog.first_line(f"{kit.client.workflows()['flow']}:default")], 10)
+        lines = backlog.fair_queues(conn, [backlog.start_of(f"{kit.client.workflows()['flow']}:default")], 10)
 
     def dispatch(line):
         with db.connection() as conn:
@@ -195,7 +195,7 @@ def test_a_paused_action_that_wakes_after_reconcile_said_not_done_acts_alone(kit
 @pytest.mark.parametrize("culprit", [True, False])
 def test_one_node_kills_its_process_and_crashes_count_apart_from_failures(kit, culprit):
     run = kit.start(Workflow("flow", steps=[work]))
-    for _ in range(attempts.ISOLATE_AFTER):
+    for _ in range(reports.ISOLATE_AFTER):
         kit.report(claim_next(kit), Crashed())
     if culprit:
         kit.report(claim_next(kit), Crashed(alone=True))
@@ -203,7 +203,7 @@ def test_one_node_kills_its_process_and_crashes_count_apart_from_failures(kit, c
     else:
         for _ in range(2):
             kit.report(claim_next(kit), TimedOut())
-        assert run.result() == attempts.ISOLATE_AFTER + 3
+        assert run.result() == reports.ISOLATE_AFTER + 3
 
 
 @pytest.mark.parametrize(("wait", "started"), [(approval("hold", of="item"), 6), (wait_for("hold"), 2)])

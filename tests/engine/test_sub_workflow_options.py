@@ -128,4 +128,4 @@ def test_its_tenants_take_turns_unless_the_run_has_one(kit, tenant, lines):
     run_one(kit)
     for claim in [kit.claim(row) for row in kit.take()]:
         kit.report(claim, kit.execute(claim))
-    assert len({row.line for row in kit.take()}) == lines
+    assert len({row.fair_queue for row in kit.take()}) == lines

@@ -13,6 +13,7 @@ from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.dispatch.publisher import Publisher
 from ledgerflow.orchestrator.dispatch.recovery import Recovery
 from ledgerflow.orchestrator.engine import attempts
+from ledgerflow.orchestrator.engine.outcomes import Stopped
 from ledgerflow.stack import Redis, scratch_folder
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.process.runtime import Delivery, Runtime
@@ -99,7 +100,7 @@ def test_an_attempt_under_an_expired_lease_is_given_up_before_it_is_told_to_stop
     runtime.deliveries.add(Delivery(run.id, "default", None, 0, attempt))
     kit.ledger.db.query("UPDATE ledgerflow.processes SET status = 'expired'")
     runtime.lease.renew()
-    attempt.on_interrupt = lambda: kit.report(claim, attempts.said.Stopped())
+    attempt.on_interrupt = lambda: kit.report(claim, Stopped())
     watchdog(runtime).compare_with_ledger()
     assert (attempt.context.cancelled, run.result()) == (True, 2)
 

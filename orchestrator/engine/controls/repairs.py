@@ -10,23 +10,9 @@ from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values.offers import Offer, offer
 from ledgerflow.orchestrator.engine import nodes, offers, unknowns, unsettled
 from ledgerflow.orchestrator.engine.controls import reopening
-from ledgerflow.orchestrator.engine.controls.cancels import (  # TEMPORARY
-    cancel as cancel,
-    request_cancel as request_cancel,
-    roll_back as roll_back,
-    stop_waiting as stop_waiting,
-)
-from ledgerflow.orchestrator.engine.controls.retries import retry as retry  # TEMPORARY
 from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.offers import Pending
 from ledgerflow.orchestrator.engine.outcomes import Checked
-
-
-def possible(view: RunView, node: Node) -> Any:  # TEMPORARY
-    from ledgerflow.orchestrator.engine.controls import available
-
-    keep = ("retry", "skip", "supply", *["resolve"] * (node.status == "failed"))
-    return [one for one in available.controls(view, node) if one in keep]
 
 
 def skip(view: RunView, path: str, by: str) -> None:

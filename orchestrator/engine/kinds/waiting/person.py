@@ -116,7 +116,7 @@ class Person(Behaviour):
         state, details = node.state, Details()
         if state.decision:
             details["decision"] = state.decision
-        if isinstance(state.votes, list):  # It has been put to a person.
+        if node.phase in ("wait", offers.PHASE):  # It has been put to a person.
             details["votes"] = list(state.votes)
             details["approvers"] = None if state.approvers is None else list(state.approvers)
         return details
