@@ -117,14 +117,9 @@ def add(db: Database, run_id: str, path: str, doing: str, error: BaseException, 
         log.error("Run %s: %s", run_id, message, exc_info=error)
 
 
-@compiled
-def _select_any() -> Query:
-    return sa.select(tables.set_aside.c.round).limit(1)
-
-
 def exists(db: Database) -> bool:
     """Whether there is any entry, current or not."""
-    return bool(db.query(_select_any()))
+    return bool(db.query(f"SELECT 1 FROM {_ENTRY} LIMIT 1"))
 
 
 @compiled
@@ -153,14 +148,8 @@ def retry_now(db: Database) -> int:
     return len(db.query(_retry_now()))
 
 
-@compiled
-def _select_due_runs() -> Query:
-    a = tables.set_aside.c
-    return sa.select(id_text(a.run_id)).where(a.retry_at <= sa.func.now())
-
-
 def due_runs(db: Database) -> set[str]:
-    return {id for (id,) in db.query(_select_due_runs())}
+    return {id for (id,) in db.query(f"SELECT run_id::text FROM {_ENTRY} WHERE retry_at <= now()")}
 
 
 @compiled

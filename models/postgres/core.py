@@ -1,9 +1,11 @@
 """SQLAlchemy Core, for writing queries against `schema/tables.py`. They run on our own psycopg connections.
 
-Write a new query in Core. Raw SQL is only for what runs on every step or run: the guarded write and its loads,
-dispatch and its sweeps, leases, notifications, what an attempt reads or stores, and the reads of one run. Some of that
-goes straight to libpq, and some runs in short-lived processes, where importing SQLAlchemy would add about 200 ms of CPU
-time and 13 MB. For the same reason, `sa`, `pg` and `tables` are imported on first use: use them only inside functions.
+Write a new query in Core. Importing SQLAlchemy costs a process about 200 ms of CPU time and 15 MB, so `sa`, `pg` and
+`tables` are imported on first use: use them only inside functions. Raw SQL is only for:
+
+- what runs on every step or run: the guarded write and its loads, dispatch, notifications, what an attempt reads or
+  stores, and the reads of one run by a client that follows it;
+- what a worker, an orchestrator or a beat runs at its start or on every poll, even with nothing to do.
 """
 
 import functools

@@ -26,6 +26,7 @@ from ledgerflow.models.record import json_key
 from ledgerflow.models.stores.processes import is_alive
 
 FIRST_ID = "0" * 32
+_HAS_LIVE_RUNS = "EXISTS (SELECT FROM ledgerflow.runs r WHERE r.version = g.version AND r.ended_at IS NULL)"
 
 
 class Gauges(TypedDict):
@@ -43,38 +44,20 @@ def id_at(time: float) -> str:
     return f"{max(0, int(time * 1000)):012x}".ljust(32, "0")
 
 
-def _is_served(version: Expression) -> Expression:
-    return version == sa.any_(sa.literal_column(SERVED_VERSIONS))
-
-
-def _has_live_runs() -> Expression:
-    r = tables.runs.c
-    return sa.exists().where(r.version == tables.graphs.c.version, r.ended_at.is_(None))
-
-
-@compiled
-def _select_orphaned_versions() -> Query:
-    g, later = tables.graphs.c, tables.graphs.alias("later").c
-    successors = (
-        sa.select(later.version)
-        .where(_is_served(later.version), later.workflow == g.workflow, later.registered_at > g.registered_at)
-        .order_by(later.registered_at.desc())
-    )
-    return sa.select(g.version, sa.func.array(successors.scalar_subquery())).where(
-        ~_is_served(g.version), _has_live_runs()
-    )
-
-
 def orphaned_versions(db: Database) -> dict[str, list[str]]:
     """Versions with live runs and no live worker, each with the later versions that have one, latest first."""
-    return dict(db.query(_select_orphaned_versions()))
+    sql = f"""SELECT g.version, ARRAY(
+            SELECT version FROM ledgerflow.graphs WHERE version = ANY ({SERVED_VERSIONS})
+                AND workflow = g.workflow AND registered_at > g.registered_at ORDER BY registered_at DESC)
+        FROM ledgerflow.graphs g WHERE g.version <> ALL ({SERVED_VERSIONS}) AND {_HAS_LIVE_RUNS}"""
+    return dict(db.query(sql))
 
 
 @compiled
 def _select_versions(*, only_live: bool) -> Query:
-    g = tables.graphs.c
+    g = tables.graphs.alias("g").c
     every = sa.select(g.version).where(g.workflow == param("workflow"))
-    return every.where(_has_live_runs()) if only_live else every.order_by(g.registered_at.desc())
+    return every.where(sa.text(_HAS_LIVE_RUNS)) if only_live else every.order_by(g.registered_at.desc())
 
 
 def live_versions(db: Database, workflow: str) -> list[str]:
@@ -142,9 +125,10 @@ def backlog(db: Database) -> list[tuple[str, str, str, bool, int, float, str]]:
 @compiled
 def _count_live_runs() -> Query:
     r = tables.runs.c
+    served = r.version == sa.any_(sa.literal_column(SERVED_VERSIONS))
     group = (r.workflow, r.version, r.status)
     return (
-        sa.select(*group, _is_served(r.version), sa.func.count(), sa.func.min(id_text(r.id)))
+        sa.select(*group, served, sa.func.count(), sa.func.min(id_text(r.id)))
         .where(r.ended_at.is_(None))
         .group_by(*group)
         .order_by(*group)

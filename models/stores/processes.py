@@ -5,7 +5,6 @@ import os
 import socket
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 
 import orjson
@@ -15,17 +14,10 @@ from ledgerflow.common import settings
 from ledgerflow.models.postgres.clock import elapsed
 from ledgerflow.models.postgres.core import (
     Expression,
-    Query,
-    compiled,
-    epoch,
-    json_text,
-    json_value,
-    param,
-    sa,
     tables,
 )
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.record import Record, stored
+from ledgerflow.models.record import Record, json_key, stored
 
 _ALIVE_STATUSES = ("alive", "draining")
 ALIVE = f"status IN {_ALIVE_STATUSES}"  # `is_alive`, for raw SQL.
@@ -40,6 +32,10 @@ class ProcessIdentity(Record):
     lease: float = 0  # Seconds.
     schedules: Sequence[str] = stored((), always=True)  # The digests of those that it declares.
     blocking: Sequence[str] = stored((), always=True)  # See `Process.blocking`.
+
+
+_LEASE = f"(identity->>'{json_key(ProcessIdentity, 'lease')}')::float8"
+_BLOCKING = f"identity->'{json_key(ProcessIdentity, 'blocking')}'"
 
 
 @dataclass(frozen=True)
@@ -131,56 +127,31 @@ def is_alive() -> Expression:
     return tables.processes.c.status.in_(_ALIVE_STATUSES)
 
 
-def _lease_seconds() -> Expression:
-    return sa.cast(json_text(tables.processes.c.identity, ProcessIdentity, "lease"), sa.Double)
-
-
-@compiled
-def _select_alive() -> Query:
-    p = tables.processes.c
-    silent_for = epoch(sa.func.now() - p.seen_at)
-    blocking = sa.func.coalesce(json_value(p.identity, ProcessIdentity, "blocking"), "[]")
-    return (
-        sa.select(
-            p.id, p.role, p.host, p.pid, p.concurrency, p.routes, p.status, silent_for, _lease_seconds(), blocking
-        )
-        .where(is_alive())
-        .order_by(p.started_at)
-    )
-
-
 def alive(db: Database) -> list[Process]:
-    return [Process(*row) for row in db.query(_select_alive())]
+    rows = db.query(
+        "SELECT id, role, host, pid, concurrency, routes, status, date_part('epoch', now() - seen_at),"
+        f" {_LEASE}, coalesce({_BLOCKING}, '[]') FROM ledgerflow.processes WHERE {ALIVE} ORDER BY started_at"
+    )
+    return [Process(*row) for row in rows]
 
 
-def _unless_locked(*conditions: Expression) -> Expression:
-    id = tables.processes.c.id
-    return id.in_(sa.select(id).where(*conditions).with_for_update(key_share=True, skip_locked=True).correlate(None))
-
-
-@compiled
-def _mark_expired() -> Query:
-    # A frozen database answers late, so the silence is counted only up to when it was asked.
-    until = sa.func.least(sa.func.now(), sa.func.to_timestamp(param("asked")))
-    since = sa.func.greatest(tables.processes.c.seen_at, sa.func.pg_postmaster_start_time())
-    ran_out = _lease_seconds() < sa.func.least(param("contact"), epoch(until - since))
-    return sa.update(tables.processes).where(_unless_locked(is_alive(), ran_out)).values(status="expired")
-
-
-@compiled
-def _delete_long_gone() -> Query:
-    silent_for_a_day = tables.processes.c.seen_at < sa.func.now() - timedelta(days=1)
-    return sa.delete(tables.processes).where(_unless_locked(~is_alive(), silent_for_a_day))
+def _unless_locked(condition: str) -> str:
+    return f"id IN (SELECT id FROM ledgerflow.processes WHERE {condition} FOR NO KEY UPDATE SKIP LOCKED)"
 
 
 def expire(db: Database, contact: float) -> None:
     """End the leases that ran out during the caller's `contact` seconds of unbroken contact with the database."""
-    db.query(_mark_expired(), {"contact": contact, "asked": db.now()})
+    # A frozen database answers late, so the silence is counted only up to when it was asked.
+    ran_out = f"""{ALIVE} AND {_LEASE} < least(%(contact)s, date_part('epoch',
+        least(now(), to_timestamp(%(asked)s)) - greatest(seen_at, pg_postmaster_start_time())))"""
+    sql = f"UPDATE ledgerflow.processes SET status = 'expired' WHERE {_unless_locked(ran_out)}"
+    db.query(sql, {"contact": contact, "asked": db.now()})
 
 
 def forget_old(db: Database) -> None:
     """Delete the rows of processes that ended over a day ago."""
-    db.query(_delete_long_gone())
+    long_gone = f"NOT {ALIVE} AND seen_at < now() - interval '1 day'"
+    db.query(f"DELETE FROM ledgerflow.processes WHERE {_unless_locked(long_gone)}")
 
 
 def has_exited(db: Database, process_id: str | None) -> bool:

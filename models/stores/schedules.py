@@ -10,16 +10,25 @@ from ledgerflow.models.postgres.core import (
     Expression,
     Query,
     compiled,
-    epoch,
-    json_value,
     param,
-    pg,
     sa,
     tables,
 )
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.stores.processes import ProcessIdentity, is_alive
+from ledgerflow.models.record import json_key
+from ledgerflow.models.stores.processes import ALIVE, ProcessIdentity
 from ledgerflow.models.values import payloads
+
+_DIGESTS = f"identity->'{json_key(ProcessIdentity, 'schedules')}'"
+_DECLARED = f"EXISTS (SELECT FROM ledgerflow.processes WHERE {ALIVE} AND {_DIGESTS} ? s.digest)"
+_SELECT = f"""SELECT workflow, name, cron, zone, input, missed, date_part('epoch', due_at), {_DECLARED}, error
+    FROM ledgerflow.schedules s"""
+_UPSERT = """
+    INSERT INTO ledgerflow.schedules AS s (workflow, name, cron, zone, input, missed, digest, due_at)
+    VALUES (%s, %s, %s, %s, %s, %s, %s, to_timestamp(%s))
+    ON CONFLICT (workflow, name) DO UPDATE SET cron = excluded.cron, zone = excluded.zone, input = excluded.input,
+        missed = excluded.missed, digest = excluded.digest, error = NULL, retry_at = NULL,
+        due_at = CASE WHEN (s.cron, s.zone) = (excluded.cron, excluded.zone) THEN s.due_at ELSE excluded.due_at END"""
 
 
 class Definition(NamedTuple):
@@ -42,68 +51,31 @@ class Stored(NamedTuple):
     error: str | None  # Why it is set aside.
 
 
-@compiled
-def _lock_workflow() -> Query:
-    w = tables.workflows.c
-    return sa.select(w.version).where(w.name == param("workflow")).with_for_update()
-
-
-@compiled
-def _insert_release() -> Query:
-    return pg.insert(tables.releases).values(digest=param("digest")).on_conflict_do_nothing()
-
-
-@compiled
-def _delete_others() -> Query:
-    s = tables.schedules.c
-    return sa.delete(tables.schedules).where(s.workflow == param("workflow"), s.name != sa.all_(param("names")))
-
-
-@compiled
-def _upsert() -> Query:
-    s = tables.schedules.c
-    given = {name: param(name) for name in (*Definition._fields, "digest")}
-    insert = pg.insert(tables.schedules).values(**given, due_at=sa.func.to_timestamp(param("tick")))
-    new = insert.excluded
-    due_at = sa.case(((s.cron == new.cron) & (s.zone == new.zone), s.due_at), else_=new.due_at)
-    replaced = {name: new[name] for name in ("cron", "zone", "input", "missed", "digest")}
-    return insert.on_conflict_do_update(
-        index_elements=[s.workflow, s.name],
-        set_={**replaced, "due_at": due_at, "error": sa.null(), "retry_at": sa.null()},
-    )
-
-
 def adopt(db: Database, graph: Graph, definitions: Sequence[Definition], *, promote: bool = False) -> None:
     """Replace a workflow's schedules, unless this code is old: its graph is not current, or it was seen before."""
     release = payloads.digest([graph.version, *sorted(one.digest for one in definitions)])
     ticks = [_first_tick(one, db.now()) for one in definitions]
     with db.transaction() as conn:
-        is_current = conn.execute(_lock_workflow(), {"workflow": graph.workflow}).fetchall() == [(graph.version,)]
-        is_new = conn.execute(_insert_release(), {"digest": release}).rowcount
+        current = conn.execute("SELECT version FROM ledgerflow.workflows WHERE name = %s FOR UPDATE", (graph.workflow,))
+        is_current = current.fetchall() == [(graph.version,)]
+        is_new = conn.execute("INSERT INTO ledgerflow.releases VALUES (%s) ON CONFLICT DO NOTHING", (release,)).rowcount
         if is_current and (is_new or promote):
-            conn.execute(_delete_others(), {"workflow": graph.workflow, "names": [one.name for one in definitions]})
+            names = [one.name for one in definitions]
+            conn.execute(
+                "DELETE FROM ledgerflow.schedules WHERE workflow = %s AND name <> ALL (%s)", (graph.workflow, names)
+            )
             for one, tick in zip(definitions, ticks, strict=True):
-                conn.execute(_upsert(), {**one._asdict(), "digest": one.digest, "tick": tick})
-
-
-@compiled
-def _select(*, only_due: bool) -> Query:
-    s = tables.schedules.c
-    digests = json_value(tables.processes.c.identity, ProcessIdentity, "schedules")
-    declared = sa.exists().where(is_alive(), digests.bool_op("?")(s.digest)).correlate(tables.schedules)
-    select = sa.select(*(s[name] for name in Definition._fields), epoch(s.due_at), declared, s.error)
-    if not only_due:
-        return select.order_by(s.workflow, s.name)
-    not_set_aside = s.retry_at.is_(None) | (s.retry_at <= sa.func.now())
-    return select.where(s.due_at <= sa.func.to_timestamp(param("now")), not_set_aside, declared)
+                conn.execute(_UPSERT, (*one, one.digest, tick))
 
 
 def every(db: Database) -> list[Stored]:
-    return [Stored(Definition(*row[:6]), *row[6:]) for row in db.query(_select(only_due=False))]
+    return [Stored(Definition(*row[:6]), *row[6:]) for row in db.query(f"{_SELECT} ORDER BY workflow, name")]
 
 
 def due(db: Database, now: float) -> list[Stored]:
-    return [Stored(Definition(*row[:6]), *row[6:]) for row in db.query(_select(only_due=True), {"now": now})]
+    where = f"due_at <= to_timestamp(%s) AND (retry_at IS NULL OR retry_at <= now()) AND {_DECLARED}"
+    rows = db.query(f"{_SELECT} WHERE {where}", (now,))
+    return [Stored(Definition(*row[:6]), *row[6:]) for row in rows]
 
 
 def _update_unless_locked(**changes: Expression) -> Query:

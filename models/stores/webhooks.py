@@ -145,15 +145,9 @@ def resend(db: Database, name: str) -> int:
     return len(db.query(_resend(), {"name": name}))
 
 
-@compiled
-def _select_names(*, only_due: bool) -> Query:
-    w, d = tables.webhooks.c, tables.deliveries.c
-    names = sa.select(w.name)
-    return names.where(sa.exists().where(d.webhook == w.name, d.due_at <= sa.func.now())) if only_due else names
-
-
 def with_due_deliveries(db: Database) -> list[str]:
-    return [name for (name,) in db.query(_select_names(only_due=True))]
+    due = "SELECT FROM ledgerflow.deliveries WHERE webhook = name AND due_at <= now()"
+    return [name for (name,) in db.query(f"SELECT name FROM ledgerflow.webhooks WHERE EXISTS ({due})")]
 
 
 @compiled
@@ -207,8 +201,13 @@ def put_off(db: Database, delivery: Delivery, error: str, seconds: float | None)
     db.query(_postpone(), {**delivery._asdict(), "error": error, "pause": pause})
 
 
+@compiled
+def _select_names() -> Query:
+    return sa.select(tables.webhooks.c.name)
+
+
 def _check_known(db: Database, name: str) -> None:
-    if name not in (known := [name for (name,) in db.query(_select_names(only_due=False))]):
+    if name not in (known := [name for (name,) in db.query(_select_names())]):
         raise NotFound(f"There is no webhook {name[:64]!r}. {suggest(name[:64], known, 'webhooks')}")
 
 
