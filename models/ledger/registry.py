@@ -5,27 +5,22 @@ from collections.abc import Iterable
 
 from ledgerflow.common.errors import NotFound, UnknownWorkflow, suggest
 from ledgerflow.models.graphs.graph import Graph
-from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.values.payloads import storable
 
 CURRENT_SECONDS = 0.25  # How long a workflow's current version is trusted without asking again.
 
-
-@compiled
-def _register(*, promote: bool) -> Query:
-    """One statement on the version's row, so pruning comes wholly before it or after it."""
-    g, now = tables.graphs.c, sa.func.now()
-    given = {name: param(name) for name in ("version", "workflow", "graph")}
-    insert = pg.insert(tables.graphs).values(**given, registered_at=now)
-    changes = {"graph": sa.func.coalesce(g.graph, insert.excluded.graph), "published_at": now}  # It may be pruned.
-    upsert = insert.on_conflict_do_update(
-        index_elements=[g.version], set_={**changes, "registered_at": now if promote else g.registered_at}
-    )
-    stored = upsert.returning(g.workflow, g.version, g.registered_at).cte("stored").c
-    now_current = sa.select(stored.workflow, stored.version).where(stored.registered_at == now)
-    point = pg.insert(tables.workflows).from_select(["name", "version"], now_current)
-    return point.on_conflict_do_update(index_elements=["name"], set_={"version": point.excluded.version})
+# One statement on the version's row, so pruning comes wholly before it or after it. A pruned graph is stored again.
+# It is raw SQL so that a worker need not load SQLAlchemy.
+_REGISTER = """
+    WITH stored AS (
+        INSERT INTO ledgerflow.graphs AS g (version, workflow, graph, registered_at)
+        VALUES (%(version)s, %(workflow)s, %(graph)s, now())
+        ON CONFLICT (version) DO UPDATE SET graph = coalesce(g.graph, excluded.graph), published_at = now(),
+            registered_at = CASE WHEN %(promote)s THEN now() ELSE g.registered_at END
+        RETURNING workflow, version, registered_at = now() AS becomes_current)
+    INSERT INTO ledgerflow.workflows (name, version) SELECT workflow, version FROM stored WHERE becomes_current
+    ON CONFLICT (name) DO UPDATE SET version = excluded.version"""
 
 
 class Registry:
@@ -37,8 +32,8 @@ class Registry:
     def register(self, graphs: Iterable[Graph], *, promote: bool = False) -> None:
         """A version never seen before becomes current. One seen before does so only with `promote`."""
         for graph in graphs:
-            row = {"version": graph.version, "workflow": graph.workflow, "graph": graph.to_json()}
-            self._db.query(_register(promote=promote), row)
+            row = {"version": graph.version, "workflow": graph.workflow, "graph": graph.to_json(), "promote": promote}
+            self._db.query(_REGISTER, row)
             self._graphs[graph.version] = graph
             self._current.pop(graph.workflow, None)
 

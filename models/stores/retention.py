@@ -10,7 +10,6 @@ from ledgerflow.models.postgres.core import (
     compiled,
     epoch,
     id_text,
-    json_key,
     json_text,
     json_value,
     param,
@@ -21,6 +20,7 @@ from ledgerflow.models.postgres.core import (
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.fleet import failed_unsettled, id_at
+from ledgerflow.models.record import json_key
 from ledgerflow.models.stores import unused_graphs
 
 BATCH_RUNS, BATCH_EVENTS = 200, 20_000
