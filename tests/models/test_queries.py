@@ -1,6 +1,7 @@
 """The queries that are written in SQLAlchemy Core, and who has to load it."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from ledgerflow import Workflow, action, approval, step
 from ledgerflow.models.postgres.core import compiled, param, sa, tables
+from tests.support.cluster import cluster, until
 
 
 @step
@@ -71,3 +73,16 @@ def test_an_action_that_failed_but_may_have_taken_effect_is_listed_until_it_is_r
     run.resolve("pay", **finding)
     assert client.unknowns() == []
     assert "ledgerflow_unknown_outcomes 0.0" in client.ops.metrics()
+
+
+def test_the_processes_do_not_load_sqlalchemy_to_serve_a_plain_run():
+    env = {"PYTHONPROFILEIMPORTTIME": "1"}
+    with cluster("tests.models.test_queries") as fleet:
+        children = fleet.start("worker", "orchestrator", "beat", env=env)
+        assert fleet.client.start("greeting", {}).result(30) == "hello"
+        had_time_to_sweep = "SELECT bool_and(seen_at > started_at + interval '2 s') FROM ledgerflow.processes"
+        until(lambda: fleet.db.query(had_time_to_sweep)[0][0])
+        for child in children:
+            imported = re.findall(r"\| +(\w+)$", child.log.read_text(), re.MULTILINE)
+            assert "psycopg" in imported
+            assert "sqlalchemy" not in imported, child.log.name
