@@ -74,19 +74,6 @@ class Dispatch(NamedTuple):
     rank: int
     fair_queue: str
 
-    # TEMPORARY: the old names.
-    @property
-    def born(self) -> int:
-        return self.ordinal
-
-    @property
-    def fan(self) -> str | None:
-        return self.fan_out
-
-    @property
-    def line(self) -> str:
-        return self.fair_queue
-
 
 class Due(NamedTuple):
     run_id: str
@@ -185,8 +172,3 @@ def held_by(db: Database, worker: str) -> list[tuple[str, str, int, bool]]:
         f" AND {NOT_SET_ASIDE}",
         (worker,),
     )
-
-
-# TEMPORARY: the old names.
-Line = FairQueue
-line_name, first_line, lines = fair_queue_name, start_of, fair_queues
