@@ -14,8 +14,10 @@ from ledgerflow.models.ledger import statements
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData, EventType
 from ledgerflow.models.ledger.rows import Node, Run, split_path
+from ledgerflow.models.ledger.state import RunState
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
 from ledgerflow.models.postgres.database import Connection, call
+from ledgerflow.models.record import json_key
 from ledgerflow.models.stores.processes import ALIVE
 from ledgerflow.models.values.payloads import storable
 
@@ -166,8 +168,9 @@ class RunView:
         """The workflow's forks that were made after this run, oldest first."""
         self.reads += 1
         sql = f"""SELECT {statements.RUN} FROM ledgerflow.runs r
-            WHERE r.workflow = %s AND r.id > %s::uuid AND r.state::text LIKE '%%"fork"%%' ORDER BY r.id"""
-        runs = (Run(*fields) for (fields,) in self.conn.execute(sql, (self.run.workflow, self.run.id)))
+            WHERE r.workflow = %s AND r.id > %s::uuid AND r.state::text LIKE %s ORDER BY r.id"""
+        has_key = f'%"{json_key(RunState, "fork")}"%'
+        runs = (Run(*fields) for (fields,) in self.conn.execute(sql, (self.run.workflow, self.run.id, has_key)))
         return [run for run in runs if run.state.fork]
 
     def is_alive(self, worker: str | None) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger import backlog, shown
 from ledgerflow.models.ledger.errors import Error
-from ledgerflow.models.ledger.events import EventType
+from ledgerflow.models.ledger.events import EventData, EventType
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Result
 from ledgerflow.models.ledger.statuses import LIVE, OPEN, EndedStatus, NodeStatus, Phase
@@ -113,8 +113,8 @@ def end(view: RunView, node: Node, status: NodeStatus, output: int | None = None
     view.todo.appendleft(("follow", node))
 
 
-def succeed(view: RunView, node: Node, payload: str, **data: Any) -> None:
-    end(view, node, "succeeded", view.log("node.succeeded", node, payload, **data))
+def succeed(view: RunView, node: Node, payload: str, data: EventData | None = None) -> None:
+    end(view, node, "succeeded", view.log("node.succeeded", node, payload, **(data.dump() if data else {})))
 
 
 def fail(view: RunView, node: Node, code: str, message: str, **details: Any) -> None:
@@ -127,8 +127,8 @@ def fail_with(view: RunView, node: Node, error: Error) -> None:
     end(view, node, "failed", error=error)
 
 
-def cancel(view: RunView, node: Node, error: Error | None = None, **data: Any) -> None:
-    view.log("node.cancelled", node, error=error, **data)
+def cancel(view: RunView, node: Node, error: Error | None = None, *, confirmed: bool | None = None) -> None:
+    view.log("node.cancelled", node, error=error, confirmed=confirmed)
     end(view, node, "cancelled", error=error)
 
 

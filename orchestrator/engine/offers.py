@@ -3,7 +3,7 @@
 The caller learns the verdict from the row's events: the one that ends the check names the offer.
 """
 
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.ledger.errors import Error, Reason
@@ -36,11 +36,19 @@ def accept(view: RunView, node: Node, offer: Offer, payload: str | None = None) 
 
 
 def refuse(
-    view: RunView, node: Node, offer: Offer, problem: str, code: str = Reason.INVALID_INPUT, **data: Any
+    view: RunView,
+    node: Node,
+    offer: Offer,
+    problem: str,
+    code: str = Reason.INVALID_INPUT,
+    *,
+    by: str | None = None,
+    key: str | None = None,
+    signal: int | None = None,
 ) -> Error:
     error = nodes.error_of(node, code, problem)
     type_ = "value.refused" if offer.before else kind_of(node).refusal_event
-    view.log(type_, node, offer=offer.seq, error=error, **data)
+    view.log(type_, node, offer=offer.seq, error=error, by=by, key=key, signal=signal)
     return error
 
 

@@ -4,6 +4,7 @@ import random
 
 from ledgerflow.models.graphs.graph import ROOT, Spec
 from ledgerflow.models.ledger.errors import Error, Reason
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import AFTERCARE, ATTEMPT_PHASES
 from ledgerflow.models.ledger.view import RunView
@@ -68,7 +69,7 @@ def _succeeded(view: RunView, node: Node, payload: str) -> None:
     elif prepared := kind_of(node).prepared_by_reuse(node, payload):
         apply(view, node, prepared)
     else:
-        nodes.succeed(view, node, payload, reused=True)
+        nodes.succeed(view, node, payload, EventData(reused=True))
 
 
 def _released(view: RunView, node: Node) -> None:

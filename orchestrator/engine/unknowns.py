@@ -3,6 +3,7 @@
 from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.errors import Error, Reason
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Investigation, Unsettled
 from ledgerflow.models.ledger.view import RunView
@@ -126,7 +127,7 @@ def happened(
     if not late:
         node.state.found_done = True
     shown.renew(view.run)
-    nodes.succeed(view, node, payload, late=late or None, reconciled=reconciled or None, by=by)
+    nodes.succeed(view, node, payload, EventData(late=late or None, reconciled=reconciled or None, by=by))
 
 
 def _announce(view: RunView, node: Node, error: Error) -> None:

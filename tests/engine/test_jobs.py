@@ -99,7 +99,7 @@ def test_a_poll_that_keeps_killing_its_worker_is_isolated_until_it_behaves(kit, 
     suspect = claim_poll(kit, run)
     assert suspect.node.state.crashes == reports.ISOLATE_AFTER
     finish(kit, suspect)
-    assert "crashes" not in claim_poll(kit, run).node.state
+    assert claim_poll(kit, run).node.state.crashes == 0
 
 
 def test_only_fail_means_that_the_job_failed_and_a_retry_then_submits_anew(kit, remote):

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from ledgerflow.common.errors import InvalidState
+from ledgerflow.models.documents import Control
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine.controls import forks, reopening, repairs, retries
 from ledgerflow.orchestrator.engine.kinds import kind_of
-from ledgerflow.orchestrator.engine.kinds.base import Control as Control
 
 
 def controls(view: RunView, node: Node) -> list[Control]:

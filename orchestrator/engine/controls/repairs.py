@@ -4,6 +4,7 @@ from typing import Any
 
 from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.ledger import shown
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Repair
 from ledgerflow.models.ledger.view import RunView
@@ -87,7 +88,7 @@ def _give_or_hold(view: RunView, node: Node, given: Offer, repair: Repair, by: s
 def _give_output(view: RunView, node: Node, payload: str, repair: Repair, by: str) -> None:
     if repair == "supply":
         _take_over(view, node.path, "given an output", by)
-        nodes.succeed(view, node, payload, by=by, supplied=True)
+        nodes.succeed(view, node, payload, EventData(by=by, supplied=True))
         return
     if node.status == "failed":
         reopening.reopen(view, node, "resolved")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Control, Details
 from ledgerflow.models.graphs.graph import Spec
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import EventType
@@ -14,7 +14,6 @@ from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import nodes
 from ledgerflow.orchestrator.engine.outcomes import Checked, Failed, Outcome, Prepared
 
-Control = Literal["retry", "skip", "supply", "resolve", "signal", "request_cancel", "stop_waiting", "fork"]
 Progress = Literal["passed", "fresh", "live", "failed", "done"]  # "passed" over; "fresh" is ready, but never begun.
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Details
 from ledgerflow.models.graphs.graph import Spec
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node

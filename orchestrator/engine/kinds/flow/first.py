@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Details
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Result
 from ledgerflow.models.ledger.statuses import LIVE, OPEN

@@ -1,6 +1,6 @@
 """Runs its list in rounds, until a condition holds. The row's `data` is the latest round's output."""
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Details
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node

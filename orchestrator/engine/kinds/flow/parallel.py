@@ -1,6 +1,6 @@
 """Runs all its branches at once."""
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Details
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Result
 from ledgerflow.models.ledger.view import RunView

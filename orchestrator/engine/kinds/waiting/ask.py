@@ -3,6 +3,7 @@
 from typing import Any
 
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Remark
 from ledgerflow.models.ledger.view import RunView
@@ -21,4 +22,4 @@ class Ask(Person):
         return self.take(view, node, answer, remark)
 
     def accept(self, view: RunView, node: Node, value: str, remark: Remark) -> None:
-        nodes.succeed(view, node, value, by=remark.by, comment=remark.comment)
+        nodes.succeed(view, node, value, EventData(by=remark.by, comment=remark.comment))

@@ -1,13 +1,13 @@
 """Long remote work: one submission, then polls that hold no worker in between. The row's `data` is the job's id."""
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Control, Details
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Result
 from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import early_signals, nodes
-from ledgerflow.orchestrator.engine.kinds.base import Behaviour, Control
+from ledgerflow.orchestrator.engine.kinds.base import Behaviour
 from ledgerflow.orchestrator.engine.outcomes import REFUSED_OUTPUT, Failed, Outcome, Stopped
 
 # The engine's own refusals of a poll's arguments or result. They do not mean that the job failed.

@@ -5,9 +5,10 @@ The row's `data` is the event that holds the subject. A person's word counts onl
 
 from typing import Any
 
-from ledgerflow.models.documents.nodes import Details
+from ledgerflow.models.documents import Details
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.errors import Reason
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Decision, Handler, Offer, Remark
 from ledgerflow.models.ledger.view import RunView
@@ -133,7 +134,7 @@ def conclude(view: RunView, node: Node, decision: Decision, remark: Remark | Non
     node.state.decision = decision
     by, comment = (remark.by, remark.comment) if remark else (None, None)
     head = payloads.dumps({"decision": decision, "by": by, "comment": comment or "", **fields}, "The decision")
-    nodes.succeed(view, node, f'{head[:-1]},"value":{view.payload(node.data)}}}', decision=decision)
+    nodes.succeed(view, node, f'{head[:-1]},"value":{view.payload(node.data)}}}', EventData(decision=decision))
 
 
 def _decline(view: RunView, node: Node, handler: Handler, message: str, remark: Remark | None = None) -> None:

@@ -1,12 +1,13 @@
 """Waits for a signal, whose payload is its output."""
 
+from ledgerflow.models.documents import Control
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Offer
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values import notes
 from ledgerflow.orchestrator.engine import early_signals, nodes, offers
-from ledgerflow.orchestrator.engine.kinds.base import Behaviour, Control
+from ledgerflow.orchestrator.engine.kinds.base import Behaviour
 from ledgerflow.orchestrator.engine.outcomes import Checked
 
 
