@@ -79,6 +79,7 @@ def test_an_edit_that_is_still_being_checked_says_so_and_then_gives_the_verdict(
     assert says_nothing_wrong(page)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_cancelled_during_the_check_says_that_the_edit_was_not_used(kit, visit):
     run = kit.run(values.payment, {"amount": 5})
     page = visit(f"/runs/{run.id}")
@@ -112,6 +113,7 @@ def test_kinds_that_the_workbench_has_never_heard_of_draw_and_work(kit, visit):
     page.unroute_all(behavior="ignoreErrors")
 
 
+@pytest.mark.slow
 def test_a_failed_run_whose_fork_took_its_place_leads_there(kit, visit):
     run = kit.run(Workflow("booking", steps=[service.book, service.broken]))
     fork = run.fork("broken")

@@ -252,10 +252,11 @@ def test_a_stale_cancel_asks_again(kit, visit):
 
 def test_a_fork_names_the_actions_that_it_repeats(kit, visit):
     run = kit.run(stale.delivery, {"customer": "Ben"})
+    kit.advance(61)  # It fails. A run with actions is forked only once it has ended.
     page = visit(f"/runs/{run.id}?node=draft")
     press(page, "Fork from here")
     expect(page.get_by_role("dialog").get_by_role("listitem")).to_have_text(["book"])
-    run.signal("go", "now")
+    run.supply("go", "now")
     assert run.wait() == "completed"
     press(page, "Start the fork")
     expect(page.get_by_role("dialog")).to_contain_text("would now also repeat 'notify'")
@@ -277,7 +278,7 @@ def test_an_idempotent_action_with_an_unclear_outcome_gets_the_controls_that_app
     expect(page.locator(".notice .button:not(.quiet)")).to_have_text(["Retry", "It happened", "It did not happen"])
     shoot(page, "unsettled")
     page = visit("/inbox", PHONE)
-    expect(page.locator(".notice button")).to_have_text(["Retry", "It happened", "It did not happen"])
+    expect(page.locator(".notice button")).to_have_text(["Retry", "It happened", "It did not happen"] * 2)
     shoot(page, "unsettled-phone")
     press(page, "It did not happen")
     expect(page.get_by_role("dialog")).to_contain_text("a fallback may run")

@@ -55,7 +55,7 @@ const dueAt = ({ deadline }) => (deadline ? Date.parse(deadline) : Infinity);
 
 function unknown(row, changed) {
   const link = () => linkButton(`${row.workflow} ${shortId(row.run_id)}`, withQuery(runPath(row.run_id), { node: row.path }), "flow", "quiet");
-  return unknownItem(row, controls(row.run_id, changed), link);
+  return unknownItem(row, controls(row.run_id, changed), { more: link });
 }
 
 function refusal({ at, workflow, key, message }) {

@@ -41,9 +41,10 @@ export function noticeCard({ title }) {
   return { element, title, refresh: ({ facts, draw }) => update(element, facts, draw) };
 }
 
-export function unknownItem(row, can, more) {
+/** `more` draws what follows the buttons. `offered` are the controls to show, where they apply. */
+export function unknownItem(row, can, { more, offered = ["retry", "resolve"] } = {}) {
   const title = `Did “${row.path}” take effect?`;
-  return { id: row.shown, title, facts: row, draw: () => unknownNotice(row, title, can, more?.()) };
+  return { id: row.shown, title, facts: row, draw: () => unknownNotice(row, title, [nodeControls(row, can, offered), more?.()]) };
 }
 
 function unknownAdvice({ reconciling, stopping, unsettled }) {
@@ -53,14 +54,14 @@ function unknownAdvice({ reconciling, stopping, unsettled }) {
   return "It will not be repeated on a guess. Look in the other system, then say what you found.";
 }
 
-function unknownNotice(row, title, can, more) {
+function unknownNotice(row, title, actions) {
   const { finding } = row.details;
   return notice(
     "unknown",
     [title, row.attempts > 1 && [" ", h("span.tag", `attempt ${row.attempts}`)]],
-    row.status === "unknown" && h("p.text", [row.error?.message, finding].filter(Boolean).join("\n")), // A failure has its own notice.
+    row.status === "unknown" && h("p.text", [row.error?.message, finding].filter(Boolean).join("\n")), // A failure has a notice or a list of its own.
     h("p.muted", unknownAdvice(row.details)),
-    h(".row", nodeControls(row, can, row.status === "unknown" ? ["retry", "resolve"] : ["resolve"]), more),
+    h(".row", actions),
   );
 }
 
@@ -123,7 +124,7 @@ export function attentionItems(run, rows, can, select) {
   const { failed, undone, unknown, listening } = noticed(run, rows);
   return [
     ...(run.status === "failed" ? [failureItem(run, failed, undone, can, select)] : []),
-    ...unknown.map((row) => unknownItem(row, can)),
+    ...unknown.map((row) => unknownItem(row, can, row.status === "failed" ? { offered: ["resolve"] } : {})), // The failure has the Retry.
     ...listening.map((row) => signalItem(row, can)),
   ];
 }
