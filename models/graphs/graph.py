@@ -72,7 +72,7 @@ class Spec:
 
     @property
     def unrepeatable(self) -> bool:
-        return self.traits.has_effects and not self.options.idempotent
+        return TRAITS[self.kind].has_effects and not self.options.idempotent
 
 
 # Release 0.1 stored these even at their defaults. Any later field is left out at its default, so that adding one

@@ -253,7 +253,7 @@ def _plan(view: RunView, group: list[Transition]) -> Exception | None:
         view.prefetch(transition.path for transition in group if transition.path is not None)
     for transition in group:
         view.readied.clear()
-        view.fanned.clear()
+        view.opened_fan_outs.clear()
         try:
             transition.result, transition.error = transition.change(view), None
         except psycopg.Error:

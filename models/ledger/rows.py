@@ -9,7 +9,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import cast
 
 from ledgerflow.models.graphs.kinds import TRAITS, Kind, Traits
 from ledgerflow.models.ledger.errors import Error
@@ -20,6 +20,11 @@ from ledgerflow.models.ledger.statuses import OPEN, NodeStatus, Phase, RunStatus
 COLUMN_NAMES = {"branch": "lane", "fan_out": "fan", "ordinal": "born", "fair_queue": "line"}
 
 _ROUND = re.compile(r"(.*)@([1-9][0-9]{0,8})", re.DOTALL)
+
+
+def _derived(attribute: str) -> str:
+    """A value that each step reads many times, so it is worked out once. Its underscore keeps it out of the JSON."""
+    return cast(str, property(attrgetter(attribute)))
 
 
 @dataclass
@@ -87,7 +92,8 @@ class Node:
 
     def __post_init__(self) -> None:
         """A query gives the JSON columns as plain data."""
-        # orjson leaves out attributes that start with an underscore.
+        start = self.base.rfind("/") + 1
+        self._scope, self._name = self.base[:start], self.base[start:]
         self._path = self.base if self.round == 1 else f"{self.base}@{self.round}"
         if isinstance(self.state, dict):
             self.state = NodeState.load(self.state)
@@ -104,26 +110,14 @@ class Node:
     def traits(self) -> Traits:
         return TRAITS[self.kind]
 
-    if TYPE_CHECKING:
-
-        @property
-        def path(self) -> str: ...
-
-    else:
-        path = property(attrgetter("_path"))  # Read a dozen times in each step, so it costs no Python call.
-
-    @property
-    def scope(self) -> str:
-        return self.base[: self.base.rfind("/") + 1]
+    path = _derived("_path")
+    scope = _derived("_scope")
+    name = _derived("_name")
 
     @property
     def inner_scope(self) -> str:
         """Of a workflow: the scope of its nodes."""
         return self.path and self.path + "/"
-
-    @property
-    def name(self) -> str:
-        return self.base[self.base.rfind("/") + 1 :]
 
     @property
     def stopping(self) -> bool:

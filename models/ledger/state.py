@@ -270,7 +270,8 @@ class ForkOrigin(Record):
 class RunState(Record):
     revision: int = 0  # Goes up to void the ids in `shown.py`.
     fork: ForkOrigin | None = nested(ForkOrigin.load)
-    replaced_by: str | None = None  # Its latest fork, if it has actions. From then on, only forks may go on.
+    replaced_by: str | None = None  # Its latest fork, if it has actions and was not repaired since.
+    overtaken_forks: Sequence[str] = ()  # Those that had ended when it was repaired. They cannot go on.
     cancelled_by: str | None = stored(None, key="cancel")  # Set as soon as a cancel is asked for.
     rollback: RollbackStatus | None = None
     finished_by: str | None = None  # The name of the `finish` that ended it.

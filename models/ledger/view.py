@@ -62,7 +62,7 @@ class RunView:
         # The planner's notes on the current transition.
         self.todo: deque[tuple[Task, Node]] = deque()
         self.readied: list[Node] = []  # The rows that became ready.
-        self.fanned: set[str] = set()  # The paths of the fan-outs that opened.
+        self.opened_fan_outs: set[str] = set()  # By path.
         self._complete = nodes is not None
         self._rows: dict[str, Node] = {}
         self._latest: dict[str, Node | None] = {}
@@ -159,10 +159,18 @@ class RunView:
         sql = "SELECT pg_advisory_xact_lock(hashtext('ledgerflow.forks'), hashtext(%s))"
         self.conn.execute(sql, (self.run.workflow,))
 
-    def other_run(self, run_id: str) -> Run:
+    def other_run(self, run_id: str) -> Run | None:
+        """None if it has been pruned."""
         self.reads += 1
-        ((fields,),) = self.conn.execute(f"SELECT {statements.RUN} FROM ledgerflow.runs r WHERE r.id = %s", (run_id,))
-        return Run(*fields)
+        sql = f"SELECT {statements.RUN} FROM ledgerflow.runs r WHERE r.id = %s"
+        found = self.conn.execute(sql, (run_id,)).fetchone()
+        return Run(*found[0]) if found else None
+
+    def actions_in_run(self, run_id: str) -> list[Node]:
+        """The actions of any run, as they are stored."""
+        self.reads += 1
+        sql = statements.SELECT_NODES + "n.kind = ANY (%(kinds)s)"
+        return [Node(*fields) for (fields,) in self.conn.execute(sql, {"run": run_id, "kinds": _ACTIONS})]
 
     def later_forks(self) -> list[Run]:
         """The workflow's forks that were made after this run, oldest first."""
@@ -254,7 +262,7 @@ class RunView:
     def written(self) -> None:
         self.changed, self.events = {}, []
         while len(self.payloads) > KEPT_PAYLOADS:
-            del self.payloads[next(seq for seq in self.payloads if seq != INPUT)]
+            del self.payloads[next(filter(INPUT.__ne__, self.payloads))]  # The oldest, but never the input.
 
     def _status(self) -> RunStatus:
         run = self.run

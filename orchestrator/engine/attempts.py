@@ -86,15 +86,15 @@ def hand_off(view: RunView, claimant: Claimant | None, queue: str, chord: str | 
 
 
 def _can_run_in_place(view: RunView, node: Node, queue: str) -> bool:
-    spec = view.spec(node)
-    if spec.queue != queue or node.slot or (node.due_at or 0) > view.now or node.fan_out in view.fanned:
+    spec = view.graph.specs[node.spec]
+    if spec.queue != queue or node.slot or (node.due_at or 0) > view.now or node.fan_out in view.opened_fan_outs:
         return False
     return not (spec.unrepeatable and node.phase == "run")
 
 
 def _take(view: RunView, node: Node, claimant: Claimant) -> Claim:
     worker, phase = claimant.worker, node.phase
-    nodes.run_on(view, node, worker, claimant.token, view.now + view.spec(node).timeout)
+    nodes.run_on(view, node, worker, claimant.token, view.now + view.graph.specs[node.spec].timeout)
     if phase in ATTEMPT_PHASES or not (node.attempt or phase == offers.PHASE):
         node.attempt += 1
     if phase == "run":
@@ -105,7 +105,7 @@ def _take(view: RunView, node: Node, claimant: Claimant) -> Claim:
 
 
 def describe(view: RunView, node: Node) -> Claim:
-    run, spec, phase = view.run, view.spec(node), node.phase
+    run, spec, phase = view.run, view.graph.specs[node.spec], node.phase
     found: dict[str, dict[str, Source | None]] = {}
     at_hand: dict[int, str] = {}
     for role in _ROLES.get(phase, (phase,)):

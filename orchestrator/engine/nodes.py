@@ -48,7 +48,7 @@ def enter(view: RunView, spec_id: str, parent: Node, scope: str, branch: int = 0
 
 def ready(view: RunView, node: Node, phase: Phase, delay: float = 0) -> None:
     """Offer a row to the workers."""
-    run, spec = view.run, view.spec(node)
+    run, spec = view.run, view.graph.specs[node.spec]
     _set_status(view, node, "pending", phase)
     node.ticket += 1
     node.due_at = view.now + delay
@@ -177,7 +177,7 @@ def skipped(view: RunView, spec_id: str, parent: Node, scope: str, branch: int =
 
 
 def _set_status(view: RunView, node: Node, status: NodeStatus, phase: Phase) -> None:
-    needed_person = node.needs_person
+    needed_person = node.fan_out is not None and node.needs_person
     if node.status not in LIVE and status in LIVE:
         shown.renew(view.run, node)
     node.status, node.phase = status, phase

@@ -27,7 +27,7 @@ def proceed(view: RunView) -> None:
 def _begin(view: RunView, node: Node) -> None:
     if view.run.state.fork and reuse.from_source(view, node):
         return
-    if "prepare" in view.spec(node).reads:
+    if "prepare" in view.graph.specs[node.spec].reads:
         nodes.ready(view, node, "prepare")
     else:
         kind_of(node).begin(view, node)

@@ -1,10 +1,10 @@
-"""A fork and its source never both go on to act, and neither undoes what the other relies on."""
+"""A fork and its source never repeat each other's actions unasked, and neither undoes what the other relies on."""
 
 import threading
 
 import pytest
 
-from ledgerflow import AlreadyDecided, InvalidState, action, approval, sleep
+from ledgerflow import AlreadyDecided, InvalidState, action, approval, parallel, sleep, wait_for
 from ledgerflow.orchestrator.engine.controls import forks
 from tests.support.cluster import until
 from tests.support.helpers import events, fail, flow, node
@@ -28,7 +28,7 @@ def pay(log):
     return pay
 
 
-def test_a_live_run_that_may_still_act_is_not_forked(kit, pay, log):
+def test_one_approval_does_not_count_in_a_live_run_and_its_fork(kit, pay, log):
     run = kit.run(flow(node("offer"), approval("review"), sleep("cool_off", 60), pay))
     run.approve()
     with pytest.raises(InvalidState, match="Cancel it"):
@@ -54,6 +54,48 @@ def test_a_fork_takes_the_place_of_a_failed_source(kit, pay, log):
             go_on()
     assert [event["data"]["fork"] for event in events(run, "run.forked")] == [fork.id]
     assert (log, run.node("price")["repairs"]) == (["pay"], [])
+
+
+def test_a_live_run_is_forked_and_goes_on_if_no_approval_is_shared(kit, pay, log):
+    run = kit.run(flow(node("offer"), approval("review"), sleep("cool_off", 60), pay))
+    run.approve()
+    fork = run.fork("review")
+    kit.advance(61)
+    assert (run.status(), fork.status(), log) == ("completed", "waiting_human", ["pay"])
+
+
+def test_an_approval_still_to_come_beside_the_forks_path_is_not_shared(kit, pay):
+    later = [wait_for("papers"), node("offer"), approval("review")]
+    run = kit.run(flow(parallel(node("price"), later), pay))
+    with pytest.raises(InvalidState, match="'review' would count in both"):
+        run.fork("price")
+
+
+def test_a_source_is_repaired_once_its_fork_has_ended_without_acting_and_then_the_fork_is_not(kit, pay, log):
+    run = kit.run(flow(node("price", fail), wait_for("go"), node("tax", fail), pay))
+    kit.replace("price", 1)
+    fork = run.fork("price")
+    with pytest.raises(InvalidState, match="has not ended"):
+        run.retry()
+    fork.signal("go")
+    assert fork.status() == "failed"
+    run.retry()
+    for go_on in (fork.retry, lambda: fork.fork("tax")):
+        with pytest.raises(InvalidState, match=f"{run.id} was repaired"):
+            go_on()
+    assert (run.status(), log) == ("waiting", [])
+
+
+def test_the_actions_of_a_forks_fork_hold_the_source_back_until_they_are_rolled_back(kit, pay, log):
+    run = kit.run(flow(node("price", fail), pay))
+    first = run.fork("price")
+    kit.replace("price", 1)
+    second = first.fork("price")
+    with pytest.raises(InvalidState, match=second.id):
+        run.retry()
+    second.rollback()
+    run.retry()
+    assert log == ["pay", "refund", "pay"]
 
 
 def test_what_was_shown_is_forked_once(kit, pay, log):

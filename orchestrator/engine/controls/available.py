@@ -6,7 +6,7 @@ from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.documents import Control
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine.controls import forks, reopening, repairs, retries
+from ledgerflow.orchestrator.engine.controls import reopening, repairs, retries
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
 
@@ -22,7 +22,7 @@ def controls(view: RunView, node: Node) -> list[Control]:
     if node.spec in view.graph.specs:  # A deploy may have removed it.
         found += kind_of(node).controls(view, node)
     is_helper = "." in node.name  # It runs again only with its owner.
-    if node.ended_at and node.status != "skipped" and not is_helper and forks.may_be_forked(view):
+    if node.ended_at and node.status != "skipped" and not is_helper and not view.run.state.rollback:
         found.append("fork")
     return found
 

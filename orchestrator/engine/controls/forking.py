@@ -10,7 +10,7 @@ from ledgerflow.models.ledger.state import ForkOrigin
 from ledgerflow.models.ledger.view import INPUT, RunView
 from ledgerflow.models.values import notes, payloads
 from ledgerflow.orchestrator.engine import offers
-from ledgerflow.orchestrator.engine.controls import forks, starts
+from ledgerflow.orchestrator.engine.controls import fork_conflicts, forks, starts
 
 
 def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None, seen: str | None, by: str) -> str:
@@ -23,6 +23,7 @@ def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None
     if seen is not None:
         shown.check(node, seen)
     forks.check(view)
+    fork_conflicts.check_new_fork(view, origin)
     offers.refuse_while_held(view)
     start = starts.Start(
         notes.parse(view.payload(INPUT)), key, run.trace_id, run.priority, run.tenant or None, by, origin
@@ -32,7 +33,7 @@ def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None
     fork_id = starts.start_on(ledger, graph, [start], view.conn)[0].id
     if key is not None:  # A plain start may have taken the key meanwhile.
         _same_fork(view, fork_id, key, origin)
-    if forks.has_actions(view.graph):
+    if fork_conflicts.has_actions(view.graph):
         run.state.replaced_by = fork_id
     view.log("run.forked", by=by, fork=fork_id)
     shown.renew(run, node)
@@ -41,7 +42,7 @@ def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None
 
 
 def _same_fork(view: RunView, run_id: str, key: str, origin: ForkOrigin) -> str:
-    found = view.other_run(run_id).state.fork
+    found = (run := view.other_run(run_id)) and run.state.fork
     if not found or (found.run, found.path) != (origin.run, origin.path):
         raise KeyConflict(f"The key {key!r} belongs to run {run_id}, which is not this fork. Choose a new key.")
     return run_id

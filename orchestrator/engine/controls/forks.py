@@ -5,7 +5,6 @@ from ledgerflow.models.graphs.graph import Graph, Spec
 from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import ForkOrigin
-from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import reuse, unsettled
 from ledgerflow.orchestrator.engine.kinds import rollback
@@ -26,20 +25,6 @@ def check(source: RunView) -> None:
             f"An attempt at {failed[0].path!r} may have taken effect, and a fork would do it again under a new key. "
             "Retry it or resolve it first."
         )
-    if source.run.status not in ENDED_RUN and has_actions(source.graph):
-        raise InvalidState(
-            f"Run {source.run.id} has not ended, so it could act beside its fork, or undo what that reuses. "
-            "Cancel it or let it end first."
-        )
-
-
-def may_be_forked(source: RunView) -> bool:
-    """The part of `check` that reads no rows."""
-    return not source.run.state.rollback and (source.run.status in ENDED_RUN or not has_actions(source.graph))
-
-
-def has_actions(graph: Graph) -> bool:
-    return any(spec.traits.has_effects and not spec.options.harmless for spec in graph.specs.values())
 
 
 def origin(source: RunView, node: Node) -> ForkOrigin:
@@ -70,7 +55,7 @@ def repeated(source: RunView, start: Node, current: Graph) -> list[Node]:
         return (node.status == "succeeded" or bool(state.late_results)) and state.undoes is None
 
     done = source.select("n.kind = ANY (%(kinds)s)", took_effect, kinds=kinds)
-    return [node for node in done if not _is_reused(source, fork, node, current)]
+    return [node for node in done if not is_reused(source, fork, node, current)]
 
 
 def check_source(view: RunView) -> None:
@@ -95,7 +80,7 @@ def relying_on(source: RunView, actions: list[Node]) -> str | None:
     for run in source.later_forks():
         fork = run.state.fork
         assert fork is not None
-        own = fork.run == source.run.id and any(_is_reused(source, fork, node, source.graph) for node in actions)
+        own = fork.run == source.run.id and any(is_reused(source, fork, node, source.graph) for node in actions)
         if own or fork.run in relying:
             if run.status != "cancelled" and not run.state.rollback and not (own and run.status == "failed"):
                 return run.id
@@ -103,7 +88,7 @@ def relying_on(source: RunView, actions: list[Node]) -> str | None:
     return None
 
 
-def _is_reused(source: RunView, fork: ForkOrigin, node: Node, graph: Graph) -> bool:
+def is_reused(source: RunView, fork: ForkOrigin, node: Node, graph: Graph) -> bool:
     owner = [row for row in (node, *source.ancestors(node)) if row.traits.reusable or row.state.rollback][-1]
     if (
         owner.spec not in graph.specs

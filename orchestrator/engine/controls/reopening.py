@@ -8,7 +8,7 @@ from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import nodes
-from ledgerflow.orchestrator.engine.controls import forks
+from ledgerflow.orchestrator.engine.controls import fork_conflicts, forks
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
 
@@ -34,11 +34,8 @@ def check(view: RunView, node: Node, verb: str) -> list[Node]:
     if not (blocks[-1] if blocks else node).traits.undoes:
         if run.status in ENDED_RUN:
             forks.check_source(view)
-            if run.state.replaced_by and not run.state.rollback:
-                raise InvalidState(
-                    f"Run {run.state.replaced_by} is a fork that took this run's place, and both could do the same "
-                    "actions. Go on with that run, or fork again."
-                )
+            if not run.state.rollback:
+                fork_conflicts.check_repair(view, verb)
         if run.state.rollback:
             raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
     return blocks
@@ -46,9 +43,12 @@ def check(view: RunView, node: Node, verb: str) -> list[Node]:
 
 def reopen(view: RunView, node: Node, verb: str) -> list[Node]:
     """Open the blocks that a row's failure reached, and the run if it has ended. Returns those blocks."""
-    if view.run.status in ENDED_RUN and view.run.state.fork:
-        view.lock_forks()  # Its source may be about to be rolled back.
+    state, has_ended = view.run.state, view.run.status in ENDED_RUN
+    if has_ended and (state.fork or state.replaced_by):
+        view.lock_forks()  # Its source or a fork of it may be about to be repaired or rolled back.
     blocks = check(view, node, verb)
+    if has_ended and state.replaced_by and not state.rollback:
+        state.overtaken_forks, state.replaced_by = fork_conflicts.check_repair(view, verb), None
     for child, block in pairwise([node, *blocks]):
         child.last = False
         view.save(child)

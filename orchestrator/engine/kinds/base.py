@@ -70,7 +70,7 @@ class Behaviour:
 
     def successor(self, view: RunView, node: Node, parent: Node) -> str | None:
         """The spec that follows the row's success, or None if its branch ends here."""
-        return view.spec(node).next
+        return view.graph.specs[node.spec].next
 
     # The rows inside it.
 

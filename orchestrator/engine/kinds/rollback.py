@@ -79,9 +79,14 @@ def conclude(view: RunView, block: Node) -> RunEnding:
 def undoable(view: RunView, scope: str) -> list[tuple[int, Node]]:
     """The results that are still to be undone, oldest first, each with its action."""
     actions = view.actions(scope, lambda node: True)
-    undone = {node.state.undoes for node in actions if node.status == "succeeded" or node.state.repaired_by}
+    done = undone(actions)
     results = ((seq, node) for node in actions if _can_undo(view, node) for seq in _effects(view, node))
-    return sorted((result for result in results if result[0] not in undone), key=lambda result: result[0])
+    return sorted((result for result in results if result[0] not in done), key=lambda result: result[0])
+
+
+def undone(actions: list[Node]) -> set[int | None]:
+    """The events whose results the compensations among these rows have undone, or were excused from undoing."""
+    return {node.state.undoes for node in actions if node.status == "succeeded" or node.state.repaired_by}
 
 
 def _undo_rest(view: RunView, block: Node) -> None:

@@ -12,7 +12,7 @@ class FanOut(Behaviour):
     def open(self, view: RunView, block: Node) -> None:
         nodes.open_block(view, block)
         block.state.open = block.state.failed = 0
-        view.fanned.add(block.path)
+        view.opened_fan_outs.add(block.path)
 
     def branch_ended(self, view: RunView, block: Node, last: Node, result: Result) -> None:
         block.state.open -= 1

@@ -1,0 +1,132 @@
+"""When a fork and its source may not both go on, since both could do the same actions.
+
+Callers that go on to change a run hold `view.lock_forks()`, so that what is checked here stays true.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from ledgerflow.common.errors import InvalidState
+from ledgerflow.models.graphs.graph import Graph, Spec
+from ledgerflow.models.graphs.kinds import kinds_where
+from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.state import ForkOrigin
+from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.orchestrator.engine import reuse
+from ledgerflow.orchestrator.engine.controls import forks
+from ledgerflow.orchestrator.engine.kinds import rollback
+
+
+def has_actions(graph: Graph) -> bool:
+    return any(_acts(spec) for spec in graph.specs.values())
+
+
+def check_new_fork(source: RunView, fork: ForkOrigin) -> None:
+    """A live source goes on beside its fork. Refuses if they would share an approval, or it could undo shared work."""
+    check_not_overtaken(source, "forked")
+    if source.run.status in ENDED_RUN or not has_actions(source.graph):
+        return
+    for spec in _reusable(source, fork):
+        if _is_approval(spec):
+            risk = f"the approval {spec.name!r} would count in both it and the fork"
+        elif "compensate" in spec.attached and _rolls_back_itself(source, spec):
+            risk = f"its automatic rollback could undo {spec.name!r}, which the fork would reuse"
+        else:
+            continue
+        raise InvalidState(
+            f"Run {source.run.id} has not ended, and {risk}. "
+            f"Cancel it or let it end first, or fork from {spec.name!r} or an earlier node."
+        )
+
+
+def check_repair(view: RunView, verb: str) -> list[str]:
+    """Refuses to revive an ended run whose source or forks have gone on. Returns the ids of its forks."""
+    check_not_overtaken(view, verb)
+    found: list[str] = []
+    for run in view.later_forks() if view.run.state.replaced_by else ():
+        if run.state.fork and (run.state.fork.run == view.run.id or run.state.fork.run in found):
+            found.append(run.id)
+            if run.status not in ENDED_RUN or _has_acted(view, run):
+                state = "has done actions of its own" if run.status in ENDED_RUN else "has not ended"
+                raise InvalidState(
+                    f"Run {run.id} is a fork of this run that {state}, so both could do the same actions. "
+                    "Go on with that run, or cancel it and roll back what it did."
+                )
+    return found
+
+
+def check_not_overtaken(view: RunView, verb: str) -> None:
+    """Refuses a fork if a run that it stems from was repaired after it had ended."""
+    fork = view.run.state.fork
+    while fork and (source := view.other_run(fork.run)):
+        if view.run.id in source.state.overtaken_forks:
+            raise InvalidState(
+                f"Run {source.id} was repaired after this fork of it had ended, so the fork cannot be {verb}: "
+                "both could do the same actions. Go on with that run, or fork it again."
+            )
+        fork = source.state.fork
+
+
+def _reusable(source: RunView, fork: ForkOrigin) -> Iterator[Spec]:
+    """The approvals and actions whose results the fork may take, now or once the source has them."""
+    graph, kinds = source.graph, kinds_where(lambda traits: traits.has_effects or traits.needs_person)
+    for node in source.select("n.kind = ANY (%(kinds)s)", lambda node: node.kind in kinds, kinds=kinds):
+        if node.spec in graph.specs and _may_count(source, node) and _is_taken(source, fork, node):
+            yield source.spec(node)
+    for path, own in fork.branches.items():  # The source may yet get further in the branches beside the fork's.
+        block = source.node(path)
+        if block.status in LIVE:
+            for number, ids in enumerate(source.spec(block).lists.values()):
+                if block.traits.has_items or number != own:
+                    yield from _all_in(graph, ids)
+
+
+def _may_count(source: RunView, node: Node) -> bool:
+    if node.traits.needs_person:  # One whose `when` said no ended in its "prepare" phase, with nobody asked.
+        return node.status in LIVE or (node.state.decision == "approved" and node.phase != "prepare")
+    around = (block for block in source.ancestors(node) if block.status in LIVE)
+    return node.status == "succeeded" and any(source.spec(block).options.rollback == "auto" for block in around)
+
+
+def _is_taken(source: RunView, fork: ForkOrigin, node: Node) -> bool:
+    if node.status in LIVE:
+        return reuse.precedes(source, fork, node, node.ordinal)
+    return forks.is_reused(source, fork, node, source.graph)
+
+
+def _all_in(graph: Graph, ids: Iterable[str]) -> Iterator[Spec]:
+    for spec in map(graph.specs.__getitem__, ids):
+        yield spec
+        yield from _all_in(graph, chain(*spec.lists.values(), spec.attached.values()))
+
+
+def _is_approval(spec: Spec) -> bool:
+    """That of a tool call is reused only along with the call, so it cannot count twice."""
+    return spec.traits.needs_person and not spec.traits.takes_answer and not spec.options.grant
+
+
+def _rolls_back_itself(source: RunView, spec: Spec) -> bool:
+    while spec.parent is not None:
+        spec = source.graph.specs[spec.parent]
+        if spec.options.rollback == "auto":
+            return True
+    return False
+
+
+def _acts(spec: Spec) -> bool:
+    return spec.traits.has_effects and not spec.options.harmless
+
+
+def _has_acted(view: RunView, fork: Run) -> bool:
+    """Whether an action of the fork's own took effect, or may have, and was not undone."""
+    actions = view.actions_in_run(fork.id)
+    undone = rollback.undone(actions)
+    for node in actions:
+        state, spec = node.state, view.graph.specs.get(node.spec)
+        if state.undoes is not None or (spec and not _acts(spec)):
+            continue
+        own = [node.output] if node.status == "succeeded" and state.reused is None else []
+        if state.unsettled or not undone.issuperset([*own, *state.late_results]):
+            return True
+    return False
