@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.statuses import RUN_STATUSES
@@ -102,7 +102,10 @@ class Event:
     data: EventData | None = None
     payload: str | None = None
 
-    def __post_init__(self) -> None:
-        """A query gives `data` as plain data."""
-        if isinstance(self.data, dict):
-            self.data = EventData.load(self.data)
+    @classmethod
+    def load(cls, row: Sequence[Any]) -> "Event":
+        """From a query that selects its fields in order."""
+        event = cls(*row)
+        if event.data is not None:
+            event.data = EventData.load(event.data)
+        return event

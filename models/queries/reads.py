@@ -95,7 +95,7 @@ def events(db: Database, run_id: str, after: int, limit: int | None, path: str |
     """Without their payloads."""
     where = "run_id = %(run)s AND seq > %(after)s::bigint" + ("" if path is None else " AND path = %(path)s")
     sql = f"SELECT {_EVENT} FROM ledgerflow.events WHERE {where} ORDER BY seq LIMIT %(limit)s"
-    return [Event(*row) for row in db.query(sql, {"run": run_id, "after": after, "limit": limit, "path": path})]
+    return [Event.load(row) for row in db.query(sql, {"run": run_id, "after": after, "limit": limit, "path": path})]
 
 
 def payloads(db: Database, run_id: str, seqs: Sequence[int | None]) -> dict[int, str]:
