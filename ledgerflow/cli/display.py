@@ -17,7 +17,7 @@ MAX_NODES = 60
 MAX_VALUE_LINES = 40
 _NODE_FACTS: Final = ("case", "round", "polls", "by", "rollback")
 _NODE_VALUES: Final = ("shown", "idempotency_key", "inputs", "output", "error")
-_RUN_FACTS: Final = ("key", "forked_from", "replaced_by", "rollback", "shown")
+_RUN_FACTS: Final = ("key", "forked_from", "latest_fork", "rollback", "shown")
 _LOOKS = {
     "pending": ("·", None),
     "running": ("▸", "cyan"),

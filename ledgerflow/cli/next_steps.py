@@ -68,9 +68,13 @@ def _at_node(verb: str, run: "Run", node: "Node", *arguments: str) -> str:
     return _command(verb, run.id, node["path"], "--shown", node["shown"], *arguments)
 
 
+def _controls(run: "Run", node: "Node") -> "list[Control]":
+    return run.controls(node["path"])[node["path"]]
+
+
 def _offered(run: "Run", node: "Node", purposes: "dict[Control, str]") -> list[Command]:
     """The commands for those of these controls that apply to the node now."""
-    controls = run.controls(node["path"])[node["path"]]
+    controls = _controls(run, node)
     return [
         (_at_node(control.replace("_", "-"), run, node, *_ARGUMENTS.get(control, ())), purpose)
         for control, purpose in purposes.items()
@@ -84,13 +88,13 @@ def _failure(run: "Run", state: "State") -> Advice:
     why = f"It stopped at {repr(path) if path else 'its start'} ({state['reason'] or ''}): {message[:2000]}"
     if state["rollback"] == "done":
         return Advice(f"{why}\n{_rolled_back(state)} To try again, start a new run.")
-    if (fork_id := state["replaced_by"]) and not state["rollback"]:
-        return Advice(f"{why}\nA fork has taken its place.", [(_command("show", fork_id), "go on with that run")])
     for block in state["nodes"]:
         if block["details"].get("rollback") == "done" and f"{path}/".startswith(f"{block['path']}/"):
             fork = _offered(run, block, {"fork": "run it again, in a new run"})
             return Advice(f"{why}\n{block['path']!r} was rolled back, so it cannot be retried.", fork)
     node = next((node for node in state["nodes"] if node["path"] == path), None)
+    if node and (fork_id := state["latest_fork"]) and not state["rollback"] and "retry" not in _controls(run, node):
+        return Advice(f"{why}\nA fork has taken its place.", [(_command("show", fork_id), "go on with that run")])
     retry = _command("retry", run.id, "--shown", state["shown"])
     if state["reason"] == "model_budget_exhausted":
         commands = [(f"{retry} --add-budget {_more_budget(run, state)}", "allow more, and go on")]

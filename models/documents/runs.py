@@ -30,8 +30,8 @@ class Summary(Document):
     rollback: RollbackStatus | None
     forked_from: str | None
     """The id of the run that it is a fork of."""
-    replaced_by: str | None
-    """The id of the fork that took its place. It can then no longer be retried or repaired."""
+    latest_fork: str | None
+    """The id of its latest fork, if it has actions. While that is live or has acted, this run takes no repair."""
     finished_by: str | None
     """The `finish` that ended it early."""
 

@@ -61,4 +61,4 @@ refunds = Workflow(
     steps=[each("all", over="customers", item="customer", do=[draft, approval("check", of="draft")])],
 )
 urgent = Workflow("urgent", input=Refund, steps=[draft, approval("check", of="draft", timeout=600)])
-delivery = Workflow("delivery", input=Refund, steps=[draft, book, wait_for("go", payload=str, timeout=60), notify])
+delivery = Workflow("delivery", input=Refund, steps=[draft, book, wait_for("go", payload=str), notify])

@@ -92,7 +92,6 @@ def test_a_script_must_agree_to_repeat_actions(kit, lf, api):
 @pytest.mark.parametrize(("answer", "goes_on", "code"), [("y", False, 0), ("", False, 6), ("y", True, 6)])
 def test_a_person_at_a_terminal_is_asked_about_a_fork(kit, ledgerflow_database_url, answer, goes_on, code):
     run = kit.run(stale.delivery, {"customer": "Ben"})
-    kit.advance(61)  # It fails. A run with actions is forked only once it has ended.
     keyboard, terminal = pty.openpty()
     command = [sys.executable, "-m", "ledgerflow", "fork", run.id, "draft"]
     env = {**os.environ, "LEDGERFLOW_DATABASE_URL": ledgerflow_database_url}
@@ -103,7 +102,7 @@ def test_a_person_at_a_terminal_is_asked_about_a_fork(kit, ledgerflow_database_u
         os.close(terminal)
         assert "  book\n" in iter(process.stderr.readline, "")
         if goes_on:
-            run.supply("go", "now")
+            run.signal("go", "now")
             assert run.wait() == "completed"
         keys.write(f"{answer}\n")
         assert process.wait(30) == code

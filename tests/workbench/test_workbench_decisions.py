@@ -252,11 +252,10 @@ def test_a_stale_cancel_asks_again(kit, visit):
 
 def test_a_fork_names_the_actions_that_it_repeats(kit, visit):
     run = kit.run(stale.delivery, {"customer": "Ben"})
-    kit.advance(61)  # It fails. A run with actions is forked only once it has ended.
     page = visit(f"/runs/{run.id}?node=draft")
     press(page, "Fork from here")
     expect(page.get_by_role("dialog").get_by_role("listitem")).to_have_text(["book"])
-    run.supply("go", "now")
+    run.signal("go", "now")
     assert run.wait() == "completed"
     press(page, "Start the fork")
     expect(page.get_by_role("dialog")).to_contain_text("would now also repeat 'notify'")

@@ -103,7 +103,7 @@ function heading(run, actions) {
     run.ended_at && h("span", "Took ", h("b", duration(secondsBetween(run.created_at, run.ended_at)))),
     spending(run.spent) && h("span", "Model use ", h("b", spending(run.spent))),
     run.forked_from && h("a", { href: runPath(run.forked_from) }, `Forked from ${shortId(run.forked_from)}`),
-    run.replaced_by && h("a", { href: runPath(run.replaced_by) }, `Forked to ${shortId(run.replaced_by)}`),
+    run.latest_fork && h("a", { href: runPath(run.latest_fork) }, `Forked to ${shortId(run.latest_fork)}`),
   ];
   const download = h("a.button", { href: `/api${runPath(run.id)}/record`, download: `${run.workflow}-${run.id}.json`, "data-key": "download" }, icon("download"), "Download JSON");
   return [

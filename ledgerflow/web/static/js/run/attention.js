@@ -89,14 +89,14 @@ function failureItem(run, row, undone, can, select) {
 function failureNotice(run, { row, undone, title }, can, select) {
   const { error } = run;
   const advice = ADVICE[run.reason] ?? "Everything that finished is kept. Retry runs only what failed.";
-  const replaced = run.replaced_by && !run.rollback;
+  const replaced = run.latest_fork && !run.rollback && !undone && row && !row.controls.includes("retry");
   const open = run.rollback !== "done" && !undone && !replaced;
   return notice(
     "failed",
     [title, " ", h("span.tag", run.reason)],
     h("p.text", error?.message),
     open && h("p.muted", advice, !may("operate") && " That takes someone with the role “operate”."),
-    replaced && h("p.muted", "A fork has taken its place. ", h("a", { href: runPath(run.replaced_by) }, "Go on with that run"), "."),
+    replaced && h("p.muted", "A fork has taken its place. ", h("a", { href: runPath(run.latest_fork) }, "Go on with that run"), "."),
     undone && h("p.muted", `“${undone.path}” was rolled back, so it cannot be retried. A fork runs it again.`),
     h(
       ".row",

@@ -87,7 +87,7 @@ export function reviewCard(approval, close, ondecided, { linked = false } = {}) 
     const allowed = may("approve") && approval.can_decide;
     const voted = approval.approved_by.includes(session.name);
     inputs.hidden = !allowed;
-    update(head, [approval.deadline, approval.approvers, approval.approved_by], () => heading(approval, linked));
+    update(head, [approval.deadline, approval.approvers, approval.approved_by], () => heading(approval, { asks, linked }));
     update(footer, [allowed, voted, checking, Boolean(edit)], () => {
       if (checking) return h("p", { role: "status" }, STILL_CHECKING);
       if (!allowed) return h("p.muted", "You can read this, but someone else has to decide it.");
@@ -127,11 +127,11 @@ function title(node) {
   return tool ? `May “${agent}” use “${tool}”?` : sentence(node);
 }
 
-function heading({ kind, node, path, description, deadline, approvers, required, approved_by: votes, ...approval }, linked) {
+function heading({ node, path, description, deadline, approvers, required, approved_by: votes, ...approval }, { asks, linked }) {
   const soon = deadline && -secondsBetween(deadline) < SOON_SECONDS;
   const facts = [
     linked && h("a", { href: runPath(approval.run_id) }, `${approval.workflow} ${shortId(approval.run_id)}`),
-    h("span", kind === "ask" ? "Asked " : "Waiting for approval, opened ", when(approval.opened_at)),
+    h("span", asks ? "Asked " : "Waiting for approval, opened ", when(approval.opened_at)),
     path !== node && h("span", path.replace(/@(\d+)$/, ", round $1")),
     approvers && h("span", "For ", h("b", approvers.join(", "))),
     required > 1 && h("span", `${votes.length} of ${required} approvals`, votes.length > 0 && [": ", h("b", votes.join(", "))]),
