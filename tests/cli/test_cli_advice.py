@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from ledgerflow import Budget, InvalidInput, Workflow, job, llm, use
+from ledgerflow import Budget, InvalidInput, Workflow, job, llm, sleep, use
 from tests.apps import service, stale
 from tests.models.test_set_aside import refusing
 from tests.support.command import Command
@@ -45,12 +45,20 @@ def test_the_suggested_budget_lets_the_run_go_on(kit, command, budget, on_node):
     assert run.result() == "done"
 
 
+def test_a_fork_is_suggested_in_place_of_a_retry_only_while_it_could_act(kit, command):
+    run = kit.run(Workflow("booking", steps=[service.broken, sleep("pause", 60), service.book]))
+    kit.replace(service.broken, "mended")
+    fork = run.fork("broken")
+    assert suggested(command, run) == {"show": ["show", fork.id]}
+    fork.cancel()
+    assert "retry" in suggested(command, run)
+
+
 def test_a_rollback_that_is_waited_for_succeeds_and_names_what_a_fork_leaves(kit, command):
     run = kit.run(Workflow("booking", steps=[service.book, service.broken]))
     kit.replace(service.broken, "mended")
     fork = run.fork("broken")
     kit.drain()
-    assert suggested(command, run) == {"show": ["show", fork.id]}
     said = command("rollback", fork.id, "--wait").stdout
     assert f"It was rolled back. Actions that it reused were not undone: roll back run {run.id}" in said
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledgerflow import Client, Workflow, guard
+from ledgerflow import Client, Workflow, guard, sleep
 from tests.apps import service, values
 from tests.support.browser import chromium, expect, needs_chromium, press, shoot
 from tests.support.serving import serving
@@ -115,7 +115,8 @@ def test_kinds_that_the_workbench_has_never_heard_of_draw_and_work(kit, visit):
 
 @pytest.mark.slow
 def test_a_failed_run_whose_fork_took_its_place_leads_there(kit, visit):
-    run = kit.run(Workflow("booking", steps=[service.book, service.broken]))
+    run = kit.run(Workflow("booking", steps=[service.broken, sleep("pause", 60), service.book]))
+    kit.replace(service.broken, "mended")
     fork = run.fork("broken")
     page = visit(f"/runs/{run.id}")
     expect(page.locator(".notice .button:not(.quiet)")).to_have_count(0)
