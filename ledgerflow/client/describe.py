@@ -34,7 +34,7 @@ def summary(run: Run) -> documents.Summary:
         "ended_at": optional_time(run.ended_at),
         "rollback": run.state.rollback,
         "forked_from": None if run.state.fork is None else run.state.fork.run,
-        "latest_fork": run.state.replaced_by,
+        "latest_fork": run.state.latest_fork,
         "finished_by": run.state.finished_by,
     }
 

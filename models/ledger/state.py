@@ -270,7 +270,7 @@ class ForkOrigin(Record):
 class RunState(Record):
     revision: int = 0  # Goes up to void the ids in `shown.py`.
     fork: ForkOrigin | None = nested(ForkOrigin.load)
-    replaced_by: str | None = None  # Its latest fork, if it has actions and was not repaired since.
+    latest_fork: str | None = None  # Only if the workflow has actions. A repair clears it.
     overtaken_forks: Sequence[str] = ()  # Those that had ended when it was repaired. They cannot go on.
     cancelled_by: str | None = stored(None, key="cancel")  # Set as soon as a cancel is asked for.
     rollback: RollbackStatus | None = None

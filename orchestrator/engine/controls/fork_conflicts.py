@@ -44,7 +44,7 @@ def check_repair(view: RunView, verb: str) -> list[str]:
     """Refuses to revive an ended run whose source or forks have gone on. Returns the ids of its forks."""
     check_not_overtaken(view, verb)
     found: list[str] = []
-    for run in view.later_forks() if view.run.state.replaced_by else ():
+    for run in view.later_forks() if view.run.state.latest_fork else ():
         if run.state.fork and (run.state.fork.run == view.run.id or run.state.fork.run in found):
             found.append(run.id)
             if run.status not in ENDED_RUN or _has_acted(view, run):

@@ -34,7 +34,7 @@ def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None
     if key is not None:  # A plain start may have taken the key meanwhile.
         _same_fork(view, fork_id, key, origin)
     if fork_conflicts.has_actions(view.graph):
-        run.state.replaced_by = fork_id
+        run.state.latest_fork = fork_id
     view.log("run.forked", by=by, fork=fork_id)
     shown.renew(run, node)
     view.save(node)

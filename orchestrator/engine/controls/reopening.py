@@ -44,11 +44,11 @@ def check(view: RunView, node: Node, verb: str) -> list[Node]:
 def reopen(view: RunView, node: Node, verb: str) -> list[Node]:
     """Open the blocks that a row's failure reached, and the run if it has ended. Returns those blocks."""
     state, has_ended = view.run.state, view.run.status in ENDED_RUN
-    if has_ended and (state.fork or state.replaced_by):
+    if has_ended and (state.fork or state.latest_fork):
         view.lock_forks()  # Its source or a fork of it may be about to be repaired or rolled back.
     blocks = check(view, node, verb)
-    if has_ended and state.replaced_by and not state.rollback:
-        state.overtaken_forks, state.replaced_by = fork_conflicts.check_repair(view, verb), None
+    if has_ended and state.latest_fork and not state.rollback:
+        state.overtaken_forks, state.latest_fork = fork_conflicts.check_repair(view, verb), None
     for child, block in pairwise([node, *blocks]):
         child.last = False
         view.save(child)
