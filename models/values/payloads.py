@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import orjson
+
 from ledgerflow.common.errors import InvalidInput, PayloadTooLarge
 from ledgerflow.models.values import notes
 
@@ -58,10 +60,18 @@ _encode = _encoder(ensure_ascii=False)
 _encode_sorted = _encoder(sort_keys=True)
 
 
-def dumps(value: Any, what: str, limit: int = MAX_BYTES) -> str:
-    """`value` as storable JSON text. `what` names it in errors."""
+def _encode_finite(data: Any) -> str:
+    """orjson is several times as fast, but would write NaN as null, and refuses huge integers and lone surrogates."""
     try:
-        text = notes.sealed(_encode(value))
+        return orjson.dumps(data, _other_types, orjson.OPT_PASSTHROUGH_DATACLASS).decode()
+    except orjson.JSONEncodeError:
+        return _encode(data)
+
+
+def dumps(value: Any, what: str, limit: int = MAX_BYTES, *, is_finite: bool = False) -> str:
+    """`value` as storable JSON text. `what` names it in errors. `is_finite` vouches for stored data with no NaN."""
+    try:
+        text = notes.sealed((_encode_finite if is_finite else _encode)(value))
     except RecursionError:
         raise too_deep(what) from None
     except (TypeError, ValueError) as error:

@@ -71,6 +71,11 @@ class Codec:
         names = {other.__name__: cls.__name__ for cls in own for other in (*cls.__mro__, *classes.descendants([cls]))}
         return names | {cls.__name__: cls.__name__ for cls in own}
 
+    @cached_property
+    def _stores_no_nan(self) -> bool:
+        """Shapes refuse NaN, but a plain type's values do not pass through them."""
+        return not self.is_plain or all(node["type"] != "float" for node in self.shape.nodes)
+
     def check(self, value: Any, what: str, seen: Seen = NOTHING_SEEN) -> Any:
         """Validate what is not yet of this type."""
         shape = self.shape
@@ -118,7 +123,7 @@ class Codec:
 
     def text(self, data: Any, what: str, limit: int = payloads.MAX_BYTES) -> str:
         try:
-            return payloads.dumps(data, what, limit)
+            return payloads.dumps(data, what, limit, is_finite=self._stores_no_nan)
         except InvalidInput:
             if self.is_plain:  # It has not been looked through, which names the field.
                 try:
