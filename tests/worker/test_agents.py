@@ -2,7 +2,9 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerflow import Budget, BuildError, Context, Fail, Workflow, action, agent, approval, step, team, tool
+from ledgerflow.orchestrator.engine.outcomes import Crashed, Failed
 from ledgerflow.testing.script import http_error, raw, tool_call, tool_calls, truncated
+from tests.support.staging import claim_next, finish
 
 
 class Ticket(BaseModel):
@@ -263,3 +265,19 @@ def test_the_model_hears_what_a_failed_agent_had_already_done(kit, depth):
     told = kit.requests[-1].messages[-1]["content"]
     assert told.startswith("Error: ")
     assert "it had called refund. Those calls took effect" in told
+
+
+@pytest.mark.parametrize("returns_late", [False, True])
+def test_an_approval_is_used_up_by_an_attempt_that_a_person_wrote_off(kit, returns_late):
+    kit.model(PAY, tool_call("look", key=1), PAY, "done")
+    run = kit.run(flow(helper("a", tool(refund, approval=True), look)), {})
+    kit.client.run(run.id).approvals()[0].approve()
+    finish(kit, claim_next(kit))  # The agent makes the call.
+    lost = claim_next(kit)
+    kit.report(lost, Crashed())
+    kit.client.run(run.id).resolve("a.refund-1", happened=False)
+    kit.report(claim_next(kit), Failed("closed", "Closed.", definite=True))
+    if returns_late:
+        finish(kit, lost)
+    kit.drain()
+    assert [one.path for one in run.approvals()] == ["a.refund-3.approval"]

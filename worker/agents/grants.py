@@ -52,10 +52,11 @@ def given(verdict: Ending, terms: GrantTerms) -> Grant | None:
 def took_no_effect(tool: Spec, call: Ending) -> bool:
     """Whether a failed call is proven to have had no effect.
 
-    A harmless action fails without such proof, and an attempt that a person said did not happen may still be running.
+    A harmless action fails without such proof, and an attempt that a person said did not happen may still be running,
+    or may have returned after all.
     """
-    proven = tool.traits.has_effects and not tool.options.harmless and not call.state.denied_tickets
-    return proven and call.status == "failed"
+    written_off = call.state.denied_tickets or call.state.late_results
+    return call.status == "failed" and tool.traits.has_effects and not tool.options.harmless and not written_off
 
 
 def give_back(grant: Grant, path: str) -> Callable[[RunView, Node], None]:
