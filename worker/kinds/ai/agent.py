@@ -209,9 +209,8 @@ class _AgentCompletion(Completion):
         if tool.spec and (done := ended.get(path)):
             error = done.error
             if error is not None and error.code == Reason.MODEL_BUDGET_EXHAUSTED and error.budget != path:
-                raise Ended(
-                    children.failed_by(path, error)
-                )  # The budget is not the tool's own, so this agent is out too.
+                # The budget is not the tool's own, so this agent has run out too.
+                raise Ended(children.failed_by(path, error))
             if identity:
                 self._note_write(identity, tool.spec, done)
             if grants.took_no_effect(tool.spec, done) and (unused := self._grant(tool.spec, ended, path)) is not None:
@@ -228,9 +227,8 @@ class _AgentCompletion(Completion):
         if tool.spec is None:
             if self.handoff is not None:
                 return "Error: the work can be handed to only one agent."
-            self.handoff = Handoff(
-                to=call["name"].removeprefix(TRANSFER_PREFIX), brief=payloads.loads(arguments)["brief"]
-            )
+            brief = payloads.storable(payloads.loads(arguments)["brief"])
+            self.handoff = Handoff(to=call["name"].removeprefix(TRANSFER_PREFIX), brief=brief)
             return "Handed over."
         if repeated or self.state.repeats > 1:
             return "Error: you have just made this same call, so it did not run again. Use its result."
