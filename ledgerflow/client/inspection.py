@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, get_args
 
 from ledgerflow.client import describe
@@ -10,6 +11,7 @@ from ledgerflow.common.errors import NotFound
 from ledgerflow.models import documents
 from ledgerflow.models.graphs import provenance
 from ledgerflow.models.graphs.graph import Ref
+from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.ledger.rows import Node, idempotency_key
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.queries import listings, model_calls, reads
@@ -20,7 +22,6 @@ from ledgerflow.orchestrator.engine.controls import available
 
 
 def node_document(session: Session, run_id: str, path: str) -> documents.NodeDetail:
-
     def read(view: RunView) -> tuple[Node, documents.NodeDetail]:
         node = view.node(path)
         return node, _detail(view, node)
@@ -57,18 +58,24 @@ def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
 
 
 def controls(session: Session, run_id: str, paths: Sequence[str]) -> dict[str, list[documents.Control]]:
-    return session.ledger.transact(
-        run_id, lambda view: {path: available.controls(view, view.node(path)) for path in paths}
-    )
+    return session.ledger.transact(run_id, lambda view: {path: _controls_at(path, view) for path in paths})
 
 
 def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutcome]:
+    rows = listings.unknown_outcomes(session.ledger.db, limit)
+    batch = [Transition(node.run_id, partial(_controls_at, node.path), node.path) for node, _ in rows]
+    session.ledger.apply(batch)
     found: list[documents.UnknownOutcome] = []
-    for node, workflow in listings.unknown_outcomes(session.ledger.db, limit):
+    for (node, workflow), read in zip(rows, batch, strict=True):
         with contextlib.suppress(NotFound):  # Its run has ended and been erased meanwhile.
-            offered = controls(session, node.run_id, [node.path])[node.path]
+            # A batch gives up on a locked run at once, where a read of that one run waits for it.
+            offered = session.ledger.transact(node.run_id, read.change) if read.error else read.result
             found.append({"run_id": node.run_id, "workflow": workflow, **describe.node(node), "controls": offered})
     return found
+
+
+def _controls_at(path: str, view: RunView) -> list[documents.Control]:
+    return available.controls(view, view.node(path))
 
 
 def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:

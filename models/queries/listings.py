@@ -1,19 +1,28 @@
 """Lists for people: runs, the items of an `each`, the inbox, and unknown outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from ledgerflow.models.documents import Items
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statements import NODE
-from ledgerflow.models.ledger.statuses import LIVE
-from ledgerflow.models.postgres.core import Expression, Query, compiled, json_value, param, pg, sa, tables
+from ledgerflow.models.ledger.statuses import LIVE, RUN_STATUSES
+from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import run_status
+from ledgerflow.models.queries import reads, run_status
 from ledgerflow.models.queries.fleet import failed_unsettled, id_at
+from ledgerflow.models.record import json_key
 
 _LAST_CHARACTER = 0x10FFFF
+_RUN_FILTERS = {
+    "workflow": "r.workflow = ANY (%(workflow)s)",
+    "key": "r.key = %(key)s",
+    "since": "r.id >= %(since)s::uuid",
+    "until": "r.id < %(until)s::uuid",
+    "before": "r.id < %(before)s::uuid",
+}
+_APPROVERS = f"n.state->'{json_key(NodeState, 'approvers')}'"
 
 
 def runs(
@@ -36,45 +45,34 @@ def runs(
         "before": before,
     }
     given = {name: value for name, value in filters.items() if value is not None}
-    return [run_status.as_shown(*row) for row in db.query(_select_runs(status, tuple(given), limit), given)]
+    return [run_status.as_shown(*row) for row in db.query(_select_runs(status, given, limit), given)]
 
 
-@compiled
-def _select_runs(status: str | None, filters: tuple[str, ...], limit: int) -> Query:
+def _select_runs(status: str | None, filters: Collection[str], limit: int) -> str:
     """The limit is a constant, since Postgres plans for a tenth of the table if it cannot see it."""
-    table = tables.runs.alias("r")
-    r = table.c
-    conditions = {
-        "workflow": r.workflow == sa.any_(param("workflow")),
-        "key": r.key == param("key"),
-        "since": r.id >= param("since", sa.Uuid),
-        "until": r.id < param("until", sa.Uuid),
-        "before": r.id < param("before", sa.Uuid),
-    }
     # Ordering by the filtered column makes Postgres walk that column's index. Otherwise it walks all runs from the
     # newest down, which takes seconds if those that match are old. With `=` for `= ANY`, it would drop that ordering.
     if "key" in filters or ("workflow" not in filters and status is None):
-        order = [r.id.desc()]
+        order = "r.id DESC"
     else:
         by_workflow = "workflow" in filters and status in (None, "completed")  # Any other status narrows it more.
-        order = [(r.workflow if by_workflow else r.status).desc(), r.id.desc()]
-    newest = sa.select(table).where(*(conditions[name] for name in filters)).order_by(*order).limit(limit)
-    found = sa.union_all(*map(newest.where, _shown_as(status, r.status))).subquery("r")
-    return sa.select(sa.text(run_status.COLUMNS)).select_from(found).order_by(found.c.id.desc()).limit(limit)
+        order = f"r.{'workflow' if by_workflow else 'status'} DESC, r.id DESC"
+    where = [_RUN_FILTERS[name] for name in filters]
+    found = " UNION ALL ".join(
+        f"(SELECT * FROM ledgerflow.runs r WHERE {' AND '.join([*where, shown])} ORDER BY {order} LIMIT {limit:d})"
+        for shown in _shown_as(status)
+    )
+    return f"SELECT {run_status.COLUMNS} FROM ({found}) r ORDER BY r.id DESC LIMIT {limit:d}"
 
 
-def _shown_as(status: str | None, column: Expression) -> list[Expression]:
+def _shown_as(status: str | None) -> list[str]:
     """One condition for each stored status that can be shown as `status`."""
-
-    def stored(name: str) -> Expression:
-        return column == sa.any_(pg.array([name]))
-
-    stranded: Expression = sa.literal_column(run_status.STRANDED)
+    stored: dict[str, str] = {name: f"r.status = ANY (ARRAY['{name}'])" for name in RUN_STATUSES}
     if status == "waiting":
-        return [stored(status), stored("pending") & stranded, stored("running") & stranded]
+        return [stored[status], *(f"{stored[name]} AND {run_status.STRANDED}" for name in ("pending", "running"))]
     if status in ("pending", "running"):
-        return [stored(status) & ~stranded]
-    return [sa.true() if status is None else stored(status)]
+        return [f"{stored[status]} AND NOT {run_status.STRANDED}"]
+    return ["true" if status is None else stored[status]]
 
 
 @compiled
@@ -141,33 +139,14 @@ def items(db: Database, run_id: str, path: str, statuses: Sequence[str], offset:
     return {"items": page, "counts": counts, "next_offset": offset + limit if page and offset + limit < total else None}
 
 
-@compiled
-def _select_inbox(*, filtered: bool) -> Query:
-    n, r, e = tables.nodes.c, tables.runs.c, tables.events.c
-    # This order is that of the index `nodes_due`.
-    first = (
-        sa.select(tables.nodes).where(n.status == "waiting_human").order_by(n.status, n.due_at).limit(param("limit"))
-    )
-    if filtered:
-        approvers = json_value(n.state, NodeState, "approvers")
-        open_to_anyone = sa.func.json_typeof(approvers) == "null"
-        first = first.where(open_to_anyone | sa.cast(approvers, pg.JSONB).has_any(param("who")))
-    page = first.subquery("n")
-    subject = sa.select(e.payload).where(e.run_id == page.c.run_id, e.seq == page.c.data).scalar_subquery()
-    return (
-        sa.select(sa.text(NODE), r.workflow, r.version, subject)
-        .join_from(page, tables.runs, r.id == page.c.run_id)
-        .order_by(page.c.due_at, page.c.run_id)
-    )
-
-
 def inbox(db: Database, limit: int, who: Sequence[str] | None) -> list[tuple[Node, str, str, str | None]]:
     """The open approvals and questions of all runs, by deadline, each with its workflow, version and subject.
 
     `who` keeps those that are open to one of its names or groups.
     """
-    rows = db.query(_select_inbox(filtered=who is not None), {"limit": limit, "who": list(who or ())})
-    return [(Node(*fields), workflow, version, subject) for fields, workflow, version, subject in rows]
+    allowed = "true" if who is None else f"(json_typeof({_APPROVERS}) = 'null' OR ({_APPROVERS})::jsonb ?| %(who)s)"
+    # This order is that of the index `nodes_due`.
+    return reads.open_approvals(db, allowed, "n.status, n.due_at", {"limit": limit, "who": list(who or ())})
 
 
 @compiled

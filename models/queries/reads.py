@@ -1,6 +1,7 @@
 """Reads of one run by its id, for a client that waits for it or shows it, and for the workers that run it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ledgerflow.common.errors import NotFound
 from ledgerflow.models.ledger import statements
@@ -80,13 +81,21 @@ def approvals(
     """The run's open approvals and questions, oldest first, each with its workflow, version and subject."""
     at_path = "" if path is None else "AND n.base = %(base)s AND n.round = %(round)s"
     base, round = split_path(path or "")
+    params = {"run": run_id, "limit": limit, "base": base, "round": round}
+    return open_approvals(db, f"n.run_id = %(run)s {at_path}", "n.born", params)
+
+
+def open_approvals(
+    db: Database, where: str, order: str, params: dict[str, Any]
+) -> list[tuple[Node, str, str, str | None]]:
+    """The first `limit`, which is one of the `params`. `where` and `order` are SQL about the rows `n`."""
     rows = db.query(
         f"""SELECT {NODE}, r.workflow, r.version,
                 (SELECT payload FROM ledgerflow.events e WHERE e.run_id = n.run_id AND e.seq = n.data)
-            FROM (SELECT * FROM ledgerflow.nodes n WHERE n.status = 'waiting_human' AND n.run_id = %(run)s {at_path}
-                  ORDER BY n.born LIMIT %(limit)s) n
-            JOIN ledgerflow.runs r ON r.id = n.run_id ORDER BY n.born""",
-        {"run": run_id, "limit": limit, "base": base, "round": round},
+            FROM (SELECT * FROM ledgerflow.nodes n WHERE n.status = 'waiting_human' AND {where}
+                  ORDER BY {order} LIMIT %(limit)s) n
+            JOIN ledgerflow.runs r ON r.id = n.run_id ORDER BY {order}, n.run_id""",
+        params,
     )
     return [(Node(*fields), workflow, version, subject) for fields, workflow, version, subject in rows]
 

@@ -42,7 +42,7 @@ def test_a_statement_is_compiled_once_with_its_constants_written_in(kit):
     assert len(built) == 1
 
 
-def test_a_program_that_starts_and_follows_runs_does_not_load_sqlalchemy(kit, ledgerflow_database_url):
+def test_a_program_that_starts_follows_and_lists_runs_does_not_load_sqlalchemy(kit, ledgerflow_database_url):
     program = """if True:
         import sys
         from ledgerflow import Client
@@ -53,8 +53,9 @@ def test_a_program_that_starts_and_follows_runs_does_not_load_sqlalchemy(kit, le
         assert run.wait(30) == "waiting_human"
         run.approvals()[0].approve()
         assert run.events()
+        assert client.runs(status="completed").runs and client.inbox() == []
         print("sqlalchemy" in sys.modules)
-        client.runs()
+        client.unknowns()
         print("sqlalchemy" in sys.modules)
     """
     kit.run(greeting, key="done")
@@ -73,6 +74,18 @@ def test_an_action_that_failed_but_may_have_taken_effect_is_listed_until_it_is_r
     run.resolve("pay", **finding)
     assert client.unknowns() == []
     assert "ledgerflow_unknown_outcomes 0.0" in client.ops.metrics()
+
+
+def test_unknown_outcomes_are_read_together_each_with_its_own_controls(kit, monkeypatch):
+    @action
+    def wire() -> str:
+        raise TimeoutError
+
+    runs = [kit.run(payment), kit.run(payment), kit.run(Workflow("wiring", input=payment.input, steps=[wire]))]
+    expected = {run.id: run.node(run.state()["nodes"][0]["path"])["controls"] for run in runs}
+    monkeypatch.setattr(kit.client.session.ledger, "transact", lambda *_: pytest.fail("It read one run by itself."))
+    assert {one["run_id"]: one["controls"] for one in kit.client.unknowns()} == expected
+    assert expected[runs[0].id] != expected[runs[2].id]
 
 
 def test_the_processes_do_not_load_sqlalchemy_to_serve_a_plain_run():
