@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 MAX_NODES = 60
 MAX_VALUE_LINES = 40
-_NODE_FACTS: Final = ("case", "round", "polls", "by", "rollback")
+# `_facts` words the first of these details itself. The second are said elsewhere, or are too long for a node's line.
+_WORDED = ("decision", "count", "done", "unsettled", "late_results")
+_LEFT_OUT = ("failed", "votes", "approvers", "spent", "finding")
 _NODE_VALUES: Final = ("shown", "idempotency_key", "inputs", "output", "error")
 _RUN_FACTS: Final = ("key", "forked_from", "latest_fork", "rollback", "shown")
 _LOOKS = {
@@ -87,12 +89,12 @@ def _lines(every: "Sequence[Node]", most: int = MAX_NODES) -> list[str]:
 
 def _facts(node: "Node") -> list[str]:
     details, error = node["details"], node["error"]
-    facts = [f"{name} {details[name]}" for name in _NODE_FACTS if details.get(name)]
+    plain = {name: value for name, value in details.items() if value and name not in (*_WORDED, *_LEFT_OUT)}
+    facts = [name.replace("_", " ") + ("" if value is True else f" {value}") for name, value in plain.items()]
     facts += [details["decision"]] if "decision" in details else []
     facts += [f"{details['done']} of {details['count']} done"] if "count" in details else []
     facts += ["may have taken effect"] if details.get("unsettled") else []
     facts += ["an earlier attempt did take effect"] if "late_results" in details else []
-    facts += ["reused"] if details.get("reused") else []
     facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and "polls" not in details else []
     return facts + ([error["code"]] if error else [])
 

@@ -157,7 +157,7 @@ def _wait(run: "Run", node: "Node") -> Advice:
         cancel, give_up = "ask the remote side to cancel it", "give up on it; it may go on there"
         commands = _offered(run, node, {"request_cancel": cancel, "stop_waiting": give_up})
         return Advice(f"It waits for the remote job {node['path']!r}.", commands)
-    why = f"It sleeps until {node['due_at']}." if node["due_at"] else f"It waits at {node['path']!r}."
+    why = f"It waits at {node['path']!r}" + (f" until {node['due_at']}." if node["due_at"] else ".")
     return Advice(why, _offered(run, node, {"skip": "go on now"}))
 
 
