@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
+from unittest import mock
 
 from ledgerflow.authoring import options
 from ledgerflow.authoring.building.builder import Element
@@ -33,6 +34,7 @@ from ledgerflow.worker.telemetry import observe
 
 _KIT = Claimant("kit")
 _FOREVER = 10**9
+_MARGIN = 1e-5  # A skip goes this far past its target, since Postgres rounds times.
 
 
 class Kit:
@@ -45,6 +47,8 @@ class Kit:
     """
 
     def __init__(self, database_url: str) -> None:
+        self.database_url = database_url
+        """The address of the kit's ledger, for a command or another process."""
         self.client = Client(database_url, by="test", check_timeout=0)
         self.client.session.verdicts.stand_in = self._check_offer
         self.ledger = self.client.session.ledger
@@ -112,13 +116,17 @@ class Kit:
     def advance(self, duration: Duration) -> None:
         """Skip time forward. Every timeout, sleep and poll on the way happens, in order."""
         db = self.ledger.db
-        until = db.now() + options.seconds(duration, "The time to skip", zero=True)
-        self.drain()
-        while (due := backlog.next_deadline(db)) is not None and due <= until:
-            self._skip_to(due)
-            deadlines.fire_timers(self.ledger)
+        seconds, real_time = options.seconds(duration, "The time to skip", zero=True), db.now() - db.skew
+        # The clock moves only by skips, or the time that nodes take to run would push later deadlines out of reach.
+        with mock.patch.object(db, "now", lambda: real_time + db.skew):
+            until = db.now() + seconds
             self.drain()
-        self._skip_to(until)
+            while (due := backlog.next_deadline(db)) is not None and due <= until:
+                self._skip_to(due)
+                deadlines.fire_timers(self.ledger)
+                self.drain()
+                until += 2 * _MARGIN  # The next wait began that much late.
+            self._skip_to(until)
 
     def drain(self) -> None:
         """Run all that is ready. The pauses between attempts are skipped."""
@@ -175,7 +183,7 @@ class Kit:
             self.report(claimed, self.execute(claimed))
 
     def _skip_to(self, time: float) -> None:
-        self.ledger.db.skew += max(0, time - self.ledger.db.now() + 1e-5)
+        self.ledger.db.skew += max(0, time - self.ledger.db.now() + _MARGIN)
 
     def _stand_in_for(self, attempt: Attempt) -> str | None:
         names = (attempt.node.name, *_names(attempt.workflow, attempt.spec))
@@ -199,9 +207,14 @@ class Kit:
         return Succeeded(outputs.returned(attempt, value))
 
     def _check_replacements(self) -> None:
-        specs = ((flow, spec) for flow in self.host.workflows.values() for spec in flow.graph.specs.values())
+        specs = [(flow, spec) for flow in self.host.workflows.values() for spec in flow.graph.specs.values()]
         names = {name for flow, spec in specs if kind_of(spec).replaceable for name in _names(flow, spec)}
         for name in self._replacements.keys() - names:
+            if kind := next((spec.kind for flow, spec in specs if name in _names(flow, spec)), None):
+                raise LedgerflowError(
+                    f"{name!r} cannot be replaced, as no {kind} node can. Replace a node inside or before it, "
+                    "or give it the decision, signal or time that it waits for."
+                )
             raise LedgerflowError(f"There is no node {name!r} to replace. {suggest(name, names)}")
 
 
