@@ -30,7 +30,13 @@ if TYPE_CHECKING:
     from ledgerflow.authoring.kinds.waiting.job import job as job
     from ledgerflow.authoring.kinds.waiting.sleep import sleep as sleep
     from ledgerflow.authoring.kinds.waiting.wait_for import wait_for as wait_for
-    from ledgerflow.authoring.options import Budget as Budget, Limit as Limit, Resource as Resource, Retry as Retry
+    from ledgerflow.authoring.options import (
+        Budget as Budget,
+        Duration as Duration,
+        Limit as Limit,
+        Resource as Resource,
+        Retry as Retry,
+    )
     from ledgerflow.authoring.patterns import (
         Guess as Guess,
         Vote as Vote,
@@ -56,6 +62,7 @@ if TYPE_CHECKING:
     )
     from ledgerflow.authoring.workflow import Workflow as Workflow
     from ledgerflow.client import Approval as Approval, Client as Client, Run as Run
+    from ledgerflow.client.acceptance import Acceptance as Acceptance
     from ledgerflow.client.aio import AsyncClient as AsyncClient
     from ledgerflow.common.errors import (
         AlreadyDecided as AlreadyDecided,
@@ -71,6 +78,7 @@ if TYPE_CHECKING:
         RunFailed as RunFailed,
         UnknownWorkflow as UnknownWorkflow,
     )
+    from ledgerflow.models.graphs.graph import Graph as Graph
 
 # Names load on first use, so that a service which only starts runs, or a CLI query, imports little.
 _EXPORTS = {
@@ -99,9 +107,11 @@ _EXPORTS = {
     "client.aio": "AsyncClient",
     "authoring.workflow": "Workflow",
     "authoring.context": "Artifact Context",
-    "authoring.options": "Budget Limit Resource Retry",
+    "authoring.options": "Budget Duration Limit Resource Retry",
     "authoring.endpoints": "Model Price Tags",
     "authoring.values": "Approved Cancelled Done Err Fail Failure History NotDone Ok Rejected Secret Unknown Verdict",
+    "client.acceptance": "Acceptance",
+    "models.graphs.graph": "Graph",
     "client": "Approval Client Run",
     "common.errors": "AlreadyDecided BuildError InvalidInput InvalidState KeyConflict LedgerflowError"
     " LedgerUnavailable NotAllowed NotFound PayloadTooLarge RunFailed UnknownWorkflow",

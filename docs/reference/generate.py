@@ -33,15 +33,26 @@ PUBLIC = [
     *(f"ledgerflow.stack.{name}" for name in ledgerflow.stack.__all__),
 ]
 PAGES = {
-    "authoring.md": ("Writing workflows", ("authoring",)),
+    "authoring.md": ("Writing workflows", ("authoring", "models.graphs")),
     "client.md": ("The client", ("client", "models.stores", "web")),
     "documents.md": ("Documents", ("models.documents", "models.ledger")),
     "errors.md": ("Errors", ("common.errors",)),
     "testing.md": ("The test kit and the embedded stack", ("testing", "stack")),
 }
 # The engine calls the methods of these classes, and the constructors of the next. Users do not.
-OPAQUE = {"Element", "Workflow"}
-HANDED_OUT = {"Approval", "Artifacts", "AsyncApproval", "AsyncRun", "Element", "KitRun", "Operations", "Run", "Tokens"}
+OPAQUE = {"Element", "Graph", "Workflow"}
+HANDED_OUT = {
+    "Approval",
+    "Artifacts",
+    "AsyncApproval",
+    "AsyncRun",
+    "Element",
+    "Graph",
+    "KitRun",
+    "Operations",
+    "Run",
+    "Tokens",
+}
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import Any
 from ledgerflow.common.errors import BuildError
 
 Duration = float | timedelta
+"""A length of time: a number of seconds, or a timedelta."""
 MAX_SECONDS = 100 * 365 * 86400
 MAX_LIMIT_NAME = 1000  # In bytes. It goes into indexes, whose entries are bounded.
 

@@ -14,6 +14,7 @@ from ledgerflow.models.queries import reads
 from ledgerflow.orchestrator.engine.offers import Pending
 
 Acceptance = Literal["accepted", "checking"]
+"""Whether a value that you sent was accepted, or a worker has yet to run its validators."""
 DEFAULT_SECONDS = 3.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.05
 BUSY_SECONDS = 10  # After a wait for an input's verdict has run out, starts do not wait for this long.

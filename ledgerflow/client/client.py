@@ -147,7 +147,7 @@ class Client:
         self,
         *,
         workflow: str | None = None,
-        status: str | None = None,
+        status: documents.RunStatus | None = None,
         key: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,

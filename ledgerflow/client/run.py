@@ -198,11 +198,11 @@ class Run:
         self._change(_if_unchanged(retries.retry, shown, path), path and _path(path), amounts, by=by)
 
     def skip(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
-        """Go on without a node that failed or has not started."""
+        """Go on without a node that failed, waits or has not started."""
         self._change(_if_unchanged(repairs.skip, shown, path), _path(path), by=by)
 
     def supply(self, path: str, output: Any, *, shown: str | None = None, by: str | None = None) -> Acceptance:
-        """Give by hand the output of a node that failed or has not started, and go on."""
+        """Give by hand the output of a node that failed, waits or has not started, and go on."""
         return self._change(_if_unchanged(repairs.supply, shown, path), _path(path), output, by=by)
 
     def resolve(

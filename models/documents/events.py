@@ -6,6 +6,7 @@
 from typing import Literal, NotRequired
 
 from ledgerflow.models.documents.base import Cause, Document, Time
+from ledgerflow.models.ledger.events import EventType
 
 
 class Error(Cause, total=False):
@@ -105,8 +106,7 @@ class Event(Document):
     seq: int
     """One more than the run's event before it."""
     at: Time
-    type: str
-    """Such as `node.succeeded` or `run.failed`."""
+    type: EventType
     path: str | None
     attempt: int | None
     data: EventData

@@ -98,6 +98,8 @@ def _stored(part: Ref | Spec) -> dict[str, Any]:
 
 @dataclass
 class Graph:
+    """A workflow's structure as it is stored, without its code. `version` is a hash of it, and `specs` its nodes."""
+
     workflow: str
     input: Schema
     specs: dict[str, Spec]
