@@ -6,7 +6,7 @@ Write a new query in Core. Importing SQLAlchemy costs a process about 200 ms of 
 - what runs on every step or run: the guarded write and its loads, dispatch, notifications, what an attempt reads or
   stores, and the reads of one run by a client that follows it;
 - what a worker, an orchestrator or a beat runs at its start or on every poll, even with nothing to do;
-- the lists of runs and of approvals, since `ledgerflow runs` and `inbox` would spend much of their time on the import.
+- what `ledgerflow runs` and `ledgerflow inbox` read, since the import would take much of their time.
 """
 
 import functools

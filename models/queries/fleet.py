@@ -9,7 +9,6 @@ from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statements import NODE, RUN
 from ledgerflow.models.postgres.core import (
-    Expression,
     Query,
     compiled,
     epoch,
@@ -27,6 +26,11 @@ from ledgerflow.models.stores.processes import is_alive
 
 FIRST_ID = "0" * 32
 _HAS_LIVE_RUNS = "EXISTS (SELECT FROM ledgerflow.runs r WHERE r.version = g.version AND r.ended_at IS NULL)"
+
+_UNSETTLED = json_key(NodeState, "unsettled")
+# A row of `nodes` is an action that failed, but may have taken effect. The first two tests match `nodes_unsettled`.
+FAILED_UNSETTLED = f"""nodes.status = 'failed' AND strpos(nodes.state::text, '"{_UNSETTLED}"') > 0
+    AND nodes.state->'{_UNSETTLED}' IS NOT NULL"""
 
 
 class Gauges(TypedDict):
@@ -140,21 +144,13 @@ def live_counts(db: Database) -> list[tuple[str, str, str, bool, int, str]]:
     return db.query(_count_live_runs())
 
 
-def failed_unsettled() -> Expression:
-    """The node is an action that failed, but may have taken effect."""
-    n = tables.nodes.c
-    # The first two tests are the condition of the index `nodes_unsettled`.
-    mentioned = sa.func.strpos(sa.cast(n.state, sa.Text), f'"{json_key(NodeState, "unsettled")}"') > 0
-    return (n.status == "failed") & mentioned & json_value(n.state, NodeState, "unsettled").is_not(None)
-
-
 @compiled
 def _count_nodes() -> Query:
     n = tables.nodes.c
     under_way = (n.status == "running") & n.due_at.is_not(None)
     statuses = sa.union_all(
         sa.select(n.status).where(n.status.in_(["waiting_human", "unknown"]) | under_way),
-        sa.select(sa.literal("unknown")).where(failed_unsettled()),
+        sa.select(sa.literal("unknown")).select_from(tables.nodes).where(sa.text(FAILED_UNSETTLED)),
     ).subquery()
     return sa.select(statuses.c.status, sa.func.count()).group_by(statuses.c.status)
 

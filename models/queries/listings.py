@@ -11,7 +11,7 @@ from ledgerflow.models.ledger.statuses import LIVE, RUN_STATUSES
 from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads, run_status
-from ledgerflow.models.queries.fleet import failed_unsettled, id_at
+from ledgerflow.models.queries.fleet import FAILED_UNSETTLED, id_at
 from ledgerflow.models.record import json_key
 
 _LAST_CHARACTER = 0x10FFFF
@@ -149,14 +149,9 @@ def inbox(db: Database, limit: int, who: Sequence[str] | None) -> list[tuple[Nod
     return reads.open_approvals(db, allowed, "n.status, n.due_at", {"limit": limit, "who": list(who or ())})
 
 
-@compiled
-def _select_unknown_outcomes() -> Query:
-    first = sa.select(tables.nodes).limit(param("limit"))
-    n = sa.union_all(first.where(tables.nodes.c.status == "unknown"), first.where(failed_unsettled())).subquery("n")
-    workflow = sa.select(tables.runs.c.workflow).where(tables.runs.c.id == n.c.run_id).scalar_subquery()
-    return sa.select(sa.text(NODE), workflow).select_from(n).limit(param("limit"))
-
-
 def unknown_outcomes(db: Database, limit: int) -> list[tuple[Node, str]]:
     """Actions that wait for `resolve`, then those that failed but may have taken effect, each with its workflow."""
-    return [(Node(*fields), workflow) for fields, workflow in db.query(_select_unknown_outcomes(), {"limit": limit})]
+    sql = f"""SELECT {NODE}, (SELECT workflow FROM ledgerflow.runs WHERE id = n.run_id) FROM (
+        (SELECT * FROM ledgerflow.nodes WHERE status = 'unknown' LIMIT %(limit)s) UNION ALL
+        (SELECT * FROM ledgerflow.nodes WHERE {FAILED_UNSETTLED} LIMIT %(limit)s)) n LIMIT %(limit)s"""
+    return [(Node(*fields), workflow) for fields, workflow in db.query(sql, {"limit": limit})]

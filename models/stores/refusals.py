@@ -3,15 +3,7 @@
 from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.models.documents import RefusedStart
 from ledgerflow.models.documents.base import time
-from ledgerflow.models.postgres.core import (
-    Query,
-    compiled,
-    epoch,
-    param,
-    pg,
-    sa,
-    tables,
-)
+from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.values import payloads
 
@@ -36,17 +28,11 @@ def record(
     db.query(_insert(), payloads.storable(row))
 
 
-@compiled
-def _select_latest() -> Query:
-    r = tables.refused_starts.c
-    return (
-        sa.select(epoch(r.at), r.id, r.workflow, r.key, r.code, r.message).order_by(r.at.desc()).limit(param("limit"))
-    )
-
-
 def latest(db: Database, limit: int) -> list[RefusedStart]:
     """Their inputs are left out: these fit no schema, so nothing says which of their fields are secret."""
+    sql = """SELECT date_part('epoch', at), id, workflow, key, code, message
+        FROM ledgerflow.refused_starts ORDER BY at DESC LIMIT %s"""
     return [
         RefusedStart(at=time(at), id=id, workflow=workflow, key=key, code=code, message=message)
-        for at, id, workflow, key, code, message in db.query(_select_latest(), {"limit": limit})
+        for at, id, workflow, key, code, message in db.query(sql, (limit,))
     ]

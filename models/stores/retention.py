@@ -19,7 +19,7 @@ from ledgerflow.models.postgres.core import (
 )
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import reads
-from ledgerflow.models.queries.fleet import failed_unsettled, id_at
+from ledgerflow.models.queries.fleet import FAILED_UNSETTLED, id_at
 from ledgerflow.models.record import json_key
 from ledgerflow.models.stores import unused_graphs
 
@@ -122,7 +122,7 @@ def _select_prunable() -> Query:
     r = tables.runs.c
     undelivered = sa.exists().where(tables.deliveries.c.run_id == r.id)
     # Such a run is the only record of an effect that may have happened.
-    unsettled = sa.exists().where(tables.nodes.c.run_id == r.id, failed_unsettled())
+    unsettled = sa.exists().where(tables.nodes.c.run_id == r.id, sa.text(FAILED_UNSETTLED))
     in_page = (r.id > param("after", sa.Uuid)) & (r.id < param("before", sa.Uuid))
     prunable = sa.select(id_text(r.id), r.seq).where(in_page, _before_cutoff(r.ended_at), ~undelivered, ~unsettled)
     return prunable.order_by(r.id).limit(param("most"))

@@ -254,6 +254,14 @@ def test_unreachable_and_unmigrated_databases():
         assert "ledgerflow migrate" in Command(postgres.url)("runs", code=7).stderr
 
 
+@pytest.mark.parametrize("command", ["runs"])
+def test_an_everyday_list_does_not_load_sqlalchemy(kit, command):
+    kit.run(failing, HELLO)
+    argv = [sys.executable, "-X", "importtime", "-m", "ledgerflow", command]
+    env = {**os.environ, "LEDGERFLOW_DATABASE_URL": kit.database_url}
+    assert "sqlalchemy" not in subprocess.run(argv, capture_output=True, text=True, env=env, check=True).stderr
+
+
 def test_a_query_imports_little_and_survives_a_closed_pipe(lf, kit, ledgerflow_database_url):
     run = kit.run(failing, HELLO)
     reader, writer = os.pipe()

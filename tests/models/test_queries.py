@@ -55,7 +55,7 @@ def test_a_program_that_starts_follows_and_lists_runs_does_not_load_sqlalchemy(k
         assert run.events()
         assert client.runs(status="completed").runs and client.inbox() == []
         print("sqlalchemy" in sys.modules)
-        client.unknowns()
+        client.ops.metrics()
         print("sqlalchemy" in sys.modules)
     """
     kit.run(greeting, key="done")
