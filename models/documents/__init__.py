@@ -16,6 +16,8 @@ from ledgerflow.models.documents.operations import (
 )
 from ledgerflow.models.documents.runs import Artifact, Overview, Record, State, Summary
 from ledgerflow.models.documents.statistics import BranchStats, NodeStats, Stats
+from ledgerflow.models.ledger.events import EventType
+from ledgerflow.models.ledger.state import Decision, RollbackStatus
 from ledgerflow.models.ledger.statuses import NodeStatus, RunStatus
 
 __all__ = [
@@ -24,12 +26,14 @@ __all__ = [
     "BranchStats",
     "Cause",
     "Control",
+    "Decision",
     "Details",
     "Document",
     "Error",
     "Event",
     "EventData",
     "EventError",
+    "EventType",
     "FailedDelivery",
     "Finding",
     "Item",
@@ -50,6 +54,7 @@ __all__ = [
     "Record",
     "RefusedStart",
     "Repair",
+    "RollbackStatus",
     "RunStatus",
     "Schedule",
     "SetAside",

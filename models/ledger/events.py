@@ -24,6 +24,7 @@ EventType = Literal[
     "job.submitted", "job.poll_failed", "job.cancel_requested", "job.cancel_sent", "job.stopped_waiting",
     "model.requested", "model.replied", "model.failed", "model.noted", "budget.added",
 ]  # fmt: skip
+"""What an event records, such as `node.succeeded` or `run.failed`."""
 RUN_EVENTS = {status: cast(EventType, f"run.{status}") for status in RUN_STATUSES}  # Logged on reaching a status.
 
 

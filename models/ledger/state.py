@@ -12,7 +12,9 @@ from ledgerflow.models.record import EMPTY, Record, as_array, nested, stored
 
 Amounts = Mapping[str, float]  # By measure: "requests", "tokens" and "cost".
 RollbackStatus = Literal["running", "done", "failed"]
+"""How far a rollback has come."""
 Decision = Literal["approved", "rejected", "timed_out"]
+"""How an approval ended."""
 Handler = Literal["on_reject", "on_timeout"]
 Repair = Literal["supply", "resolve"]
 
