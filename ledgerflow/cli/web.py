@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 def serve(host: str, port: int) -> None:
     """Serve the HTTP API and the workbench."""
     from ledgerflow.common import logs
-    from ledgerflow.common.service import patiently
+    from ledgerflow.common.service import with_retries
     from ledgerflow.web.server import Server, listen
 
     logs.configure()
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
     client = output.connect()
-    patiently(client.workflows)
+    with_retries(client.workflows)
     server = Server(client)
     with listen(host, port) as sock:
         log.info("Serving on http://%s:%d. To sign in, make a token with `ledgerflow token create`.", host, port)

@@ -16,7 +16,7 @@ T = TypeVar("T")
 BROKER_ERRORS = (KombuError, redis.RedisError, OSError)  # What a call to Redis raises while it is away.
 
 
-def patiently(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """Call until the database is there. For work that must not be lost, and is safe to repeat."""
     pause, warned = 0.05, float("-inf")
     while True:

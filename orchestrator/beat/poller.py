@@ -7,7 +7,7 @@ import time
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable
-from ledgerflow.common.service import every, patiently
+from ledgerflow.common.service import every, with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.stores import retention
@@ -65,8 +65,8 @@ def run() -> None:
         except LedgerUnavailable as error:
             log.warning("The poll will be tried again: %s", error)
 
-    queue = names.queue("poller", patiently(lambda: Identity.read(ledger.db)).digest())
-    patiently(lease.renew)
+    queue = names.queue("poller", with_retries(lambda: Identity.read(ledger.db)).digest())
+    with_retries(lease.renew)
     beat.start(app, names.POLL_TASK, queue, TICK_SECONDS)
     stop = threading.Event()
     _start_sweeps(database_url, stop)

@@ -8,7 +8,7 @@ import time
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable
-from ledgerflow.common.service import every, patiently
+from ledgerflow.common.service import every, with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.stores.processes import BEATS_PER_LEASE, Lease
 from ledgerflow.orchestrator.deploys.deploys import Mover
@@ -22,7 +22,7 @@ def run() -> None:
     database_url, broker_url = settings.database_url(), settings.broker_url()
     ledger, lease = Ledger(database_url, connections=3), Lease(database_url, "orchestrator")
     dispatcher = Dispatcher(database_url, broker_url, ledger.registry)
-    patiently(lease.renew)
+    with_retries(lease.renew)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -6,7 +6,7 @@ import threading
 import time
 
 from ledgerflow import AlreadyDecided, InvalidState, LedgerUnavailable
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.testing.endpoint import ScriptedEndpoint
 from tests.chaos import checker, model, remote, sabotage
@@ -46,7 +46,7 @@ class Load:
     def start(self, workflow, **input):
         with self._starting:
             n = len(self.started)
-            run = patiently(lambda: self.client.start(workflow, {"n": n, **input}, key=str(n)))
+            run = with_retries(lambda: self.client.start(workflow, {"n": n, **input}, key=str(n)))
             self.started.append((n, workflow, run.id))
         if workflow == "withdrawn":
             self._to_withdraw[run.id] = time.monotonic() + self._random.uniform(0, 1.5)
@@ -76,7 +76,7 @@ class Load:
             time.sleep(0.3)
 
     def _live(self):
-        return patiently(lambda: self._db.query("SELECT count(*) FROM ledgerflow.runs WHERE ended_at IS NULL"))[0][0]
+        return with_retries(lambda: self._db.query("SELECT count(*) FROM ledgerflow.runs WHERE ended_at IS NULL"))[0][0]
 
     def _decide(self, approval):
         if approval.document["workflow"] == "refunded":

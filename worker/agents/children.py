@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import OPEN
@@ -15,7 +15,7 @@ from ledgerflow.worker.execution.attempt import Attempt
 
 def ended(attempt: Attempt, paths: Iterable[str]) -> dict[str, Ending]:
     """How those of these rows that exist have ended."""
-    return patiently(lambda: model_calls.endings(attempt.host.ledger.db, attempt.node.run_id, paths))
+    return with_retries(lambda: model_calls.endings(attempt.host.ledger.db, attempt.node.run_id, paths))
 
 
 def failed_by(path: str, error: Error) -> Failed:

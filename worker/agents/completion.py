@@ -5,7 +5,7 @@ from typing import Any
 
 from ledgerflow.authoring.kinds.ai.llm import ModelCode
 from ledgerflow.authoring.values import Fail
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
@@ -60,7 +60,7 @@ class Completion:
         return self.state.failures + 1 < self.attempt.spec.attempts
 
     def history(self, head: int | None) -> History:
-        return patiently(lambda: model_calls.history(self.attempt.host.ledger.db, self.node.run_id, head))
+        return with_retries(lambda: model_calls.history(self.attempt.host.ledger.db, self.node.run_id, head))
 
     def opening(self) -> list[Message]:
         """The first messages of a conversation: the system prompt, and what the node's function returns."""

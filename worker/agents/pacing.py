@@ -4,7 +4,7 @@ import random
 import time
 
 from ledgerflow.authoring.endpoints import Model
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine.outcomes import Parked
@@ -30,11 +30,11 @@ class Pace:
         """Parks the node, unless the request may go now or after a short sleep."""
         pacer, key, now = self._models.pacer, self._model.key, self._attempt.host.ledger.db.now
         if not self._seconds:
-            if pause := patiently(lambda: pacer.paused_for(key)):
+            if pause := with_retries(lambda: pacer.paused_for(key)):
                 raise Ended(parked(pause * random.uniform(1, 1.2)))
             return
         booked = self._attempt.node.state.booked
-        slot = patiently(lambda: pacer.take(key, self._seconds, booked=booked, patience=self._models.longest_sleep))
+        slot = with_retries(lambda: pacer.take(key, self._seconds, booked=booked, patience=self._models.longest_sleep))
         if not slot.admitted:
             raise Ended(parked(slot.at - now() - self._models.longest_sleep / 2, booked=True))
         self._start = slot.at
@@ -45,7 +45,7 @@ class Pace:
 
     def used(self, tokens: int) -> None:
         if self._model.tokens_per_minute and (more := self._share(tokens) - self._seconds):
-            patiently(lambda: self._models.pacer.correct(self._model.key, more))
+            with_retries(lambda: self._models.pacer.correct(self._model.key, more))
 
     def throttled(self, error: ModelError) -> Parked | None:
         """After a 429: pause the model for every worker, and park the node. None if it should give up instead."""
@@ -54,7 +54,7 @@ class Pace:
         pause = backoff if error.retry_after is None else error.retry_after
         if pause > MAX_RETRY_AFTER:
             return None
-        patiently(lambda: self._models.pacer.pause(self._model.key, pause))
+        with_retries(lambda: self._models.pacer.pause(self._model.key, pause))
         # Growing jitter keeps requests that were refused together from coming back together.
         return parked(pause + random.uniform(0, backoff / 2), throttled=count) if count < MAX_THROTTLES else None
 

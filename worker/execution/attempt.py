@@ -11,7 +11,7 @@ from ledgerflow.authoring.building.functions import Function
 from ledgerflow.authoring.context import Artifacts, Context
 from ledgerflow.authoring.workflow import Workflow
 from ledgerflow.common import traces
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.graphs.kinds import TRAITS
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.rows import Node
@@ -95,8 +95,8 @@ class Attempt:
     def context(self) -> Context:
         node, db = self.node, self.host.ledger.db
         store = Artifacts(
-            lambda name, content: patiently(lambda: artifacts.put(db, node.run_id, node.path, name, content)),
-            lambda digest: patiently(lambda: artifacts.get(db, digest)),
+            lambda name, content: with_retries(lambda: artifacts.put(db, node.run_id, node.path, name, content)),
+            lambda digest: with_retries(lambda: artifacts.get(db, digest)),
         )
         stop = self._stop = threading.Event()
         if self._interrupted:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ledgerflow.authoring.building.builder import Code
 from ledgerflow.authoring.building.codec import Codec
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.graphs.graph import ROOT, Ref
 from ledgerflow.models.ledger.view import INPUT
 from ledgerflow.models.postgres.database import Database
@@ -52,7 +52,7 @@ class Values:
     def texts(self, run_id: str, seqs: list[int | None], at_hand: dict[int, str] | None = None) -> list[str]:
         found = at_hand or {}
         if missing := [seq for seq in seqs if seq is not None and seq not in found]:
-            found = found | patiently(lambda: reads.payloads(self._db, run_id, missing))
+            found = found | with_retries(lambda: reads.payloads(self._db, run_id, missing))
         return ["null" if seq is None else found[seq] for seq in seqs]
 
     def stored(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source, codec: Codec) -> Stored:
@@ -101,7 +101,7 @@ class Values:
         """
         if stored.has_notes or seq is None or not codec.shape.runs_users_code or stored.data in (None, []):
             return stored
-        (event,) = patiently(lambda: reads.events(self._db, claim.node.run_id, seq - 1, 1))
+        (event,) = with_retries(lambda: reads.events(self._db, claim.node.run_id, seq - 1, 1))
         by_hand = event.type == "node.succeeded" and event.data is not None and event.data.by is not None
         return _admitted(codec, stored.data, "The value") if by_hand or event.type == "signal.received" else stored
 

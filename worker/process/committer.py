@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from ledgerflow.common import outages
 from ledgerflow.common.errors import NotFound, RunLocked
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.ledger.ledger import Ledger, Transition
 from ledgerflow.models.ledger.view import RunView
@@ -91,7 +91,7 @@ class Committer:
     def _set_aside(
         self, run_id: str, path: str, doing: str, error: Exception, result: set_aside.Result | None = None
     ) -> None:
-        patiently(lambda: set_aside.add(self._db, run_id, path, doing, error, result))
+        with_retries(lambda: set_aside.add(self._db, run_id, path, doing, error, result))
 
 
 class _Waiter:
@@ -132,7 +132,7 @@ class _BatchWriter:
         self._wake_served()
         batch = [waiter.transition for waiter in waiters]
         try:
-            patiently(lambda: self._ledger.apply(batch, self._views))
+            with_retries(lambda: self._ledger.apply(batch, self._views))
         except Exception as error:
             for transition in batch:
                 transition.error = error

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ledgerflow.authoring import app as user_app
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerflowError, LedgerUnavailable, suggest
-from ledgerflow.common.service import every, patiently
+from ledgerflow.common.service import every, with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.stores.processes import Lease
@@ -44,7 +44,7 @@ class Worker(consumer.Hooks):
         for queue in set(queues) - used:
             raise LedgerflowError(f"No node uses the queue {queue!r}. {suggest(queue, used, 'queues')}")
         self._ledger = Ledger(database_url, connections=6)
-        identity = patiently(lambda: Identity.read(self._ledger.db))
+        identity = with_retries(lambda: Identity.read(self._ledger.db))
         self._intake = Intake(settings.broker_url(), identity)
         # A ledger's workers with the same graphs share queues, so a message never reaches code that cannot run it.
         deployment = identity.digest(*sorted(graph.version for graph in self._graphs))
@@ -59,7 +59,7 @@ class Worker(consumer.Hooks):
     def run(self) -> None:
         start_queues = self._intake.open()
         promote = settings.get("PROMOTE") == "1"
-        patiently(lambda: self._code.publish(self._ledger, promote=promote))
+        with_retries(lambda: self._code.publish(self._ledger, promote=promote))
         self._warn_of_old_code()
         tasks.register(self._app, self._runtime, self._queues, self._intake.ownership)
         if self._prefork:
@@ -73,7 +73,7 @@ class Worker(consumer.Hooks):
         self._exit()
 
     def _warn_of_old_code(self) -> None:
-        current = patiently(self._ledger.registry.versions)
+        current = with_retries(self._ledger.registry.versions)
         if old := [graph.workflow for graph in self._graphs if current[graph.workflow] != graph.version]:
             log.warning(
                 "This worker takes no new runs of %s: they get another version, and wait if no worker has it. "
@@ -85,11 +85,11 @@ class Worker(consumer.Hooks):
         runtime, lease, stop = self._runtime, self._lease, self._stop
         runtime.monitor.events = TaskEvents(consumer)
         self._intake.start(consumer, stop)
-        patiently(lease.renew)
+        with_retries(lease.renew)
         Watchdog(runtime, self._concurrency, self._replace, self._exit).start(stop)
         every(0.25, "monitor", runtime.monitor.flush, stop)
         gc.freeze()  # The imported modules never become garbage, and walking them costs every full collection.
-        patiently(lambda: wakeups.announce_workers(self._ledger.db))
+        with_retries(lambda: wakeups.announce_workers(self._ledger.db))
         log.info("The worker is ready, with %s", ", ".join(graph.workflow for graph in self._graphs))
 
     def on_shutdown(self) -> None:

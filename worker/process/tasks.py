@@ -6,7 +6,7 @@ import uuid
 from typing import Any
 
 from ledgerflow.common.errors import InvalidInput, LedgerflowError, LedgerUnavailable
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.stores import refusals
 from ledgerflow.models.values import payloads
@@ -51,7 +51,7 @@ def register(app: App, runtime: Runtime, queues: dict[str, str], ownership: Owne
     @app.define(names.START_TASK, bind=True)
     def start(task: Any, /, *args: Any, **given: Any) -> str | None:
         ownership.took_starts = True
-        return patiently(lambda: _start(runtime.host.ledger, task.request.id, args, given))
+        return with_retries(lambda: _start(runtime.host.ledger, task.request.id, args, given))
 
 
 def refuse(ledger: Ledger, message_id: str | None, task: str, content_type: str) -> None:

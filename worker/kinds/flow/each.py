@@ -1,6 +1,6 @@
 """An `each`: work out its list, and join its items' outputs."""
 
-from ledgerflow.common.service import patiently
+from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.queries import reads
 from ledgerflow.models.values import notes, payloads
@@ -29,7 +29,7 @@ class EachExecutor(Executor):
 
     def join(self, attempt: Attempt) -> Outcome:
         node = attempt.node
-        results = patiently(lambda: reads.item_results(attempt.host.ledger.db, node.run_id, node.path))
+        results = with_retries(lambda: reads.item_results(attempt.host.ledger.db, node.run_id, node.path))
         collects = attempt.spec.options.on_error == "collect"
         texts = (_collected(error, output) if collects else output or "null" for error, output in results)
         return joined(attempt, "[" + ",".join(texts) + "]")
