@@ -122,19 +122,10 @@ def exists(db: Database) -> bool:
     return bool(db.query(f"SELECT 1 FROM {_ENTRY} LIMIT 1"))
 
 
-@compiled
-def _select_current() -> Query:
-    a, path = _entries().c, sa.literal_column(_PATH, sa.Text)
-    return (
-        sa.select(id_text(a.run_id), path, a.message)
-        .where(_is_current())
-        .order_by(a.run_id, path)
-        .limit(param("limit"))
-    )
-
-
 def every(db: Database, limit: int) -> list[SetAside]:
-    rows = db.query(_select_current(), {"limit": limit})
+    rows = db.query(
+        f"SELECT a.run_id::text, {_PATH}, a.message FROM {_ENTRY} WHERE {_CURRENT} ORDER BY 1, 2 LIMIT %s", (limit,)
+    )
     return [SetAside(run_id=run_id, path=path, message=message) for run_id, path, message in rows]
 
 

@@ -254,7 +254,7 @@ def test_unreachable_and_unmigrated_databases():
         assert "ledgerflow migrate" in Command(postgres.url)("runs", code=7).stderr
 
 
-@pytest.mark.parametrize("command", ["runs"])
+@pytest.mark.parametrize("command", ["runs", "inbox"])
 def test_an_everyday_list_does_not_load_sqlalchemy(kit, command):
     kit.run(failing, HELLO)
     argv = [sys.executable, "-X", "importtime", "-m", "ledgerflow", command]
