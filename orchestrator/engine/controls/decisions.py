@@ -9,7 +9,6 @@ from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Remark
 from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.values.payloads import storable
 from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.kinds.waiting import person
 from ledgerflow.orchestrator.engine.kinds.waiting.person import UNCHANGED as UNCHANGED, Person
@@ -32,7 +31,7 @@ class Decision:
 def decide(view: RunView, decision: Decision) -> Pending | None:
     node = view.node(decision.path)
     _check(view, node, decision)
-    remark = Remark(by=decision.by, comment=storable(decision.comment) or None)
+    remark = Remark(by=decision.by, comment=decision.comment or None)
     if not decision.approve:
         person.reject(view, node, remark)
         return None

@@ -8,6 +8,7 @@ from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Remark
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values.offers import offer
+from ledgerflow.models.values.payloads import storable
 from ledgerflow.orchestrator.engine import nodes
 from ledgerflow.orchestrator.engine.kinds.waiting.person import UNCHANGED, Person
 from ledgerflow.orchestrator.engine.offers import Pending
@@ -22,4 +23,4 @@ class Ask(Person):
         return self.take(view, node, answer, remark)
 
     def accept(self, view: RunView, node: Node, value: str, remark: Remark) -> None:
-        nodes.succeed(view, node, value, EventData(by=remark.by, comment=remark.comment))
+        nodes.succeed(view, node, value, EventData(by=remark.by, comment=storable(remark.comment)))

@@ -36,7 +36,8 @@ class Person(Behaviour):
         """Accept a value that fits its schema, or have a worker run its validators first."""
         if value.needs_worker:
             seq = view.log("approval.offered", node, value.text, by=remark.by)
-            return offers.submit(view, node, Offer(seq=seq, remark=remark))
+            kept = Remark(by=remark.by, comment=payloads.storable(remark.comment))  # It waits in a JSON column.
+            return offers.submit(view, node, Offer(seq=seq, remark=kept))
         self.accept(view, node, value.text, remark)
         return None
 
