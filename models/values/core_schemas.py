@@ -19,6 +19,7 @@ _JSON |= {"typed-dict", "typed-dict-field", "definitions", "definition-ref"}
 _EXPRESSIBLE = _JSON | {"any", "set", "frozenset", "tuple", "enum", "bytes", "uuid", "decimal", "default"}
 _EXPRESSIBLE |= {"date", "time", "datetime", "timedelta", "model", "model-fields", "model-field", "tagged-union"}
 _EXPRESSIBLE |= {"dataclass", "dataclass-args", "dataclass-field", "named-tuple", "named-tuple-field"}
+_READ_AS_WRITTEN = _JSON - {"union"} | {"default", "model", "model-fields", "model-field", "decimal", "date", "uuid"}
 _REWRITING = ("strip_whitespace", "to_lower", "to_upper", "now_op")
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str)
 
@@ -115,6 +116,14 @@ def is_expressible(node: Node) -> bool:
         keys = node.get("keys_schema", {"type": "any"})
         return keys["type"] in ("str", "any", "enum", "literal")
     return node.get("default_factory", list) in _EMPTY_FACTORIES
+
+
+def reads_as_written(node: Node) -> bool:
+    """Whether pydantic makes of this node's stored data, if that needed no note, just the value that was stored."""
+    if node["type"] not in _READ_AS_WRITTEN or node.keys() & {"validation_alias", "serialization"}:
+        return False
+    is_known = is_json(node) if node["type"] in ("dict", "literal") else True
+    return is_known and is_expressible(node) and not runs_users_code(node)
 
 
 def _revalidates(node: Node) -> bool:

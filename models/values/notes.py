@@ -36,6 +36,7 @@ NO_NOTE: Any = MappingProxyType({})
 class Noted:
     value: Any
     note: Note
+    is_alone: bool = False  # It is known that `value` holds no notes.
 
     def for_json(self) -> dict[str, Any]:
         return {_KEY: self.note, "value": self.value}
@@ -66,7 +67,8 @@ def parse(text: str) -> Any:
         return json.loads(text)
     valid = text.replace(OPENING, _STAND_IN)
     if text.rfind(OPENING) == 0:  # Only the whole has a note, which spares a call for each object inside.
-        return _note_or_object(json.loads(valid))
+        fields = json.loads(valid)
+        return Noted(fields["value"], fields[_KEY], is_alone=True)
     return json.loads(valid, object_hook=_note_or_object)
 
 

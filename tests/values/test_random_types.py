@@ -1,7 +1,10 @@
 """Values of random types arrive exactly as they were returned, and each validator runs once."""
 
+from datetime import date
+from decimal import Decimal
+
 import pytest
-from pydantic import TypeAdapter, create_model
+from pydantic import BaseModel, PositiveInt, TypeAdapter, create_model
 
 from ledgerflow import Approved, History, Workflow, approval, each, loop, step
 from ledgerflow.authoring.building.codec import Codec
@@ -63,3 +66,24 @@ def test_through_a_step_an_each_a_loop_an_approval_and_a_fork(kit, seed):
     assert len(arrived) == 10
     assert {place: anatomy(value) for place, value in arrived.items()} == dict.fromkeys(arrived, anatomy(expected))
     assert maker.calls == once
+
+
+class Row(BaseModel, extra="allow"):
+    price: Decimal
+    count: PositiveInt = 1
+    day: date | None = None
+
+
+class Plain(BaseModel):
+    price: Decimal
+    count: PositiveInt
+    day: date | None
+
+
+@pytest.mark.parametrize("cls", [Plain, Row])
+@pytest.mark.parametrize("count", [2, -2], ids=["valid", "assigned since"])
+def test_models_with_no_code_of_their_own(cls, count):
+    value = [cls(price="1.10", count=1, day="2031-01-02", other=[1]), cls(price="1E+3", count=1, day=None)]
+    value[1].count = count
+    codec = Codec(list[cls], "It")
+    assert anatomy(codec.restore(notes.parse(codec.dump(value, "It")), "It")) == anatomy(value)

@@ -3,6 +3,7 @@
 Data with no note around it is another matter: a caller sent it, or release 0.1 stored it. That has to be validated.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -109,6 +110,9 @@ class Shape:
         """`exact` says that a note further out has vouched for it."""
         if type(data) is Noted:
             note = data.note
+            if data.is_alone and self.reads_as_written and note == {"as": self.name}:
+                with contextlib.suppress(Misfit):  # A constraint may refuse what a node has assigned since.
+                    return self.check(data.value)
             return self.writer_of(note).decode(data.value, note, exact or "as" in note or "type" in note)
         if exact or notes.any_in(data):
             return self.decode(data, NO_NOTE, exact)
@@ -158,6 +162,11 @@ class Shape:
     @lazy
     def has_any(self) -> bool:
         return any(node["type"] == "any" or node.get("extra_behavior") == "allow" for node in self.nodes)
+
+    @lazy
+    def reads_as_written(self) -> bool:
+        """Then pydantic can restore its values, which is quicker."""
+        return all(map(core_schemas.reads_as_written, self.nodes))
 
     @lazy
     def is_json(self) -> bool:
