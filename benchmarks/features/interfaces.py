@@ -92,7 +92,7 @@ class Cli:
         self.call("signal", id, "go")
 
     def fork(self, id):
-        self.call("fork", id, "publish")
+        self.call("fork", id, "publish", "--yes")
 
 
 class Http:
