@@ -56,10 +56,6 @@ def forms_of(root: Schema, *schemas: Any) -> list[Schema]:
     return forms
 
 
-def is_decimal(forms: list[Schema]) -> bool:
-    return any(form.get("format") == "decimal" for form in forms)
-
-
 def may_be_decimal(forms: list[Schema]) -> bool:
     """Graphs stored by 0.1.0 describe a Decimal just as they describe `float | str`."""
     kinds = [(form.get("type"), form.get("format")) for form in forms if form.get("type") != "null"]

@@ -9,10 +9,9 @@ from ledgerflow.common.errors import InvalidInput
 from ledgerflow.common.scrubbing import scrub as scrub, scrubber, spellings
 from ledgerflow.models.values import edits, notes
 from ledgerflow.models.values.notes import MASK as MASK, Noted
-from ledgerflow.models.values.schemas import Schema, alternatives, of_item, of_property
+from ledgerflow.models.values.schemas import Path as Path, Schema, alternatives, of_item, of_property
 
 MIN_DIGITS = 3  # A shorter number is likelier to be a count than a copy of a secret.
-Path = tuple[str | int, ...]
 
 
 def redact(data: Any, schema: Schema) -> Any:
