@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from ledgerflow import Context, Fail, Workflow, action, approval, each, guard, loop, sleep, step, wait_for
+from ledgerflow import Context, Fail, Workflow, action, approval, each, guard, loop, sleep, step, use, wait_for
 from tests.apps.service import book, unbook
 
 charges: list[int] = []
@@ -61,4 +61,6 @@ refunds = Workflow(
     steps=[each("all", over="customers", item="customer", do=[draft, approval("check", of="draft")])],
 )
 urgent = Workflow("urgent", input=Refund, steps=[draft, approval("check", of="draft", timeout=600)])
-delivery = Workflow("delivery", input=Refund, steps=[draft, book, wait_for("go", payload=str), notify])
+delivery = Workflow(
+    "delivery", input=Refund, steps=[draft, book, wait_for("go", payload=str), use(notify, harmless=True)]
+)

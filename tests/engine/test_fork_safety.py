@@ -64,6 +64,14 @@ def test_a_live_run_is_forked_and_goes_on_if_no_approval_is_shared(kit, pay, log
     assert (run.status(), fork.status(), log) == ("completed", "waiting_human", ["pay"])
 
 
+def test_an_action_that_nobody_approves_does_not_run_in_both_a_live_run_and_its_fork(kit, pay, log):
+    run = kit.run(flow(node("offer"), sleep("cool_off", 60), pay, wait_for("receipt")))
+    with pytest.raises(InvalidState, match="both it and the fork would go on to run 'pay'"):
+        run.fork("offer")
+    kit.advance(61)
+    assert (run.fork("receipt").status(), log) == ("waiting", ["pay"])
+
+
 def test_an_approval_still_to_come_beside_the_forks_path_is_not_shared(kit, pay):
     later = [wait_for("papers"), node("offer"), approval("review")]
     run = kit.run(flow(parallel(node("price"), later), pay))

@@ -23,7 +23,9 @@ def has_actions(graph: Graph) -> bool:
 
 
 def check_new_fork(source: RunView, fork: ForkOrigin) -> None:
-    """A live source goes on beside its fork. Refuses if they would share an approval, or it could undo shared work."""
+    """A live source goes on beside its fork. Refuses if both could act on one approval or none, or it could undo what
+    they share.
+    """
     check_not_overtaken(source, "forked")
     if source.run.status in ENDED_RUN or not has_actions(source.graph):
         return
@@ -38,6 +40,12 @@ def check_new_fork(source: RunView, fork: ForkOrigin) -> None:
             f"Run {source.run.id} has not ended, and {risk}. "
             f"Cancel it or let it end first, or fork from {spec.name!r} or an earlier node."
         )
+    for spec in source.graph.specs.values():
+        if _acts(spec) and not _is_approved_first(source.graph, spec) and _is_to_come(source, spec):
+            raise InvalidState(
+                f"Run {source.run.id} has not ended, and both it and the fork would go on to run {spec.name!r}. "
+                "Cancel it or let it end first."
+            )
 
 
 def check_repair(view: RunView, verb: str) -> list[str]:
@@ -130,3 +138,28 @@ def _has_acted(view: RunView, fork: Run) -> bool:
         if state.unsettled or not undone.issuperset([*own, *state.late_results]):
             return True
     return False
+
+
+def _is_approved_first(graph: Graph, spec: Spec) -> bool:
+    """Whether a person always decides before it runs."""
+    if (gate := spec.attached.get("approval")) and "when" not in graph.specs[gate].reads:
+        return True  # It is a tool that asks for each call.
+    before: list[str] = []
+    while spec.parent is not None:
+        block = graph.specs[spec.parent]
+        before += (id for ids in block.lists.values() if spec.id in ids for id in ids[: ids.index(spec.id)])
+        spec = block
+    return any(_is_approval(one) and "when" not in one.reads for one in map(graph.specs.__getitem__, before))
+
+
+def _is_to_come(source: RunView, spec: Spec) -> bool:
+    """Whether a live run may yet run this action. A compensation runs only in a rollback."""
+    if spec.parent is not None and source.graph.specs[spec.parent].attached.get("compensate") == spec.id:
+        return False
+    rows = source.select("n.spec = %(spec)s", lambda row: row.spec == spec.id, spec=spec.id)
+    if not rows or spec.repeats:
+        return True
+    return any(
+        block.status in LIVE and (block.traits.has_items or block.traits.calls_nodes)
+        for block in source.ancestors(rows[-1])
+    )
