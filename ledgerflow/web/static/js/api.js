@@ -1,14 +1,18 @@
 // The HTTP API, and who is signed in to it.
 
+import { setClock } from "./lib/clock.js";
 import { parse } from "./lib/json.js";
+import { refusalText } from "./lib/refusals.js";
+import { t } from "./words/shell.js";
 
 export const session = { name: null, roles: [], csrf: "" };
 export const may = (role) => session.roles.includes(role);
 
+/** `message` is in the reader's language. `refusal` is the error as the server sent it. */
 export class ApiError extends Error {
-  constructor(message, status, code) {
+  constructor(message, status, refusal) {
     super(message);
-    Object.assign(this, { status, code });
+    Object.assign(this, { status, code: refusal?.code, refusal });
   }
 }
 
@@ -21,16 +25,19 @@ async function call(method, path, body, headers) {
   let response, text;
   try {
     headers = { "X-CSRF-Token": session.csrf, ...(body && { "Content-Type": "application/json" }), ...headers };
+    const sentAt = Date.now();
     response = await fetch(`/api${path}`, { method, headers, body: body && JSON.stringify(body) });
+    setClock(response, sentAt);
     text = await response.text();
   } catch {
-    throw new ApiError("The server cannot be reached. Check your connection and try again.", 0);
+    throw new ApiError(t("The server cannot be reached. Check your connection and try again."), 0);
   }
   const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
   if (response.ok) return data;
   const sameSession = session.name && headers["X-CSRF-Token"] === session.csrf; // A late refusal must not end a newer one.
   if (response.status === 401 && sameSession) dispatchEvent(new Event("signedout"));
-  throw new ApiError(data?.error?.message ?? `The server answered with status ${response.status}.`, response.status, data?.error?.code);
+  const { status } = response, refusal = data?.error;
+  throw new ApiError(refusal ? refusalText(refusal.code, refusal.message) : t("The server answered with status {status}.", { status }), status, refusal);
 }
 
 export const get = (path, query) => call("GET", withQuery(path, query));

@@ -3,6 +3,7 @@
 import { get, may, remove, session } from "./api.js";
 import { fill, h } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
+import { wordLocale } from "./lib/language.js";
 import { keepFresh } from "./lib/refresh.js";
 import { guardPresses } from "./lib/steady.js";
 import { iconButton } from "./lib/widgets.js";
@@ -14,6 +15,7 @@ import { startPage } from "./pages/start.js";
 import { workflowPage } from "./pages/workflow.js";
 import { workflowsPage } from "./pages/workflows.js";
 import { startRouter, stopRouter } from "./router.js";
+import { t } from "./words/shell.js";
 
 const ROUTES = [
   [/^\/(?:runs\/?)?$/, runsPage],
@@ -36,9 +38,9 @@ function switchTheme() {
 function navigation(signal) {
   const waiting = h("span.count");
   const links = [
-    h("a", { href: "/runs" }, icon("list"), "Runs"),
-    h("a", { href: "/inbox" }, icon("inbox"), "Inbox", waiting),
-    h("a", { href: "/workflows" }, icon("flow"), "Workflows"),
+    h("a", { href: "/runs" }, icon("list"), t("Runs")),
+    h("a", { href: "/inbox" }, icon("inbox"), t("Inbox"), waiting),
+    h("a", { href: "/workflows" }, icon("flow"), t("Workflows")),
   ];
   const markCurrent = () => {
     const section = `/${location.pathname.split("/")[1] || "runs"}`;
@@ -49,7 +51,7 @@ function navigation(signal) {
     const recount = keepFresh(async () => (waiting.textContent = inboxSize(await loadInbox())), 30, signal);
     for (const type of ["navigated", "inboxchanged"]) addEventListener(type, recount, { signal });
   }
-  return h("nav", { "aria-label": "Main" }, links);
+  return h("nav", { "aria-label": t("Main") }, links);
 }
 
 function enter(who) {
@@ -59,12 +61,12 @@ function enter(who) {
   const signOut = async () => (await remove("/session"), leave());
   const account = h(
     ".account",
-    h("span.who", { title: `Roles: ${who.roles.join(", ")}` }, who.name),
-    iconButton("Switch between light and dark", "theme", switchTheme),
-    iconButton("Sign out", "leave", signOut),
+    h("span.who", { title: t("Roles: {roles}", { roles: who.roles.join(", ") }) }, who.name),
+    iconButton(t("Switch between light and dark"), "theme", switchTheme),
+    iconButton(t("Sign out"), "leave", signOut),
   );
   const brand = h("a.brand", { href: "/" }, h("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }), "ledgerflow");
-  const skip = h("button.button.skip", { onclick: () => main.focus() }, "Skip to the content");
+  const skip = h("button.button.skip", { onclick: () => main.focus() }, t("Skip to the content"));
   fill(frame, skip, h("header.topbar", brand, navigation(signedIn.signal), account), main);
   startRouter(main, ROUTES);
 }
@@ -74,15 +76,16 @@ function leave(reason) {
   signedIn?.abort();
   stopRouter();
   document.querySelectorAll("dialog").forEach((box) => box.close());
-  document.title = "Sign in · ledgerflow";
+  document.title = `${t("Sign in")} · ledgerflow`;
   fill(frame, h("main", signInPage(enter, reason)));
   frame.querySelector("input").focus();
 }
 
+root.lang = wordLocale;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 document.body.prepend(frame);
 guardPresses();
-addEventListener("signedout", () => leave("You were signed out. Sign in again to go on."));
+addEventListener("signedout", () => leave(t("You were signed out. Sign in again to go on.")));
 
 const expired = new URLSearchParams(location.search).get("signin") === "expired";
-get("/session").then(enter, (error) => leave(error.status !== 401 ? error.message : expired && "That sign-in link was already used, or has expired."));
+get("/session").then(enter, (error) => leave(error.status !== 401 ? error.message : expired && t("That sign-in link was already used, or has expired.")));

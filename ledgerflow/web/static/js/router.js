@@ -2,6 +2,7 @@
 
 import { fill, h } from "./lib/dom.js";
 import { button, empty, notice } from "./lib/widgets.js";
+import { t } from "./words/shell.js";
 
 let routes = [], outlet, leaving;
 
@@ -35,11 +36,11 @@ async function show(fresh = false) {
     const params = pattern.exec(location.pathname).slice(1).map(decodeURIComponent);
     element = await page({ params, query: new URLSearchParams(location.search), signal });
   } catch (error) {
-    element = h(".narrow", notice("failed", "This page cannot be shown", h("p.text", error.message), h(".row", button("Try again", () => show()))));
+    element = h(".narrow", notice("failed", t("This page cannot be shown"), h("p.text", error.message), h(".row", button(t("Try again"), () => show()))));
   }
   if (signal.aborted) return;
   fill(outlet, element);
-  setTitle(element.querySelector("h1")?.textContent ?? "Workbench");
+  setTitle(element.querySelector("h1")?.textContent ?? t("Workbench"));
   dispatchEvent(new Event("navigated"));
   if (fresh) {
     scrollTo(0, 0);
@@ -47,7 +48,7 @@ async function show(fresh = false) {
   }
 }
 
-const missing = () => empty("question", "There is no such page", "Choose Runs, Inbox or Workflows.");
+const missing = () => empty("question", t("There is no such page"), t("Choose Runs, Inbox or Workflows."));
 
 addEventListener("popstate", () => show());
 addEventListener("click", (event) => {

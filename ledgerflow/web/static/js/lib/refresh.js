@@ -1,5 +1,7 @@
 // Keeping a page current without flooding the server.
 
+import { t } from "../words/shell.js";
+
 const MIN_PAUSE_MS = 120;
 
 /**
@@ -34,6 +36,6 @@ export function keepFresh(load, seconds, signal, onproblem = () => {}) {
 
 /** An `onproblem` that says in `line` that what is shown may be stale. */
 export const reportTo = (line) => (error) => {
-  const text = error ? `This page is not up to date. ${error.message}` : "";
+  const text = error ? t("This page is not up to date. {why}", { why: error.message }) : "";
   if (line.textContent !== text) line.textContent = text;
 };

@@ -3,6 +3,7 @@
 //
 // Such a button has the attribute `data-decides`, which names what it would decide.
 
+import { t } from "../words/shell.js";
 import { toast } from "./widgets.js";
 
 const HOLD_MS = 700; // Longer than a double click, a reaction or the wait before a key repeats.
@@ -49,7 +50,7 @@ function press(event) {
   if (now < hold.until) {
     event.preventDefault();
     event.stopPropagation();
-    if (!repeated) toast("The page changed as you pressed, so nothing was sent.");
+    if (!repeated) toast(t("The page changed as you pressed, so nothing was sent."));
   }
   hold.until = now + HOLD_MS; // So that no run of presses outlasts the hold.
   mark();

@@ -1,49 +1,50 @@
 // The word and the icon for each status and each kind of node.
 
+import { t } from "../words/vocabulary.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
 import { icon } from "./icons.js";
 
 const STATUSES = {
-  idle: ["Not started", "ring"],
-  unreached: ["Not reached", "ring"],
-  pending: ["Queued", "ring"],
-  running: ["Running", "running"],
-  waiting: ["Waiting", "clock"],
-  waiting_human: ["Needs a person", "person"],
-  unknown: ["Outcome unknown", "question"],
-  succeeded: ["Done", "check"],
-  completed: ["Completed", "check"],
-  rejected: ["Rejected", "undo"],
-  timed_out: ["Timed out", "clock"],
-  failed: ["Failed", "alert"],
-  left: ["Ended early", "flag"],
-  skipped: ["Skipped", "skip"],
-  cancelling: ["Cancelling", "ban"],
-  cancelled: ["Cancelled", "ban"],
+  idle: [t("Not started"), "ring"],
+  unreached: [t("Not reached"), "ring"],
+  pending: [t("Queued"), "ring"],
+  running: [t("Running"), "running"],
+  waiting: [t("Waiting"), "clock"],
+  waiting_human: [t("Needs a person"), "person"],
+  unknown: [t("Outcome unknown"), "question"],
+  succeeded: [t("Done"), "check"],
+  completed: [t("Completed"), "check"],
+  rejected: [t("Rejected"), "undo"],
+  timed_out: [t("Timed out"), "clock"],
+  failed: [t("Failed"), "alert"],
+  left: [t("Ended early"), "flag"],
+  skipped: [t("Skipped"), "skip"],
+  cancelling: [t("Cancelling"), "ban"],
+  cancelled: [t("Cancelled"), "ban"],
 };
 
 // Only words and icons. A kind that is missing here is shown by its name, and works as its traits say.
 const KINDS = {
-  step: ["Step", "code", "Reads or computes. It is safe to run again."],
-  action: ["Action", "bolt", "Changes something outside."],
-  llm: ["Model call", "spark", "Asks a language model."],
-  agent: ["Agent", "robot", "A language model that can use tools."],
-  team: ["Team", "people", "Agents that hand the work to each other."],
-  approval: ["Approval", "person", "A person approves, edits or rejects."],
-  ask: ["Question", "question", "A person gives an answer."],
-  job: ["Remote job", "cloud", "Submits a job elsewhere and checks on it until it ends."],
-  wait_for: ["Signal", "bell", "Waits for a signal from outside."],
-  sleep: ["Delay", "clock", "Waits for a time."],
-  parallel: ["Side by side", "columns", "Runs its branches at the same time."],
-  each: ["For each", "layers", "Runs its steps once for every item of a list."],
-  route: ["Choice", "diamond", "Takes one of its branches."],
-  first: ["First of", "diamond", "Takes the branch whose wait ends first."],
-  loop: ["Loop", "repeat", "Repeats its steps until a condition holds."],
-  guard: ["Guard", "shield", "Has a plan for when its steps fail."],
-  finish: ["Finish", "flag", "Ends the workflow early."],
-  workflow: ["Sub-workflow", "flow", "Runs another workflow as one step."],
-  rollback: ["Rollback", "undo", "Undoes the run's actions, latest first."],
+  step: [t("Step"), "code", t("Reads or computes. It is safe to run again.")],
+  action: [t("Action"), "bolt", t("Changes something outside.")],
+  llm: [t("Model call"), "spark", t("Asks a language model.")],
+  agent: [t("Agent"), "robot", t("A language model that can use tools.")],
+  team: [t("Team"), "people", t("Agents that hand the work to each other.")],
+  approval: [t("Approval"), "person", t("A person approves, edits or rejects.")],
+  ask: [t("Question"), "question", t("A person gives an answer.")],
+  job: [t("Remote job"), "cloud", t("Submits a job elsewhere and checks on it until it ends.")],
+  wait_for: [t("Signal"), "bell", t("Waits for a signal from outside.")],
+  sleep: [t("Delay"), "clock", t("Waits for a time.")],
+  parallel: [t("Side by side"), "columns", t("Runs its branches at the same time.")],
+  each: [t("For each"), "layers", t("Runs its steps once for every item of a list.")],
+  route: [t("Choice"), "diamond", t("Takes one of its branches.")],
+  first: [t("First of"), "diamond", t("Takes the branch whose wait ends first.")],
+  loop: [t("Loop"), "repeat", t("Repeats its steps until a condition holds.")],
+  guard: [t("Guard"), "shield", t("Has a plan for when its steps fail.")],
+  finish: [t("Finish"), "flag", t("Ends the workflow early.")],
+  workflow: [t("Sub-workflow"), "flow", t("Runs another workflow as one step.")],
+  rollback: [t("Rollback"), "undo", t("Undoes the run's actions, latest first.")],
 };
 
 export const RUN_STATUSES = ["waiting_human", "running", "waiting", "pending", "failed", "completed", "cancelling", "cancelled"];
@@ -54,8 +55,8 @@ export const badge = (status, more) => h("span.badge", { "data-status": status }
 export const kindText = (kind) => KINDS[kind]?.[0] ?? sentence(kind);
 export const kindIcon = (kind) => icon(KINDS[kind]?.[1] ?? "code");
 export const kindPurpose = (kind) => KINDS[kind]?.[2] ?? "";
-export const calledText = (kind) => (kind === "team" ? { list: "Agents", rows: "Agents, in turn" } : { list: "Tools", rows: "Tool calls" });
-export const caseText = (label) => (label === "*" ? "otherwise" : label);
+export const calledText = (kind) => (kind === "team" ? { list: t("Agents"), rows: t("Agents, in turn") } : { list: t("Tools"), rows: t("Tool calls") });
+export const caseText = (label) => (label === "*" ? t("otherwise") : label);
 
 const traits = new Map();
 
@@ -72,7 +73,7 @@ export function shownStatus(row) {
   return row.status === "succeeded" && ["rejected", "timed_out"].includes(row.details.decision) ? row.details.decision : row.status;
 }
 
-export const STILL_CHECKING = "Not accepted yet: the value is still being checked, and may be refused.";
+export const STILL_CHECKING = t("Not accepted yet: the value is still being checked, and may be refused.");
 
 /** What to say after handing in a value. `reply` tells whether a worker has yet to run its validators. */
 export const ifAccepted = (reply, done) => (reply?.acceptance === "checking" ? STILL_CHECKING : done);

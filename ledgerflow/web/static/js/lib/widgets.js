@@ -1,5 +1,6 @@
 // Small pieces that every page uses.
 
+import { t } from "../words/shell.js";
 import { h, newId } from "./dom.js";
 import { icon } from "./icons.js";
 import { statusIcon } from "./vocabulary.js";
@@ -49,7 +50,7 @@ export const select = (choices, attributes) => h("select", attributes, choices.m
 export function dialog({ title, text, details, body, confirm, danger, submit }) {
   const problem = problemLine();
   const go = h("button.button.primary", { class: danger && "danger", "data-decides": newId() }, confirm);
-  const back = button("Go back", () => box.close(), { autofocus: danger && !body });
+  const back = button(t("Go back"), () => box.close(), { autofocus: danger && !body });
   const onsubmit = (event) => {
     event.preventDefault();
     attempt(go, send, problem);

@@ -1,0 +1,28 @@
+// The server explains itself in English. Readers of another language get a sentence chosen by the error's code.
+
+import { t } from "../words/refusals.js";
+import { language } from "./language.js";
+
+// These say all that a reader needs.
+const COMPLETE = {
+  already_decided: t("This request has been decided, or has changed since it was shown, so nothing was done."),
+  internal_error: t("The server failed. Its log has the details."),
+  key_conflict: t("This key was used before, with another input."),
+  ledger_unavailable: t("The database is not available just now."),
+  not_allowed: t("You are not allowed to see or do this."),
+  not_found: t("This does not exist, or is not yours to see."),
+  not_signed_in: t("You are not signed in, or the credential is no longer valid."),
+  unknown_workflow: t("There is no workflow of this name."),
+};
+
+// These are followed by the server's own words, which may be a validator's, or name a field or a limit.
+const LEADING = {
+  invalid_input: t("The value was not accepted."),
+  invalid_state: t("This cannot be done in the present state."),
+  payload_too_large: t("The value is too large."),
+};
+
+export function refusalText(code, message) {
+  if (language === "en") return message;
+  return COMPLETE[code] ?? t("{refusal} Details: {message}", { refusal: LEADING[code] ?? t("The server refused this."), message });
+}
