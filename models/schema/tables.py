@@ -238,3 +238,36 @@ identity = sa.Table(
     sa.Column("id", Id, nullable=False, server_default=sa.text("gen_random_uuid()")),
     sa.CheckConstraint("single", name="one_row"),
 )
+
+# A file that was started. Its runs may be older than it is, since a row that ran before keeps its run.
+batches = sa.Table(
+    "batches",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    *_required(Time, "created_at"),
+    *_required(sa.Integer, "size", "started"),  # Its rows, and how many of them got a new run.
+    *_required(Key, "workflow"),
+    *_required(sa.Text, "name", "started_by"),
+    *_required(JSON, "fields"),  # The input's fields, in the order of the file's columns.
+    sa.Index("batches_by_workflow", "workflow", "id"),
+)
+
+batch_rows = sa.Table(
+    "batch_rows",
+    metadata,
+    sa.Column("batch_id", Id, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+    *_required(sa.Integer, "number"),  # Its line or row in the file.
+    *_required(Id, "run_id"),
+)
+
+# A cache of the statistics of the runs in a range of ids. A row counts only while its checksum is that of those runs.
+run_summaries = sa.Table(
+    "run_summaries",
+    metadata,
+    *_required(Key, "workflow", "subset"),  # `subset` is a digest of what else narrows the runs, such as a tenant.
+    *_required(Id, "low", "high"),
+    *_required(sa.Numeric, "checksum"),
+    *_required(sa.Text, "summary"),
+    sa.PrimaryKeyConstraint("workflow", "subset", "low", "high"),
+)
