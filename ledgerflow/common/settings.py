@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from ledgerflow.common.errors import LedgerflowError, LedgerUnavailable
@@ -38,6 +39,16 @@ def database_url() -> str:
 
 def broker_url() -> str:
     return require("BROKER_URL", "a Redis address such as redis://:password@host:6379/0")
+
+
+def public_url() -> str | None:
+    """Where people's browsers reach the workbench, without a trailing slash."""
+    url = get("PUBLIC_URL")
+    if url and not re.fullmatch(r"https?://[^\s/?#@]+/?", url):
+        raise LedgerflowError(
+            "LEDGERFLOW_PUBLIC_URL must be the workbench's address with no path, such as https://flows.example.com."
+        )
+    return url and url.rstrip("/")
 
 
 def number(name: str, default: float) -> float:

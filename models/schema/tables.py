@@ -165,6 +165,11 @@ webhooks = sa.Table(
     sa.Column("name", Key, primary_key=True),
     *_required(sa.Text, "url", "secret"),
     *_required(ARRAY(sa.Text), "topics"),
+    # The rest is only for a channel of notifications, which is a row that has a `service`.
+    *_optional(sa.Text, "service", "language"),
+    *_optional(ARRAY(sa.Text), "groups"),
+    *_optional(Time, "quiet_until"),  # Its next message is not sent before then.
+    *_optional(sa.Float, "pause"),  # Seconds from its last message to `quiet_until`.
 )
 
 deliveries = sa.Table(
