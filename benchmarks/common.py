@@ -27,6 +27,7 @@ from pathlib import Path
 GIVEN = json.loads(os.environ.get("BENCH_OPTIONS", "{}"))
 # Random, so that no engine or database can compress it away.
 PADDING = {"padding": secrets.token_urlsafe(size)[:size]} if (size := GIVEN.get("output_bytes")) else {}
+BURN_SECONDS = GIVEN.get("burn_ms", 0) / 1000
 TRACE_STEPS = bool(os.environ.get("BENCH_TRACE"))
 
 
@@ -62,9 +63,18 @@ def until(condition):
         time.sleep(0.05)
 
 
+def burn(seconds):
+    """Computes in Python for this much of the thread's own processor time, however long that takes."""
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(200))
+
+
 def step(state, sleep=0):
     if TRACE_STEPS:
         _mark("steps")
+    if BURN_SECONDS:
+        burn(BURN_SECONDS)
     if sleep:
         time.sleep(sleep)
     return {"n": state["n"] + 1, **PADDING}

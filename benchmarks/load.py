@@ -1,10 +1,13 @@
 """Processor time and memory, of this benchmark and of the rest of the machine."""
 
+import collections
 import contextlib
 import os
 import time
 
 import psutil
+
+SERVERS = {"postgres": "postgres", "redis-server": "redis", "valkey-server": "redis"}
 
 
 def total(pid, measure):
@@ -16,9 +19,24 @@ def total(pid, measure):
     return result
 
 
+def tree_cpu_seconds(pid):
+    return total(pid, lambda process: sum(process.cpu_times()[:4]))
+
+
+def cpu_seconds_by_kind(names):
+    """`names` has the name of each process that the sample spawned, by pid. The servers go by their programs' names."""
+    client = psutil.Process()
+    seconds = collections.Counter(client=sum(client.cpu_times()[:2]))
+    for child in client.children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if kind := names.get(child.pid) or SERVERS.get(child.name()):
+                seconds[kind.rstrip("0123456789")] += tree_cpu_seconds(child.pid)
+    return seconds
+
+
 def cpu_seconds():
     """User and system time of the client, the engine's processes and the servers, exited children included."""
-    return total(os.getpid(), lambda process: sum(process.cpu_times()[:4]))
+    return tree_cpu_seconds(os.getpid())
 
 
 def foreign_cpu_seconds():

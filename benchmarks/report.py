@@ -9,33 +9,25 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cases import HISTORY, SHARED, VARIANTS, WIDE
+from benchmarks.cases import VARIANTS, Case
 
 NOISY_PERCENT = 10
-NAMES = {"ledgerflow": "ledgerflow", "absurd": "Absurd", "dbos": "DBOS", "langgraph": "LangGraph"}
-PACKAGES = ("ledgerflow", "absurd-sdk", "dbos", "langgraph")
+NAMES = {"ledgerflow": "ledgerflow", "restate": "Restate", "absurd": "Absurd", "dbos": "DBOS", "langgraph": "LangGraph"}
+PACKAGES = ("ledgerflow", "restate-sdk", "absurd-sdk", "dbos", "langgraph")
 # Label, workload, figure, and the target: how many times better than the best peer, or else a ceiling.
 COMPARISONS = (
     ("`chain`: steps a second", "chain", "steps_per_s", 2, None),
     ("`latency`: one 10-step run, p50 ms", "latency", "p50_ms", 2, None),
     ("`latency`: idle system, % of a core", "latency", "idle_cpu_percent", None, 3),
-    ("`fanout`: 10,000 items, s", "fanout", "seconds", 5, None),
+    ("`fanout`: 7,000 items, s", "fanout", "seconds", 8, None),
     ("`io`: s above the 3 s floor", "io", "seconds_above_floor", 2, None),
     ("`io`: largest worker, MB", "io", "worker_mb", None, 200),
-    ("`resume`: signal to result, p50 ms", "resume", "p50_ms", 1, None),
+    ("`resume`: signal to result, p50 ms", "resume", "p50_ms", 1.25, None),
     ("`llm`: meeting, runs a second", "meeting", "runs_per_s", 1, None),
     ("`llm`: agent of 5 turns, runs a second", "agent", "runs_per_s", 1, None),
 )
-CHAIN, LATENCY = ("chain", "steps_per_s", "steps a second"), ("latency", "p50_ms", "p50 ms")
-# Variant, workload, figure, unit, and the most that it may cost against the plain case.
-COSTS = (
-    (WIDE, "fanout", "seconds", "s", 12),
-    (SHARED, "fanout", "seconds", "s", None),
-    (HISTORY, *CHAIN, 1.2),
-    (HISTORY, *LATENCY, 1.2),
-    (HISTORY, "chain", "worker_mb", "largest worker, MB", 1.05),
-    *((variant, *measure, None) for variant in VARIANTS for measure in (CHAIN, LATENCY)),
-)
+MAIN_FIGURES = {"chain": "steps_per_s", "latency": "p50_ms", "fanout": "seconds"}
+UNITS = {"steps_per_s": "steps a second", "p50_ms": "p50 ms", "seconds": "s", "worker_mb": "largest worker, MB"}
 
 
 def is_noisy(sample):
@@ -65,31 +57,38 @@ def verdict(met):
 
 def comparison_rows(samples, engines):
     for label, workload, figure, factor, ceiling in COMPARISONS:
-        found = {engine: samples.get((engine, workload, ""), []) for engine in engines}
+        found = {engine: samples.get(Case(engine, workload), []) for engine in engines}
         if not any(found.values()):
             continue
-        medians = {engine: median(found[engine], figure) for engine in engines}
-        ours, ratio, outcome = medians.pop("ledgerflow", None), "", ""
+        medians = {engine: median(found[engine], figure) for engine in engines if found[engine]}
+        ours, best, ratio, outcome = medians.pop("ledgerflow", None), "", "", ""
         if ours is not None and ceiling:
             outcome = verdict(ours < ceiling)
         elif ours is not None and medians and None not in medians.values():
-            least = min(times_better(ours, peer, figure) for peer in medians.values())
+            least, best = min((times_better(ours, value, figure), NAMES[peer]) for peer, value in medians.items())
             ratio, outcome = f"{least:.2f}x", verdict(least >= factor)
         target = f"under {ceiling}" if ceiling else f"{factor}x"
-        yield [label, *(cell(found[engine], figure) for engine in engines), ratio, target, outcome]
+        yield [label, *(cell(found[engine], figure) for engine in engines), best, ratio, target, outcome]
 
 
 def cost_rows(samples):
-    for variant, workload, figure, unit, most in COSTS:
-        plain, varied = (samples.get(("ledgerflow", workload, name), []) for name in ("", variant))
+    for variant in dict.fromkeys(variant for group in VARIANTS.values() for variant in group):
+        plain, varied = samples.get(variant.plain_case(), []), samples.get(variant.case(), [])
         if not varied:
             continue
-        medians, ratio, outcome = [median(plain, figure), median(varied, figure)], "", ""
-        if None not in medians:
-            cost = times_better(*medians, figure)
-            ratio, outcome = f"{cost:.2f}x", verdict(cost <= most) if most else ""
-        figures = [cell(plain, figure), cell(varied, figure)]
-        yield [variant, f"`{workload}`: {unit}", *figures, ratio, f"at most {most}x" if most else "", outcome]
+        figure = variant.figure or MAIN_FIGURES[variant.workload]
+        before, after = median(plain, figure), median(varied, figure)
+        cost = times_better(before, after, figure) if before and after else None
+        target = outcome = ""
+        if variant.rival:
+            rival = samples.get(variant.case(variant.rival), [])
+            target = f"ahead of {NAMES[variant.rival]} ({cell(rival, figure) or 'not run'})"
+            if after and (theirs := median(rival, figure)):
+                outcome = verdict(times_better(after, theirs, figure) > 1)
+        elif variant.most:
+            target, outcome = f"at most {variant.most}x", verdict(cost <= variant.most) if cost else ""
+        figures = [cell(plain, figure), cell(varied, figure), f"{cost:.2f}x" if cost else ""]
+        yield [variant.label, f"`{variant.workload}`: {UNITS[figure]}", *figures, target, outcome]
 
 
 def table(header, rows):
@@ -113,9 +112,10 @@ def setting(samples):
 
 
 def report(samples, engines, repeat):
-    """`samples` has a list for each (engine, workload, variant)."""
+    """`samples` has a list for each Case."""
     every = [sample for found in samples.values() for sample in found]
-    header = ["Workload", *(NAMES[engine] for engine in engines), "Against the best peer", "Target", "Outcome"]
+    engines = [engine for engine in engines if any(case.engine == engine for case in samples)]
+    header = ["Workload", *(NAMES[engine] for engine in engines), "Best peer", "Against it", "Target", "Outcome"]
     parts = [
         table(header, comparison_rows(samples, engines)),
         table(["ledgerflow with", "Workload", "Without", "With", "Cost", "Target", "Outcome"], cost_rows(samples)),

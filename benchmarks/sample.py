@@ -1,7 +1,8 @@
 """Usage: python -m benchmarks.sample ENGINE WORKLOAD [key=value ...]
 
 Takes one sample on fresh servers, and prints it as one JSON line. Options are the engine's DEFAULTS, the workload's
-sizes, `output_bytes`, `delay_ms` (added to each database round trip), `limit` (seconds) and `logs` (a folder for them).
+sizes, `output_bytes` and `burn_ms` (of each step), `delay_ms` (added to each database round trip), `limit` (seconds)
+and `logs` (a folder for them).
 """
 
 import contextlib
@@ -21,7 +22,7 @@ from benchmarks import load
 from ledgerflow.stack import Child, Postgres, free_port, scratch_folder
 from ledgerflow.stack.servers import port_is_free
 
-ENGINES = ("ledgerflow", "absurd", "dbos", "langgraph")
+ENGINES = ("ledgerflow", "restate", "absurd", "dbos", "langgraph")
 ROOT = Path(__file__).parents[1]
 POSTGRES = {"fsync": "on", "synchronous_commit": "on", "max_connections": "200", "shared_buffers": "256MB"}
 ENVIRONMENT = {
@@ -62,6 +63,9 @@ class Processes:
             time.sleep(0.1)
         return port
 
+    def cpu_seconds(self):
+        return load.cpu_seconds_by_kind({child.pid: name for name, child in self._children.items()})
+
     def _check(self, *_):
         for name, child in self._children.items():
             if not child.alive():
@@ -84,7 +88,7 @@ def measure(name, workload, given, folder):
         raise GaveUp(f"the engines are {', '.join(ENGINES)}, and the workloads {', '.join(WORKLOADS)}")
     engine = importlib.import_module(f"benchmarks.engines.{name}")
     sizes = list(inspect.signature(getattr(Workloads, workload)).parameters)[1:]
-    known = {*engine.DEFAULTS, *sizes, "output_bytes", "delay_ms", "limit", "logs"}
+    known = {*engine.DEFAULTS, *sizes, "output_bytes", "burn_ms", "delay_ms", "limit", "logs"}
     if unknown := set(given) - known:
         raise GaveUp(f"unknown options {sorted(unknown)}; choose from {sorted(known)}")
 
@@ -109,14 +113,27 @@ def measure(name, workload, given, folder):
                 common.until(lambda: common.marks("ready") == count)
             workloads = Workloads(engine.Client())
             workloads.warm_up(workload)
+            cpu, wal = processes.cpu_seconds(), wal_bytes(postgres.url)
             start, foreign = time.perf_counter(), load.foreign_cpu_seconds()
             figures = getattr(workloads, workload)(**{key: given[key] for key in sizes if key in given})
             foreign = max(0, load.foreign_cpu_seconds() - foreign)
             figures["foreign_cpu_percent"] = 100 * foreign / (time.perf_counter() - start)
+            cpu, wal = processes.cpu_seconds() - cpu, wal_bytes(postgres.url) - wal
+            if steps := figures.get("steps"):
+                figures |= {"cpu_ms_per_step": 1000 * cpu.total() / steps, "wal_bytes_per_step": wal / steps}
             figures["worker_mb"] = max(load.peak_mb(worker.pid) for worker in workers)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-    return {**{key: round(value, 3) for key, value in figures.items()}, **database}
+    return {**rounded(figures), "cpu_seconds": rounded(cpu), **database}
+
+
+def rounded(figures):
+    return {key: round(value, 3) for key, value in figures.items()}
+
+
+def wal_bytes(url):
+    with psycopg.connect(url) as db:
+        return int(db.execute("SELECT pg_current_wal_insert_lsn() - '0/0'").fetchone()[0])
 
 
 def describe_database(url):

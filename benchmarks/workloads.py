@@ -22,22 +22,20 @@ class Workloads:
         if workload in MODEL_FLOWS:
             self._model_flow(workload, 100)
 
-    def chain(self, runs=500):
-        before = load.cpu_seconds()
-        seconds = self._timed("chain", (10, 0), runs, 10)
-        return {"steps_per_s": runs * 10 / seconds, "cpu_ms_per_step": 100 * (load.cpu_seconds() - before) / runs}
+    def chain(self, runs=650):
+        return {"steps": runs * 10, "steps_per_s": runs * 10 / self._timed("chain", (10, 0), runs, 10)}
 
     def latency(self, runs=30, idle_seconds=5):
         load.settle()
         idle = load.cpu_percent(idle_seconds)
         return {"idle_cpu_percent": idle, **spaced_out(range(runs), lambda _: self._timed("chain", (10, 0), 1, 10))}
 
-    def fanout(self, width=10_000):
-        return {"seconds": self._timed("fanout", (width,), 1, width)}
+    def fanout(self, width=7000):
+        return {"steps": width, "seconds": self._timed("fanout", (width,), 1, width)}
 
-    def io(self, runs=2000):
+    def io(self, runs=1800):
         seconds = self._timed("chain", (3, 1), runs, 3)
-        return {"seconds": seconds, "seconds_above_floor": seconds - 3}
+        return {"steps": runs * 3, "seconds": seconds, "seconds_above_floor": seconds - 3}
 
     def resume(self, runs=20):
         steps = common.marks("steps")
