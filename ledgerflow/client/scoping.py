@@ -1,0 +1,85 @@
+"""Keeps a client that serves one caller, as in `client.within(scope)`, to what that caller may reach."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ledgerflow.client.session import Session
+from ledgerflow.common.errors import KeyConflict, NotAllowed, UnknownWorkflow
+from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger.rows import Node
+from ledgerflow.models.queries import reads
+from ledgerflow.models.queries.scope import stored_tenants
+from ledgerflow.models.values import payloads
+from ledgerflow.orchestrator.engine import limits
+from ledgerflow.orchestrator.engine.controls.decisions import may_decide
+from ledgerflow.orchestrator.engine.controls.starts import Start
+
+
+def sees(session: Session, run_id: str) -> bool:
+    return not session.scope.outside(session.ledger.db, [run_id])
+
+
+def check_run(session: Session, run_id: str) -> None:
+    """A run that is out of reach looks like one that does not exist."""
+    if not sees(session, run_id):
+        raise reads.no_such_run(run_id)
+
+
+def sees_request(session: Session, node: Node) -> bool:
+    """Whether the caller sees the run of this approval or question, or else is among those who may decide it."""
+    scope = session.scope
+    if scope.approver and may_decide(node.state.approvers, *scope.approver):
+        return not scope.limits.outside(session.ledger.db, [node.run_id])
+    return sees(session, node.run_id)
+
+
+def current_graph(session: Session, workflow: str) -> Graph:
+    session.scope.check_workflow(workflow)
+    try:
+        return session.ledger.registry.current(workflow)
+    except UnknownWorkflow:
+        if session.scope.workflows is None:
+            raise
+        # The usual message suggests the names of other workflows.
+        raise UnknownWorkflow(f"There is no workflow {workflow!r} yet: no worker has started with it.") from None
+
+
+def admitted(session: Session, workflow: str, starts: list[Start]) -> list[Start]:
+    """The starts, each with a tenant of the caller's. Refuses them all if one would be out of the caller's reach."""
+    if session.scope.is_everything:
+        return starts
+    graph = current_graph(session, workflow)
+    if (tenants := session.scope.tenants) is not None:
+        starts = [replace(one, tenant=_tenant(graph, one, list(tenants))) for one in starts]
+    check_keys(session, workflow, [one.key for one in starts])
+    return starts
+
+
+def check_keys(session: Session, workflow: str, keys: Iterable[str | None]) -> None:
+    """A used key gives its run. If that run is another's, the refusal must not tell whether the inputs are equal."""
+    if not session.scope.is_everything:
+        labels = [payloads.label(key, "The key") for key in keys if key is not None]
+        found = session.ledger.runs_by_key(workflow, labels)
+        check_started(session, [(key, id) for key, (id, _) in found.items()])
+
+
+def check_started(session: Session, keys_and_ids: list[tuple[str | None, str]]) -> None:
+    """For after a start too, since another caller may take a key at any moment."""
+    others = session.scope.outside(session.ledger.db, [id for key, id in keys_and_ids if key is not None])
+    for key in (key for key, id in keys_and_ids if id in others):
+        raise KeyConflict(f"The key {key!r} belongs to a run that you may not see. Choose a new key.")
+
+
+def _tenant(graph: Graph, start: Start, tenants: list[str]) -> str:
+    limited = f"Your access is limited to the tenants {', '.join(tenants)}."
+    field = graph.root.options.tenant
+    from_input = limits.group(start.input, field) if field else None
+    if from_input is not None and from_input not in stored_tenants(tenants):
+        raise NotAllowed(f"{limited} The input's {field!r} has to be one of them.")
+    if start.tenant is None and from_input is not None:
+        return from_input
+    if start.tenant is None and len(tenants) == 1:
+        return tenants[0]
+    if start.tenant is None or start.tenant not in tenants:
+        raise NotAllowed(f"{limited} Give one of them as the run's `tenant`.")
+    return start.tenant
