@@ -44,14 +44,34 @@ def token() -> None:
     "--role", "roles", multiple=True, required=True, help="view, start, approve, operate or admin. May be repeated."
 )
 @click.option("--group", "groups", multiple=True, help="A group that approvals can name. May be repeated.")
+@click.option("--workflow", "workflows", multiple=True, help="Reach only this workflow's runs. May be repeated.")
+@click.option("--tenant", "tenants", multiple=True, help="Reach only this tenant's runs. May be repeated.")
 @click.option("--days", type=click.IntRange(1, 36500), help="Expire after this many days.  [default: never]")
 @output.json_option
-def create(name: str, roles: tuple[str, ...], groups: tuple[str, ...], days: int | None, as_json: bool) -> None:
-    """Print a new token. NAME goes on record for all that is done with it. The token is not shown again."""
-    if any("," in group for group in groups):
-        raise click.UsageError("Give each group its own --group, with no commas.")
+def create(
+    name: str,
+    roles: tuple[str, ...],
+    groups: tuple[str, ...],
+    workflows: tuple[str, ...],
+    tenants: tuple[str, ...],
+    days: int | None,
+    as_json: bool,
+) -> None:
+    """Print a new token. NAME goes on record for all that is done with it. The token is not shown again.
+
+    `view` reads runs. `start` starts runs and reads its own. `approve` sees and decides the requests that are open to
+    it. `operate` reads and repairs runs. `admin` may do everything.
+    """
+    for what, names in (("group", groups), ("workflow", workflows)):
+        if any("," in one for one in names):
+            raise click.UsageError(f"Give each {what} its own --{what}, with no commas.")
     wanted = [role.strip().lower() for given in roles for role in given.split(",")]
-    secret = output.connect().tokens.create(name, roles=wanted, groups=groups, life=timedelta(days) if days else None)
+    client, life = output.connect(), timedelta(days) if days else None
+    secret = client.tokens.create(
+        name, roles=wanted, groups=groups, workflows=workflows or None, tenants=tenants or None, life=life
+    )
+    for unknown in sorted(set(workflows) - set(client.workflows())):
+        output.note(f"No worker has registered a workflow {unknown!r} yet. Check its spelling.")
     if as_json:
         output.print_json({"name": name, "token": secret})
     else:
@@ -66,8 +86,8 @@ def list_tokens(as_json: bool) -> None:
     if as_json:
         output.print_json(tokens)
         return
-    rows = [{**row, "roles": ",".join(row["roles"]), "groups": ",".join(row["groups"])}.values() for row in tokens]
-    output.table(("id", "name", "roles", "groups", "status", "created", "expires"), map(list, rows))
+    rows = [[",".join(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in tokens]
+    output.table(("id", "name", "roles", "groups", "workflows", "tenants", "status", "created", "expires"), rows)
 
 
 @token.command()

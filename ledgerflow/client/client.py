@@ -1,5 +1,7 @@
 """Starts and finds runs. It needs only the database, not the workflows' code."""
 
+import copy
+import json
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +10,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from ledgerflow.client import acceptance, connections, describe, inspection, listening
+from ledgerflow.client import acceptance, connections, describe, inspection, listening, scoping
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.session import Session, checked_run_id
@@ -18,6 +20,7 @@ from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.statuses import RUN_STATUSES
 from ledgerflow.models.queries import listings, reads, statistics
+from ledgerflow.models.queries.scope import Scope
 from ledgerflow.models.stores import artifacts, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads
@@ -65,6 +68,14 @@ class Client:
         from ledgerflow.client.operations import Operations
 
         return Operations(self.session)
+
+    def _within(self, scope: Scope) -> Self:
+        """A client on the same connections, for serving one caller. See `scoping`."""
+        narrowed = copy.copy(self)
+        vars(narrowed).pop("ops", None)
+        narrowed.session = copy.copy(self.session)
+        narrowed.session.scope = scope
+        return narrowed
 
     def __enter__(self) -> Self:
         return self
@@ -129,7 +140,8 @@ class Client:
 
     def run(self, id: str) -> Run:
         """The run with this id. Raises `NotFound` if there is none."""
-        return Run(self.session, reads.run(self.session.ledger.db, checked_run_id(id)).id)
+        scoping.check_run(self.session, id := checked_run_id(id))
+        return Run(self.session, reads.run(self.session.ledger.db, id).id)
 
     def find(self, workflow: "str | Workflow", key: str) -> Run | None:
         """The run that was started with this key, or None."""
@@ -141,7 +153,8 @@ class Client:
             raise InvalidInput("Give a list of keys, or use `find` for one.")
         labels = [payloads.label(key, "The key") for key in keys]
         found = self.session.ledger.runs_by_key(payloads.storable(_name(workflow)), labels)
-        return {key: Run(self.session, id) for key, (id, _) in found.items()}
+        others = self.session.scope.outside(self.session.ledger.db, [id for id, _ in found.values()])
+        return {key: Run(self.session, id) for key, (id, _) in found.items() if id not in others}
 
     def runs(
         self,
@@ -168,7 +181,15 @@ class Client:
         workflow, key = payloads.storable([workflow, key])
         db, most = self.session.db, _limit(limit) + 1
         found = listings.runs(
-            db, most, workflow=workflow, status=status, key=key, since=since, until=until, before=before
+            db,
+            most,
+            self.session.scope,
+            workflow=workflow,
+            status=status,
+            key=key,
+            since=since,
+            until=until,
+            before=before,
         )
         return Page([describe.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
 
@@ -182,14 +203,18 @@ class Client:
 
     def workflows(self) -> dict[str, str]:
         """The current version of each workflow, by name."""
-        return self.session.ledger.registry.versions()
+        versions = self.session.ledger.registry.versions()
+        return {name: version for name, version in versions.items() if self.session.scope.has_workflow(name)}
 
     def graph(self, workflow: str, version: str | None = None) -> Graph:
         """A workflow as it is stored, with its input's schema and its nodes: the current version, or `version`."""
-        registry = self.session.ledger.registry
-        graph = registry.graph(version) if version else registry.current(workflow)
+        self.session.scope.check_workflow(workflow)
+        graph = (
+            self.session.ledger.registry.graph(version) if version else scoping.current_graph(self.session, workflow)
+        )
         if graph.workflow != workflow:
-            raise NotFound(f"{workflow[:100]!r} has no version {version!r}: that is a version of {graph.workflow!r}.")
+            owner = repr(graph.workflow) if self.session.scope.has_workflow(graph.workflow) else "another workflow"
+            raise NotFound(f"{workflow[:100]!r} has no version {version!r}: that is a version of {owner}.")
         return graph
 
     def stats(self, workflow: "str | Workflow", *, runs: int = statistics.DEFAULT_RUNS) -> documents.Stats:
@@ -202,10 +227,11 @@ class Client:
         """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
         groups = [groups] if isinstance(groups, str) else groups
         who = None if by is None else payloads.storable([by, *groups, *(f"group:{group}" for group in groups)])
-        graph = self.session.ledger.registry.graph
+        graph, scope = self.session.ledger.registry.graph, self.session.scope
+        scope = scope.limits if scope.approver == (by, groups) else scope
         return [
             Approval(self.session, describe.approval(node, workflow, graph(version), subject))
-            for node, workflow, version, subject in listings.inbox(self.session.db, _limit(limit), who)
+            for node, workflow, version, subject in listings.inbox(self.session.db, _limit(limit), who, scope)
         ]
 
     def unknowns(self, *, limit: int = 100) -> list[documents.UnknownOutcome]:
@@ -214,16 +240,16 @@ class Client:
 
     def refused_starts(self, *, limit: int = 100) -> list[documents.RefusedStart]:
         """The latest starts that were sent through the broker and refused."""
-        return refusals.latest(self.session.db, _limit(limit))
+        return refusals.latest(self.session.db, _limit(limit), self.session.scope)
 
     def approval(self, id: str) -> Approval:
         """The approval or question with this id. Raises `AlreadyDecided` if it is no longer open as it was shown."""
         run_id, _, subject = id.rpartition(".")
-        db, run = self.session.ledger.db, self.run(run_id or id)
+        db, run = self.session.ledger.db, Run(self.session, checked_run_id(run_id or id))
         seq = int(subject) if run_id and subject.isascii() and subject.isdigit() and len(subject) < 10 else 0
         shown = reads.events(db, run.id, seq - 1, 1) if seq else []
         node = reads.node(db, run.id, shown[0].path) if shown and shown[0].path else None
-        if node is None or not node.traits.needs_person:
+        if node is None or not node.traits.needs_person or not scoping.sees_request(self.session, node):
             raise NotFound(f"There is no approval {id[:60]!r}. `ledgerflow show {run.id}` lists the run's open ones.")
         if node.status != "waiting_human" or node.data != seq:
             raise AlreadyDecided(f"{node.path!r} was already decided, or its subject has changed. Nothing was changed.")
@@ -236,10 +262,26 @@ class Client:
         """The content of an artifact. `run.artifacts()` lists the digests."""
         if not isinstance(digest, str):
             raise InvalidInput("Give the artifact's `digest`, as text.")
+        if not (self.session.scope.is_everything or self._reaches_artifact(payloads.storable(digest))):
+            raise artifacts.no_such_artifact(digest)
         return artifacts.get(self.session.db, digest)
 
+    def _reaches_artifact(self, digest: str) -> bool:
+        """Whether a run in reach has stored it, or a request that the caller may decide shows it."""
+        db, scope = self.session.db, self.session.scope
+        if artifacts.is_stored_in(db, digest, scope):
+            return True
+        waiting = artifacts.waiting_runs(db, digest, scope.limits) if scope.approver else []
+        return any(
+            scope.approver and one.open_to(*scope.approver) and digest in json.dumps(one.document)
+            for run_id in waiting
+            for one in Run(self.session, run_id).approvals()
+        )
+
     def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
+        batch = scoping.admitted(self.session, _name(workflow), batch)
         started = starts.start(self.session.ledger, _name(workflow), batch, connections.blocking(conn))
+        scoping.check_started(self.session, [(one.key, run.id) for one, run in zip(batch, started, strict=True)])
         runs, verdicts = [Run(self.session, id) for id, _ in started], self.session.verdicts
         deadline, should_wait = time.monotonic() + verdicts.seconds, conn is None  # No worker sees an open transaction.
         for run in (run for run, one in zip(runs, started, strict=True) if one.needs_worker):

@@ -62,7 +62,7 @@ def controls(session: Session, run_id: str, paths: Sequence[str]) -> dict[str, l
 
 
 def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutcome]:
-    rows = listings.unknown_outcomes(session.ledger.db, limit)
+    rows = listings.unknown_outcomes(session.ledger.db, limit, session.scope)
     batch = [Transition(node.run_id, partial(_controls_at, node.path), node.path) for node, _ in rows]
     session.ledger.apply(batch)
     found: list[documents.UnknownOutcome] = []

@@ -104,7 +104,8 @@ class Operations:
 
     def set_aside(self, *, limit: int = 100) -> list[documents.SetAside]:
         """The nodes that an error keeps from going on, each with its `run_id`, its `path` and a `message`."""
-        return set_aside.every(self._db, limit)
+        scope = self._session.scope
+        return set_aside.every(self._db, limit, scope.sql_by_id("a.run_id"), scope.params)
 
     def retry_set_aside(self) -> int:
         """Have the nodes and schedules that are set aside tried now, not within a minute. Returns how many."""

@@ -1,4 +1,4 @@
-"""Keeps a client that serves one caller, as in `client.within(scope)`, to what that caller may reach."""
+"""Keeps a client that serves one caller, as the HTTP API's `ScopedClient` does, to what that caller may reach."""
 
 from collections.abc import Iterable
 from dataclasses import replace

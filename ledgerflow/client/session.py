@@ -14,6 +14,7 @@ from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads
+from ledgerflow.models.queries.scope import EVERYTHING
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine import planner
 
@@ -75,6 +76,7 @@ class Session:
         self.db = Database(url, size=connections)
         self.watcher = Watcher(self.ledger.db)
         self.verdicts = Verdicts(self.ledger.db, check_timeout)
+        self.scope = EVERYTHING
         self._by = by
 
     def actor(self, by: str | None) -> str:

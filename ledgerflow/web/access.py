@@ -1,4 +1,9 @@
-"""Who is calling, and what they may do. A route made with `router` needs a credential before its body is read."""
+"""Who is calling, and what they may do. Both are checked before a request's body is read.
+
+A route made with `router` names its callers with one parameter such as `Viewer`, or it cannot be built. It reads
+through `TheRun`, `TheApproval` or `ScopedClient`, which reach only the caller's `Scope`. `TheClient` reaches all runs,
+so it refuses a caller who may see only some.
+"""
 
 import hmac
 from collections.abc import Callable, Coroutine
@@ -7,9 +12,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response, Security
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
-from fastapi.security import APIKeyCookie, HTTPBearer, SecurityScopes
+from fastapi.security import APIKeyCookie, HTTPBearer
 
-from ledgerflow.client import Client, Run
+from ledgerflow.client import Approval, Client, Run
 from ledgerflow.common.errors import NotAllowed
 from ledgerflow.models.stores import tokens
 from ledgerflow.models.stores.tokens import Identity
@@ -77,22 +82,28 @@ class _OpenRoute(APIRoute):
 class _ClosedRoute(_OpenRoute):
     max_bytes = bodies.MAX_BYTES
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        callers = [one.own_oauth_scopes for one in self.dependant.dependencies if one.call is _caller]
+        if len(callers) != 1 or not callers[0]:
+            raise TypeError(f"The route {self.name} must say who may call it. Give it one parameter such as `Viewer`.")
+        self._roles = callers[0]
+
     async def admit(self, request: Request) -> None:
-        request.state.identity = await run_in_threadpool(_identify, request)
+        who = request.state.identity = await run_in_threadpool(_identify, request)
+        if not set(self._roles) & set(who.roles):
+            raise NotAllowed(
+                f"This needs the role {' or '.join(self._roles)}, and {who.name} has {', '.join(who.roles)}. "
+                "Ask an administrator for that role."
+            )
 
 
-async def _allowed(
+async def _caller(
     request: Request,
-    needed: SecurityScopes,
     _token: Annotated[object, Depends(_BEARER)],  # These two only put the schemes in the OpenAPI document.
     _session: Annotated[object, Depends(_COOKIE)],
 ) -> Identity:
     identity: Identity = request.state.identity
-    if not set(needed.scopes) & set(identity.roles):
-        raise NotAllowed(
-            f"This needs the role {' or '.join(needed.scopes)}, and {identity.name} has {', '.join(identity.roles)}. "
-            "Use a token with that role."
-        )
     return identity
 
 
@@ -107,21 +118,41 @@ def router(tag: str, prefix: str = "", *, open: bool = False) -> APIRouter:
 
 
 async def _client(request: Request) -> Client:
+    who: Identity | None = getattr(request.state, "identity", None)  # An open route has no caller.
+    if who and not who.scope.is_everything:
+        raise NotAllowed(
+            f"This covers all runs, and {who.name} may see only some. "
+            "Use a token that has the role view, and no --workflow or --tenant."
+        )
     client: Client = request.app.state.client
     return client
 
 
+async def _scoped_client(request: Request) -> Client:
+    client: Client = request.app.state.client
+    return client._within(request.state.identity.scope)
+
+
 TheClient = Annotated[Client, Depends(_client)]
+ScopedClient = Annotated[Client, Depends(_scoped_client)]
 
 
-def _run(run_id: str, client: TheClient) -> Run:
+def _run(run_id: str, client: ScopedClient) -> Run:
     return client.run(run_id)
 
 
+def _approval(approval_id: str, client: ScopedClient) -> Approval:
+    return client.approval(approval_id)
+
+
 TheRun = Annotated[Run, Depends(_run)]
-Viewer = Annotated[Identity, Security(_allowed, scopes=["view"])]
-Starter = Annotated[Identity, Security(_allowed, scopes=["start"])]
-Signaller = Annotated[Identity, Security(_allowed, scopes=["start", "operate"])]
-Approver = Annotated[Identity, Security(_allowed, scopes=["approve"])]
-Operator = Annotated[Identity, Security(_allowed, scopes=["operate"])]
-Admin = Annotated[Identity, Security(_allowed, scopes=["admin"])]
+TheApproval = Annotated[Approval, Depends(_approval)]
+
+Anyone = Annotated[Identity, Security(_caller, scopes=tokens.ROLES)]
+Viewer = Annotated[Identity, Security(_caller, scopes=["view"])]
+Follower = Annotated[Identity, Security(_caller, scopes=["view", "start"])]
+Starter = Annotated[Identity, Security(_caller, scopes=["start"])]
+Signaller = Annotated[Identity, Security(_caller, scopes=["start", "operate"])]
+Approver = Annotated[Identity, Security(_caller, scopes=["approve"])]
+Operator = Annotated[Identity, Security(_caller, scopes=["operate"])]
+Admin = Annotated[Identity, Security(_caller, scopes=["admin"])]

@@ -1,7 +1,7 @@
 """What the API's responses add to the client's documents: envelopes, and a few that only HTTP has."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from ledgerflow.models import documents
 from ledgerflow.models.documents import Document, JsonSchema, RunStatus
@@ -74,6 +74,14 @@ class Approval(documents.Approval):
     """Whether the caller may."""
 
 
+class Receipt(Document):
+    """The reply to a decision, for a caller who may not see the run."""
+
+    id: str
+    """The run's id."""
+    acceptance: NotRequired[Literal["checking"]]
+
+
 class Approvals(Document):
     approvals: list[Approval]
 
@@ -114,6 +122,9 @@ class Session(Document):
     name: str
     roles: list[str]
     groups: list[str]
+    workflows: list[str] | None
+    """The caller reaches only the runs of these. With None, those of all."""
+    tenants: list[str] | None
     csrf: str | None
     """With the cookie, send it as X-CSRF-Token on every change."""
 

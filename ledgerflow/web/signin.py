@@ -18,9 +18,11 @@ def link(
     *,
     roles: Sequence[str],
     groups: Sequence[str] = (),
+    workflows: Sequence[str] | None = None,
+    tenants: Sequence[str] | None = None,
 ) -> str:
     """A URL that signs one browser in as `name` with `roles`, at the page `next`. It works once, for 15 minutes."""
-    code = client.tokens.create_link(name, roles=roles, groups=groups)
+    code = client.tokens.create_link(name, roles=roles, groups=groups, workflows=workflows, tenants=tenants)
     return f"{base_url.rstrip('/')}{PATH}?{urlencode({'code': code, 'next': local(next)}, safe='/')}"
 
 

@@ -89,6 +89,10 @@ class Token(Document):
     name: str
     roles: list[str]
     groups: list[str]
+    workflows: list[str] | None
+    """It reaches only the runs of these. With None, those of all."""
+    tenants: list[str] | None
+    """It reaches only the runs of these. With None, those of all."""
     status: Literal["active", "expired", "revoked"]
     created_at: Time
     expires_at: Time | None

@@ -122,10 +122,11 @@ def exists(db: Database) -> bool:
     return bool(db.query(f"SELECT 1 FROM {_ENTRY} LIMIT 1"))
 
 
-def every(db: Database, limit: int) -> list[SetAside]:
-    rows = db.query(
-        f"SELECT a.run_id::text, {_PATH}, a.message FROM {_ENTRY} WHERE {_CURRENT} ORDER BY 1, 2 LIMIT %s", (limit,)
-    )
+def every(db: Database, limit: int, where: str = "true", params: dict[str, object] | None = None) -> list[SetAside]:
+    """`where` is SQL about the entries `a`."""
+    sql = f"""SELECT a.run_id::text, {_PATH}, a.message FROM {_ENTRY}
+        WHERE {_CURRENT} AND {where} ORDER BY 1, 2 LIMIT %(limit)s"""
+    rows = db.query(sql, {"limit": limit, **(params or {})})
     return [SetAside(run_id=run_id, path=path, message=message) for run_id, path, message in rows]
 
 

@@ -12,6 +12,7 @@ from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tabl
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads, run_status
 from ledgerflow.models.queries.fleet import FAILED_UNSETTLED, id_at
+from ledgerflow.models.queries.scope import EVERYTHING, Scope
 from ledgerflow.models.record import json_key
 
 _LAST_CHARACTER = 0x10FFFF
@@ -28,6 +29,7 @@ _APPROVERS = f"n.state->'{json_key(NodeState, 'approvers')}'"
 def runs(
     db: Database,
     limit: int,
+    scope: Scope = EVERYTHING,
     *,
     workflow: str | None = None,
     status: str | None = None,
@@ -45,10 +47,11 @@ def runs(
         "before": before,
     }
     given = {name: value for name, value in filters.items() if value is not None}
-    return [run_status.as_shown(*row) for row in db.query(_select_runs(status, given, limit), given)]
+    rows = db.query(_select_runs(status, given, limit, scope), given | scope.params)
+    return [run_status.as_shown(*row) for row in rows]
 
 
-def _select_runs(status: str | None, filters: Collection[str], limit: int) -> str:
+def _select_runs(status: str | None, filters: Collection[str], limit: int, scope: Scope) -> str:
     """The limit is a constant, since Postgres plans for a tenth of the table if it cannot see it."""
     # Ordering by the filtered column makes Postgres walk that column's index. Otherwise it walks all runs from the
     # newest down, which takes seconds if those that match are old. With `=` for `= ANY`, it would drop that ordering.
@@ -57,7 +60,7 @@ def _select_runs(status: str | None, filters: Collection[str], limit: int) -> st
     else:
         by_workflow = "workflow" in filters and status in (None, "completed")  # Any other status narrows it more.
         order = f"r.{'workflow' if by_workflow else 'status'} DESC, r.id DESC"
-    where = [_RUN_FILTERS[name] for name in filters]
+    where = [scope.sql("r"), *(_RUN_FILTERS[name] for name in filters)]
     found = " UNION ALL ".join(
         f"(SELECT * FROM ledgerflow.runs r WHERE {' AND '.join([*where, shown])} ORDER BY {order} LIMIT {limit:d})"
         for shown in _shown_as(status)
@@ -139,19 +142,23 @@ def items(db: Database, run_id: str, path: str, statuses: Sequence[str], offset:
     return {"items": page, "counts": counts, "next_offset": offset + limit if page and offset + limit < total else None}
 
 
-def inbox(db: Database, limit: int, who: Sequence[str] | None) -> list[tuple[Node, str, str, str | None]]:
+def inbox(
+    db: Database, limit: int, who: Sequence[str] | None, scope: Scope = EVERYTHING
+) -> list[tuple[Node, str, str, str | None]]:
     """The open approvals and questions of all runs, by deadline, each with its workflow, version and subject.
 
     `who` keeps those that are open to one of its names or groups.
     """
     allowed = "true" if who is None else f"(json_typeof({_APPROVERS}) = 'null' OR ({_APPROVERS})::jsonb ?| %(who)s)"
     # This order is that of the index `nodes_due`.
-    return reads.open_approvals(db, allowed, "n.status, n.due_at", {"limit": limit, "who": list(who or ())})
+    params = {"limit": limit, "who": list(who or ()), **scope.params}
+    return reads.open_approvals(db, f"{allowed} AND {scope.sql_by_id('n.run_id')}", "n.status, n.due_at", params)
 
 
-def unknown_outcomes(db: Database, limit: int) -> list[tuple[Node, str]]:
+def unknown_outcomes(db: Database, limit: int, scope: Scope = EVERYTHING) -> list[tuple[Node, str]]:
     """Actions that wait for `resolve`, then those that failed but may have taken effect, each with its workflow."""
+    in_reach = scope.sql_by_id("nodes.run_id")
     sql = f"""SELECT {NODE}, (SELECT workflow FROM ledgerflow.runs WHERE id = n.run_id) FROM (
-        (SELECT * FROM ledgerflow.nodes WHERE status = 'unknown' LIMIT %(limit)s) UNION ALL
-        (SELECT * FROM ledgerflow.nodes WHERE {FAILED_UNSETTLED} LIMIT %(limit)s)) n LIMIT %(limit)s"""
-    return [(Node(*fields), workflow) for fields, workflow in db.query(sql, {"limit": limit})]
+        (SELECT * FROM ledgerflow.nodes WHERE status = 'unknown' AND {in_reach} LIMIT %(limit)s) UNION ALL
+        (SELECT * FROM ledgerflow.nodes WHERE {FAILED_UNSETTLED} AND {in_reach} LIMIT %(limit)s)) n LIMIT %(limit)s"""
+    return [(Node(*fields), workflow) for fields, workflow in db.query(sql, {"limit": limit, **scope.params})]

@@ -194,6 +194,7 @@ tokens = sa.Table(
     *_required(ARRAY(sa.Text), "roles", "groups"),
     *_required(Time, "created_at"),
     *_optional(Time, "expires_at", "revoked_at"),
+    *_optional(ARRAY(sa.Text), "workflows", "tenants"),  # Empty for a credential that has no such limit.
 )
 
 refused_starts = sa.Table(

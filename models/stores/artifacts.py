@@ -4,14 +4,18 @@ import hashlib
 
 from ledgerflow.common.errors import NotFound, PayloadTooLarge
 from ledgerflow.models.documents import Artifact
+from ledgerflow.models.ledger.state import RunState
 from ledgerflow.models.postgres.core import (
     Query,
     compiled,
+    id_text,
+    json_text,
     param,
     sa,
     tables,
 )
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries.scope import Scope
 from ledgerflow.models.values import payloads
 
 MAX_BYTES = 256 * 2**20
@@ -40,9 +44,36 @@ def get(db: Database, digest: str) -> bytes:
         sql = "SELECT content FROM ledgerflow.blobs WHERE digest = %s"
         rows = conn.execute(sql, (payloads.storable(digest),), binary=True).fetchall()
     if not rows:
-        raise NotFound(f"There is no artifact {digest[:64]!r}. The runs that stored it may have been pruned.")
+        raise no_such_artifact(digest)
     content: bytes = rows[0][0]
     return content
+
+
+def no_such_artifact(digest: str) -> NotFound:
+    return NotFound(f"There is no artifact {digest[:64]!r}. The runs that stored it may have been pruned.")
+
+
+@compiled
+def _select_stored(scope: str) -> Query:
+    a, r = tables.artifacts.c, tables.runs.alias("r").c
+    return sa.select(a.size).where(a.digest == param("digest"), r.id == a.run_id, sa.text(scope)).limit(1)
+
+
+def is_stored_in(db: Database, digest: str, scope: Scope) -> bool:
+    return bool(db.query(_select_stored(scope.sql("r")), {"digest": digest, **scope.params}))
+
+
+@compiled
+def _select_waiting_runs(scope: str) -> Query:
+    a, r = tables.artifacts.c, tables.runs.alias("r").c
+    stored = r.id.in_(sa.select(a.run_id).where(a.digest == param("digest")))
+    is_fork = json_text(r.state, RunState, "fork").is_not(None)
+    return sa.select(id_text(r.id)).where(r.ended_at.is_(None), r.human > 0, stored | is_fork, sa.text(scope))
+
+
+def waiting_runs(db: Database, digest: str, scope: Scope) -> list[str]:
+    """The runs that wait for a person and may show this artifact: they stored it, or are forks that reuse results."""
+    return [id for (id,) in db.query(_select_waiting_runs(scope.sql("r")), {"digest": digest, **scope.params})]
 
 
 @compiled

@@ -5,6 +5,7 @@ from ledgerflow.models.documents import RefusedStart
 from ledgerflow.models.documents.base import time
 from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries.scope import EVERYTHING, Scope
 from ledgerflow.models.values import payloads
 
 
@@ -28,11 +29,13 @@ def record(
     db.query(_insert(), payloads.storable(row))
 
 
-def latest(db: Database, limit: int) -> list[RefusedStart]:
+def latest(db: Database, limit: int, scope: Scope = EVERYTHING) -> list[RefusedStart]:
     """Their inputs are left out: these fit no schema, so nothing says which of their fields are secret."""
-    sql = """SELECT date_part('epoch', at), id, workflow, key, code, message
-        FROM ledgerflow.refused_starts ORDER BY at DESC LIMIT %s"""
+    if scope.tenants is not None or scope.started_by is not None:
+        return []  # A refused start has neither on record.
+    sql = f"""SELECT date_part('epoch', at), id, workflow, key, code, message
+        FROM ledgerflow.refused_starts s WHERE {scope.sql("s")} ORDER BY at DESC LIMIT %(limit)s"""
     return [
         RefusedStart(at=time(at), id=id, workflow=workflow, key=key, code=code, message=message)
-        for at, id, workflow, key, code, message in db.query(sql, (limit,))
+        for at, id, workflow, key, code, message in db.query(sql, {"limit": limit, **scope.params})
     ]

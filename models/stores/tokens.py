@@ -25,6 +25,7 @@ from ledgerflow.models.postgres.core import (
     tables,
 )
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries.scope import NOBODY, Scope
 from ledgerflow.models.values import payloads
 
 Kind = Literal["lf", "lfl", "lfs"]
@@ -34,22 +35,33 @@ SESSION: Kind = "lfs"
 ROLES = ("view", "start", "approve", "operate", "admin")
 LINK_LIFE, SESSION_LIFE = timedelta(minutes=15), timedelta(hours=24)
 
+_GRANT = ("name", "roles", "groups", "workflows", "tenants")  # The columns that a session takes over.
 _SECRET = re.compile(r"(lf[ls]?)_([0-9a-f]{12})_[0-9a-f]{48}")
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Who holds a token or a session: the name that goes on record, and their roles and groups."""
+    """Who holds a token or a session: the name that goes on record, their roles, groups and limits."""
 
     digest: str
     name: str
     granted: Sequence[str]
     groups: Sequence[str]
+    workflows: Sequence[str] | None = None
+    tenants: Sequence[str] | None = None
 
     @property
     def roles(self) -> list[str]:
-        """Every role includes `view`, and `admin` includes all."""
-        return [role for role in ROLES if role == "view" or role in self.granted or "admin" in self.granted]
+        """`operate` includes `view`, and `admin` includes all."""
+        held = {*self.granted, "view"} if "operate" in self.granted else self.granted
+        return [role for role in ROLES if role in held or "admin" in held]
+
+    @property
+    def scope(self) -> Scope:
+        """What they may see: with `view` any run, with `start` their own, and with `approve` what they may decide."""
+        roles = self.roles
+        started_by = None if "view" in roles else self.name if "start" in roles else NOBODY
+        return Scope(self.workflows, self.tenants, started_by, (self.name, self.groups) if "approve" in roles else None)
 
 
 class Tokens:
@@ -59,14 +71,32 @@ class Tokens:
         self._db = db
 
     def create(
-        self, name: str, *, roles: Sequence[str], groups: Sequence[str] = (), life: timedelta | None = None
+        self,
+        name: str,
+        *,
+        roles: Sequence[str],
+        groups: Sequence[str] = (),
+        workflows: Sequence[str] | None = None,
+        tenants: Sequence[str] | None = None,
+        life: timedelta | None = None,
     ) -> str:
-        """A new bearer token. `name` goes on record for all that is done with it. It cannot be shown again."""
-        return self._issue(BEARER, name, roles, groups, life)
+        """A new bearer token. `name` goes on record for all that is done with it. It cannot be shown again.
 
-    def create_link(self, name: str, *, roles: Sequence[str], groups: Sequence[str] = ()) -> str:
+        With `workflows` or `tenants`, it reaches only the runs of those.
+        """
+        return self._issue(BEARER, life, name, roles, groups, workflows, tenants)
+
+    def create_link(
+        self,
+        name: str,
+        *,
+        roles: Sequence[str],
+        groups: Sequence[str] = (),
+        workflows: Sequence[str] | None = None,
+        tenants: Sequence[str] | None = None,
+    ) -> str:
         """A code that opens one session, if it is used soon."""
-        return self._issue(LINK, name, roles, groups, LINK_LIFE)
+        return self._issue(LINK, LINK_LIFE, name, roles, groups, workflows, tenants)
 
     def identify(self, secret: str, kind: Kind = BEARER) -> Identity | None:
         """Who holds this secret. None if it is unknown, expired, revoked or of another kind."""
@@ -94,17 +124,20 @@ class Tokens:
 
     def all(self) -> list[Token]:
         """The bearer tokens, oldest first, without their secrets."""
+        rows = self._db.query(_select_bearers())
         return [
             Token(
                 id=id,
                 name=name,
                 roles=roles,
                 groups=groups,
+                workflows=workflows,
+                tenants=tenants,
                 status=status,
                 created_at=time(created_at),
                 expires_at=optional_time(expires_at),
             )
-            for id, name, roles, groups, status, created_at, expires_at in self._db.query(_select_bearers())
+            for id, name, roles, groups, workflows, tenants, status, created_at, expires_at in rows
         ]
 
     def revoke(self, name_or_id: str) -> int:
@@ -119,7 +152,16 @@ class Tokens:
             raise NotFound("There is no token with that name or id. `ledgerflow token list` shows them.")
         return len(set(rows))
 
-    def _issue(self, kind: Kind, name: str, roles: Sequence[str], groups: Sequence[str], life: timedelta | None) -> str:
+    def _issue(
+        self,
+        kind: Kind,
+        life: timedelta | None,
+        name: str,
+        roles: Sequence[str],
+        groups: Sequence[str],
+        workflows: Sequence[str] | None,
+        tenants: Sequence[str] | None,
+    ) -> str:
         roles, groups = ([given] if isinstance(given, str) else list(given) for given in (roles, groups))
         for role in roles or [""]:
             if role not in ROLES:
@@ -129,8 +171,17 @@ class Tokens:
         groups = [payloads.label(group, "A group").removeprefix("group:") for group in groups]
         secret = _new_secret(kind, secrets.token_hex(6))
         row = {"digest": _digest(secret, kind), "name": name, "roles": roles, "groups": groups, "life": life}
-        self._db.query(_insert(), row)
+        limits = {"workflows": _limit(workflows, "workflow"), "tenants": _limit(tenants, "tenant")}
+        self._db.query(_insert(), row | limits)
         return secret
+
+
+def _limit(names: Sequence[str] | None, what: str) -> list[str] | None:
+    if names is None:
+        return None
+    if found := [payloads.label(name, f"A {what}") for name in ([names] if isinstance(names, str) else names)]:
+        return found
+    raise InvalidInput(f"The list of {what}s is empty. Name at least one, or leave it out to allow all.")
 
 
 def _new_secret(kind: Kind, id: str) -> str:
@@ -161,7 +212,7 @@ def _is_valid() -> Expression:
 @compiled
 def _select_valid() -> Query:
     t = tables.tokens.c
-    return sa.select(t.digest, t.name, t.roles, t.groups).where(t.digest == sa.any_(param("digests")), _is_valid())
+    return sa.select(t.digest, *t[_GRANT]).where(t.digest == sa.any_(param("digests")), _is_valid())
 
 
 @compiled
@@ -169,7 +220,7 @@ def _select_bearers() -> Query:
     t = tables.tokens.c
     status = sa.case((_is_valid(), "active"), (t.revoked_at.is_(None), "expired"), else_="revoked")
     return (
-        sa.select(_id(), t.name, t.roles, t.groups, status, epoch(t.created_at), epoch(t.expires_at))
+        sa.select(_id(), *t[_GRANT], status, epoch(t.created_at), epoch(t.expires_at))
         .where(_is_bearer())
         .order_by(t.created_at)
     )
@@ -177,7 +228,7 @@ def _select_bearers() -> Query:
 
 @compiled
 def _insert() -> Query:
-    given = {name: param(name) for name in ("digest", "name", "roles", "groups")}
+    given = {name: param(name) for name in ("digest", *_GRANT)}
     times = {"created_at": sa.func.now(), "expires_at": sa.func.now() + param("life", sa.Interval)}
     return pg.insert(tables.tokens).values(**given, **times).on_conflict_do_nothing()
 
@@ -185,14 +236,14 @@ def _insert() -> Query:
 @compiled
 def _insert_session(*, from_link: bool) -> Query:
     t = tables.tokens.c
-    found, copied = (t.digest == param("source")) & _is_valid(), (t.name, t.roles, t.groups)
+    found, copied = (t.digest == param("source")) & _is_valid(), list(t[_GRANT])
     expires_at: Expression = sa.func.now() + SESSION_LIFE
     if from_link:
         source = sa.delete(tables.tokens).where(found).returning(*copied).cte("source")
     else:
         source = sa.select(*copied, t.expires_at).where(found).with_for_update(read=True).cte("source")
         expires_at = sa.func.least(source.c.expires_at, expires_at)
-    session = sa.select(param("session"), source.c.name, source.c.roles, source.c.groups, sa.func.now(), expires_at)
+    session = sa.select(param("session"), *source.c[_GRANT], sa.func.now(), expires_at)
     columns = [t.digest, *copied, t.created_at, t.expires_at]
     return sa.insert(tables.tokens).from_select(columns, session).returning(t.digest)
 

@@ -21,7 +21,8 @@ NEEDS = {
     **dict.fromkeys(CONTROLS.split(), ("operate",)),
     **dict.fromkeys(["erase_run", "get_checkup"], ("admin",)),
     "signal": ("start", "operate"),
-    "sign_out": ROLES,
+    **dict.fromkeys(["get_session", "sign_out", "get_inbox", "get_approval", "download_artifact"], ROLES),
+    **dict.fromkeys(["get_metrics", "get_stats"], ("view", "operate")),
 }
 
 
@@ -36,7 +37,7 @@ def test_every_route_with_every_role(kit, caller):
         address = re.sub(r"{\w+}", "echo", path.replace("{run_id}", run.id))
         for role, http in callers.items():
             status = http.request(method, address).status_code
-            if name in OPEN or role == "admin" or role in NEEDS.get(name, ROLES):
+            if name in OPEN or role == "admin" or role in NEEDS.get(name, ("view", "start", "operate")):
                 assert status in (200, 204, 404, 409, 422), (name, role, status)
             else:
                 assert status == (403 if role else 401), (name, role)
@@ -101,7 +102,7 @@ def test_a_link_grants_only_the_roles_that_it_names(kit, caller, url):
         signin.link(kit.client, url, "ana", roles=[])
     browser = caller()
     browser.get(signin.link(kit.client, url, "ana", roles=["approve"]))
-    assert browser.get("/api/session").json()["roles"] == ["view", "approve"]
+    assert browser.get("/api/session").json()["roles"] == ["approve"]
 
 
 def test_a_link_works_once_for_a_short_time_and_is_not_logged(kit, caller, url, caplog):

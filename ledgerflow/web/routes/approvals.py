@@ -1,27 +1,34 @@
 """What waits for a person. Who decides is always the credential's name and groups."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, Query
+from fastapi import Query
 
-from ledgerflow.client import Approval
+from ledgerflow.client import Approval, Client, scoping
 from ledgerflow.client.client import MAX_LIST
 from ledgerflow.client.run import MAX_PAGE, PAGE
 from ledgerflow.models import documents
 from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import access, forms, shapes
-from ledgerflow.web.access import Approver, TheClient, TheRun, Viewer
+from ledgerflow.web.access import Anyone, Approver, Follower, ScopedClient, TheApproval, TheRun
 from ledgerflow.web.replies import Json
 from ledgerflow.web.routes.acceptance import CHECKING, state_after
 
 router = access.router("approvals", "/api")
 
 
-def _approval(approval_id: str, client: TheClient) -> Approval:
-    return client.approval(approval_id)
+_DECIDED: dict[str, Any] = {
+    "response_model": documents.State | shapes.Receipt,
+    "responses": {202: {**CHECKING[202], "model": shapes.Checking | shapes.Receipt}},
+}
 
 
-TheApproval = Annotated[Approval, Depends(_approval)]
+def _decided(client: Client, approval: Approval, acceptance: str = "accepted") -> Json:
+    """The run's state goes only to a caller who may see the run."""
+    if scoping.sees(client.session, approval.run_id):
+        return state_after(client.run(approval.run_id), acceptance)
+    receipt = {"id": approval.run_id}
+    return Json({**receipt, "acceptance": acceptance}, 202) if acceptance == "checking" else Json(receipt)
 
 
 def _shown(approval: Approval, who: Identity) -> shapes.Approval:
@@ -29,7 +36,7 @@ def _shown(approval: Approval, who: Identity) -> shapes.Approval:
 
 
 @router.get("/inbox", response_model=shapes.Inbox)
-def get_inbox(who: Viewer, client: TheClient, limit: Annotated[int, Query(ge=1, le=MAX_LIST)] = 100) -> Json:
+def get_inbox(who: Anyone, client: ScopedClient, limit: Annotated[int, Query(ge=1, le=MAX_LIST)] = 100) -> Json:
     """What the caller may decide, soonest due first. Operators also get what else needs their attention."""
     mine = client.inbox(by=who.name, groups=who.groups, limit=limit) if "approve" in who.roles else []
     operates = "operate" in who.roles
@@ -45,7 +52,7 @@ def get_inbox(who: Viewer, client: TheClient, limit: Annotated[int, Query(ge=1, 
 
 @router.get("/runs/{run_id}/approvals", response_model=shapes.Approvals)
 def list_approvals(
-    who: Viewer,
+    who: Follower,
     run: TheRun,
     path: Annotated[forms.NodePath | None, Query()] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = PAGE,
@@ -55,25 +62,25 @@ def list_approvals(
 
 
 @router.get("/approvals/{approval_id}", response_model=shapes.Approval)
-def get_approval(who: Viewer, approval: TheApproval) -> Json:
+def get_approval(who: Anyone, approval: TheApproval) -> Json:
     return Json(_shown(approval, who))
 
 
-@router.post("/approvals/{approval_id}/approve", response_model=documents.State, responses=CHECKING)
-def approve(who: Approver, client: TheClient, approval: TheApproval, form: forms.Approve | None = None) -> Json:
+@router.post("/approvals/{approval_id}/approve", **_DECIDED)
+def approve(who: Approver, client: ScopedClient, approval: TheApproval, form: forms.Approve | None = None) -> Json:
     form = form or forms.Approve()
     edit = {"value": form.value} if "value" in form.model_fields_set else {}
     acceptance = approval.approve(by=who.name, groups=who.groups, comment=form.comment, **edit)
-    return state_after(client.run(approval.run_id), acceptance)
+    return _decided(client, approval, acceptance)
 
 
-@router.post("/approvals/{approval_id}/reject", response_model=documents.State)
-def reject(who: Approver, client: TheClient, approval: TheApproval, form: forms.Reject | None = None) -> Json:
+@router.post("/approvals/{approval_id}/reject", response_model=documents.State | shapes.Receipt)
+def reject(who: Approver, client: ScopedClient, approval: TheApproval, form: forms.Reject | None = None) -> Json:
     approval.reject(by=who.name, groups=who.groups, comment=form.comment if form else "")
-    return Json(client.run(approval.run_id).state())
+    return _decided(client, approval)
 
 
-@router.post("/approvals/{approval_id}/answer", response_model=documents.State, responses=CHECKING)
-def answer(who: Approver, client: TheClient, approval: TheApproval, form: forms.Answer) -> Json:
+@router.post("/approvals/{approval_id}/answer", **_DECIDED)
+def answer(who: Approver, client: ScopedClient, approval: TheApproval, form: forms.Answer) -> Json:
     """Answer an `ask`."""
-    return state_after(client.run(approval.run_id), approval.answer(form.value, by=who.name, groups=who.groups))
+    return _decided(client, approval, approval.answer(form.value, by=who.name, groups=who.groups))

@@ -5,10 +5,11 @@ from typing import Annotated
 from fastapi import Query
 
 from ledgerflow.authoring.options import Budget
+from ledgerflow.client import scoping
 from ledgerflow.client.repeats import check_repeats
 from ledgerflow.models import documents
 from ledgerflow.web import access, forms, headers, shapes
-from ledgerflow.web.access import Operator, Signaller, TheRun, Viewer
+from ledgerflow.web.access import Follower, Operator, ScopedClient, Signaller, TheRun
 from ledgerflow.web.replies import Json
 from ledgerflow.web.routes.acceptance import CHECKING, state_after
 
@@ -18,7 +19,7 @@ router = access.router("controls", "/api/runs/{run_id}")
 
 
 @router.get("/controls", response_model=shapes.Controls)
-def list_controls(_: Viewer, run: TheRun, path: Annotated[list[forms.NodePath], Query(max_length=MAX_PATHS)]) -> Json:
+def list_controls(_: Follower, run: TheRun, path: Annotated[list[forms.NodePath], Query(max_length=MAX_PATHS)]) -> Json:
     """What can be done now to the node at each `path`."""
     return Json({"controls": run.controls(*path)})
 
@@ -90,14 +91,18 @@ def rollback(who: Operator, run: TheRun, form: forms.Control | None = None) -> J
 
 
 @router.get("/repeated-by-fork", response_model=shapes.Nodes)
-def list_repeated_by_fork(_: Viewer, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
+def list_repeated_by_fork(_: Follower, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
     """The finished actions and jobs that a fork from `path` would or may run again."""
     return Json({"nodes": run.repeated_by_fork(path)})
 
 
 @router.post("/fork", response_model=documents.State)
-def fork(who: Operator, run: TheRun, form: forms.Fork, idempotency_key: headers.IdempotencyKey = None) -> Json:
+def fork(
+    who: Operator, client: ScopedClient, run: TheRun, form: forms.Fork, idempotency_key: headers.IdempotencyKey = None
+) -> Json:
     """Start a new run that reuses this one's results up to `path`. Answers with the new run's state."""
     if form.may_repeat is not None:
         check_repeats(run, form.path, form.may_repeat)
-    return Json(run.fork(form.path, key=headers.key(idempotency_key, form.key), shown=form.shown, by=who.name).state())
+    key = headers.key(idempotency_key, form.key)
+    scoping.check_keys(client.session, run.graph().workflow, [key])
+    return Json(run.fork(form.path, key=key, shown=form.shown, by=who.name).state())

@@ -4,7 +4,7 @@ from fastapi import Response
 from fastapi.responses import PlainTextResponse
 
 from ledgerflow.web import access, shapes
-from ledgerflow.web.access import Admin, TheClient, TheRun, Viewer
+from ledgerflow.web.access import Admin, ScopedClient, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json
 
 router = access.router("operations")
@@ -31,7 +31,7 @@ def get_checkup(_: Admin, client: TheClient) -> Json:
 
 
 @router.delete("/api/runs/{run_id}", status_code=204)
-def erase_run(who: Admin, client: TheClient, run: TheRun) -> Response:
+def erase_run(who: Admin, client: ScopedClient, run: TheRun) -> Response:
     """Erase a run's data for good."""
     client.ops.erase(run.id, by=who.name)
     return Response(status_code=204)

@@ -13,7 +13,7 @@ from ledgerflow.client.run import MAX_PAGE, PAGE
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models import documents
 from ledgerflow.web import access, forms, headers, shapes
-from ledgerflow.web.access import Starter, TheClient, TheRun, Viewer
+from ledgerflow.web.access import Anyone, Follower, ScopedClient, Starter, TheRun
 from ledgerflow.web.replies import Json
 from ledgerflow.web.routes.acceptance import CHECKING, state_after
 from ledgerflow.web.streams import Streams
@@ -28,7 +28,7 @@ router = access.router("runs", "/api")
 @router.post("/runs", response_model=documents.State, responses=CHECKING)
 def start_run(
     who: Starter,
-    client: TheClient,
+    client: ScopedClient,
     form: forms.Start,
     idempotency_key: headers.IdempotencyKey = None,
     traceparent: headers.Traceparent = None,
@@ -43,7 +43,7 @@ def start_run(
 @router.post("/runs/batch", response_model=shapes.Started)
 def start_runs(
     who: Starter,
-    client: TheClient,
+    client: ScopedClient,
     form: forms.Batch,
     idempotency_key: headers.IdempotencyKey = None,
     traceparent: headers.Traceparent = None,
@@ -68,7 +68,7 @@ def start_runs(
 
 
 @router.get("/runs", response_model=shapes.RunPage)
-def list_runs(_: Viewer, client: TheClient, request: Request, filters: Annotated[forms.Filters, Query()]) -> Json:
+def list_runs(_: Follower, client: ScopedClient, request: Request, filters: Annotated[forms.Filters, Query()]) -> Json:
     """Newest first."""
     for name in (name for name in request.query_params if len(request.query_params.getlist(name)) > 1):
         raise InvalidInput(f"The filter {name!r} takes one value. Make a request for each.")
@@ -76,13 +76,13 @@ def list_runs(_: Viewer, client: TheClient, request: Request, filters: Annotated
 
 
 @router.get("/runs/{run_id}", response_model=documents.State)
-def get_run(_: Viewer, run: TheRun, offset: Seq = 0, limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = PAGE) -> Json:
+def get_run(_: Follower, run: TheRun, offset: Seq = 0, limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = PAGE) -> Json:
     """The state document. Nodes outside fan-out items come first, then items that need attention."""
     return Json(run.state(offset=offset, limit=limit))
 
 
 @router.get("/runs/{run_id}/wait", response_model=documents.State)
-async def wait_for_run(_: Viewer, run: TheRun, timeout: Seconds = 30) -> Json:
+async def wait_for_run(_: Follower, run: TheRun, timeout: Seconds = 30) -> Json:
     """The state document, once the run has ended or needs a person, or after `timeout` seconds."""
     with contextlib.suppress(TimeoutError):
         await AsyncRun(run).wait(timeout)
@@ -94,7 +94,7 @@ async def wait_for_run(_: Viewer, run: TheRun, timeout: Seconds = 30) -> Json:
     response_model=shapes.Result,
     responses={202: {"model": shapes.Result, "description": "The run has not ended yet."}},
 )
-async def get_result(_: Viewer, run: TheRun, timeout: Seconds = 0) -> Json:
+async def get_result(_: Follower, run: TheRun, timeout: Seconds = 0) -> Json:
     """The output, with secret fields masked. A run that failed or was cancelled gives 409."""
     with contextlib.suppress(TimeoutError):
         await AsyncRun(run).result(timeout)
@@ -103,30 +103,32 @@ async def get_result(_: Viewer, run: TheRun, timeout: Seconds = 0) -> Json:
 
 
 @router.get("/runs/{run_id}/input", response_model=shapes.Input)
-def get_input(_: Viewer, run: TheRun) -> Json:
+def get_input(_: Follower, run: TheRun) -> Json:
     return Json({"input": run.input()})
 
 
 @router.get("/runs/{run_id}/events", response_model=shapes.Events)
-def list_events(_: Viewer, run: TheRun, after: Seq = 0, limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = PAGE) -> Json:
+def list_events(
+    _: Follower, run: TheRun, after: Seq = 0, limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = PAGE
+) -> Json:
     """The audit trail, in order. For the next page, pass the last `seq` as `after`."""
     return Json({"events": run.events(after=after, limit=limit)})
 
 
 @router.get("/runs/{run_id}/node", response_model=documents.NodeDetail)
-def get_node(_: Viewer, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
+def get_node(_: Follower, run: TheRun, path: Annotated[forms.NodePath, Query()]) -> Json:
     return Json(run.node(path))
 
 
 @router.get("/runs/{run_id}/nodes", response_model=shapes.Nodes)
-def list_nodes(_: Viewer, run: TheRun, scope: Annotated[str, Query(max_length=2000)] = "") -> Json:
+def list_nodes(_: Follower, run: TheRun, scope: Annotated[str, Query(max_length=2000)] = "") -> Json:
     """The nodes of one item, such as `docs[3]/`, or with no scope those outside all items."""
     return Json({"nodes": run.nodes(scope)})
 
 
 @router.get("/runs/{run_id}/items", response_model=documents.Items)
 def list_items(
-    _: Viewer,
+    _: Follower,
     run: TheRun,
     path: Annotated[forms.NodePath, Query()],
     status: Annotated[list[documents.NodeStatus] | None, Query()] = None,
@@ -138,12 +140,12 @@ def list_items(
 
 
 @router.get("/runs/{run_id}/record", response_model=documents.Record)
-def download_record(_: Viewer, run: TheRun) -> Json:
+def download_record(_: Follower, run: TheRun) -> Json:
     return Json(run.record(), headers=_download(f"run-{run.id}.json"))
 
 
 @router.get("/runs/{run_id}/artifacts", response_model=shapes.Artifacts)
-def list_artifacts(_: Viewer, run: TheRun) -> Json:
+def list_artifacts(_: Follower, run: TheRun) -> Json:
     return Json({"artifacts": run.artifacts()})
 
 
@@ -152,7 +154,7 @@ def list_artifacts(_: Viewer, run: TheRun) -> Json:
     response_class=Response,
     responses={200: {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}},
 )
-def download_artifact(_: Viewer, client: TheClient, digest: str) -> Response:
+def download_artifact(_: Anyone, client: ScopedClient, digest: str) -> Response:
     unnamed = {"Content-Disposition": "attachment"}  # Equal content can have many names, so the link gives one.
     return Response(client.artifact(digest), media_type="application/octet-stream", headers=unnamed)
 
@@ -163,7 +165,7 @@ def download_artifact(_: Viewer, client: TheClient, digest: str) -> Response:
     responses={200: {"content": {"text/event-stream": {"schema": TypeAdapter(shapes.StreamEvent).json_schema()}}}},
 )
 async def stream_run(
-    who: Viewer,
+    who: Follower,
     run: TheRun,
     request: Request,
     after: Seq = 0,

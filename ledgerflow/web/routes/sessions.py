@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from ledgerflow.models.stores import tokens
 from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import access, forms, shapes, signin
-from ledgerflow.web.access import COOKIE, TheClient, Viewer
+from ledgerflow.web.access import COOKIE, Anyone, ScopedClient, TheClient
 from ledgerflow.web.replies import Json, NotSignedIn
 
 router = access.router("sessions")
@@ -17,7 +17,8 @@ open_router = access.router("sessions", open=True)
 
 def _session(who: Identity, secret: str | None) -> Json:
     csrf = secret and access.csrf_token(secret)
-    return Json({"name": who.name, "roles": who.roles, "groups": who.groups, "csrf": csrf})
+    limits = {"workflows": who.workflows, "tenants": who.tenants}
+    return Json({"name": who.name, "roles": who.roles, "groups": who.groups, **limits, "csrf": csrf})
 
 
 def _with_cookie(response: Response, request: Request, secret: str) -> Response:
@@ -27,7 +28,7 @@ def _with_cookie(response: Response, request: Request, secret: str) -> Response:
 
 
 @router.get("/api/session", response_model=shapes.Session)
-async def get_session(who: Viewer, request: Request) -> Json:
+async def get_session(who: Anyone, request: Request) -> Json:
     """Who the credential stands for."""
     return _session(who, None if "authorization" in request.headers else request.cookies.get(COOKIE))
 
@@ -42,7 +43,7 @@ def sign_in(request: Request, client: TheClient, form: forms.SignIn) -> Response
 
 
 @router.delete("/api/session", status_code=204)
-def sign_out(_: Viewer, request: Request, client: TheClient) -> Response:
+def sign_out(_: Anyone, request: Request, client: ScopedClient) -> Response:
     client.tokens.close_session(request.cookies.get(COOKIE, ""))
     response = Response(status_code=204)
     response.delete_cookie(COOKIE, httponly=True)

@@ -10,7 +10,7 @@ from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.graphs.kinds import TRAITS
 from ledgerflow.models.queries.statistics import DEFAULT_RUNS, MAX_RUNS
 from ledgerflow.web import access, shapes
-from ledgerflow.web.access import TheClient, Viewer
+from ledgerflow.web.access import Follower, ScopedClient, TheClient, Viewer
 from ledgerflow.web.replies import Json
 
 router = access.router("workflows", "/api/workflows")
@@ -21,12 +21,12 @@ def _summary(graph: Graph) -> shapes.WorkflowSummary:
 
 
 @router.get("", response_model=shapes.Workflows)
-def list_workflows(_: Viewer, client: TheClient) -> Json:
+def list_workflows(_: Follower, client: ScopedClient) -> Json:
     return Json({"workflows": [_summary(client.graph(*current)) for current in client.workflows().items()]})
 
 
 @router.get("/{name}", response_model=shapes.Workflow)
-def get_workflow(_: Viewer, client: TheClient, name: str, version: str | None = None) -> Json:
+def get_workflow(_: Follower, client: ScopedClient, name: str, version: str | None = None) -> Json:
     """Its input's JSON Schema and its graph: the current version, or that of a run."""
     graph = client.graph(name, version)
     specs = {id: spec.dump() for id, spec in graph.specs.items()}
