@@ -249,6 +249,7 @@ def test_only_workflows_with_special_values_get_a_new_version(upgraded):
 def test_tokens_webhooks_schedules_and_artifacts_still_work(upgraded):
     client = upgraded.client
     assert client.tokens.identify(FACTS["token"]).name == "ana"
+    assert client.tokens.identify(FACTS["token"]).roles == ["view", "approve"]
     until(lambda: upgraded.runs["completed"].id in json.dumps(upgraded.messages))
     (scheduled,) = until(lambda: client.runs(workflow="scheduled").runs)
     assert client.run(scheduled["id"]).result(timeout=30) == 42

@@ -22,13 +22,22 @@ def command(kit, ledgerflow_database_url):
 def test_token_commands(kit, command):
     (token,) = command("token create lee --role approve --role start --group legal").stdout.splitlines()
     who = kit.client.tokens.identify(token)
-    assert (who.name, who.roles, who.groups) == ("lee", ["view", "start", "approve"], ["legal"])
+    assert (who.name, who.roles, who.groups) == ("lee", ["start", "approve"], ["legal"])
     assert "legal" in (listed := command("token list").stdout) and token not in listed
     assert "Did you mean 'approve'" in command("token create lee --role approver").stderr
     assert "its own --group" in command("token create lee --role approve --group legal,finance").stderr
     assert command("token revoke nobody").exit_code == 5
     assert command("token revoke lee").exit_code == 0
     assert [one["status"] for one in json.loads(command("token list --json").stdout)] == ["revoked"]
+
+
+def test_a_token_can_be_limited_to_workflows_and_tenants(kit, command):
+    kit.register(service.echo)
+    made = command("token create shop --role start --workflow echo --workflow ecko --tenant acme")
+    who = kit.client.tokens.identify(made.stdout.strip())
+    assert (who.workflows, who.tenants) == (["echo", "ecko"], ["acme"])
+    assert "'ecko'" in made.stderr and "'echo'" not in made.stderr
+    assert "acme" in command("token list").stdout
 
 
 def test_stats_command(kit, command):

@@ -109,7 +109,7 @@ def test_fork_rollback_and_erase(kit, api):
 
 def test_the_inbox_holds_what_each_role_can_act_on(kit, caller):
     asked, unknown = kit.run(service.question), kit.run(service.payment)
-    approver = caller("approve")
+    approver = caller("approve", "view")
     mine, operators = (fits(http.get("/api/inbox"), shapes.Inbox) for http in (approver, caller("operate")))
     assert ([one["run_id"] for one in mine["approvals"]], mine["unknowns"]) == ([asked.id], [])
     assert ([one["run_id"] for one in operators["unknowns"]], operators["approvals"]) == ([unknown.id], [])

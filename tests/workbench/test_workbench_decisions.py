@@ -172,7 +172,7 @@ def test_an_approval_of_an_agents_refund_pays_once(kit, visit):
     kit.replace(refund, lambda ctx: paid.append(ctx.path) or "paid")
     kit.model(PAY, tool_call("look", key=1), PAY, "done")
     run = kit.run(flow(helper("a", tool(refund, approval=True), look)), {})
-    page = visit(f"/runs/{run.id}", roles=["approve"])
+    page = visit(f"/runs/{run.id}", roles=["view", "approve"])
     expect(button(page, "Cancel run")).to_have_count(0)
     spot = centre(button(page, "Approve"))
     page.clock.install()
