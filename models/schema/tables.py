@@ -277,3 +277,58 @@ run_summaries = sa.Table(
     *_required(sa.Text, "summary"),
     sa.PrimaryKeyConstraint("workflow", "subset", "low", "high"),
 )
+
+# The workflows that are paused. A single run's pause is in its `state`.
+pauses = sa.Table(
+    "pauses",
+    metadata,
+    sa.Column("workflow", Key, primary_key=True),
+    *_required(Key, "paused_by"),
+    *_required(Time, "at"),
+)
+
+
+def _spend_columns() -> list[sa.Column[Any]]:
+    return [
+        *_required(sa.Date, "day"),  # In UTC.
+        *_required(Key, "workflow", "tenant", "model"),
+        *_required(sa.BigInteger, "requests", "input_tokens", "output_tokens", "unpriced"),
+        *_required(sa.Numeric, "cost"),
+    ]
+
+
+# The use of models. Retention leaves it alone.
+spend = sa.Table("spend", metadata, *_spend_columns(), sa.PrimaryKeyConstraint("day", "workflow", "tenant", "model"))
+
+# A row for each model event that the beat has yet to add to `spend`.
+spend_journal = sa.Table(
+    "spend_journal",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(sa.Integer, "seq"),
+    *_spend_columns(),
+    sa.PrimaryKeyConstraint("run_id", "seq"),
+)
+
+# One period of a shared budget, for one value of its key.
+budget_accounts = sa.Table(
+    "budget_accounts",
+    metadata,
+    sa.Column("id", Key, primary_key=True),
+    *_required(Key, "name", "per", "key"),
+    *_required(Time, "ends_at"),
+    *_required(JSON, "limits", "added", "used"),  # Each by measure. `used` includes the reservations.
+    *_required(JSON, "additions"),  # Who added what, and when.
+    *_required(sa.Integer, "revision"),  # Goes up when the nodes that wait for it should ask again.
+    sa.Index("budget_accounts_by_end", "ends_at"),
+)
+
+# The most that each request in flight can take from an account.
+budget_reservations = sa.Table(
+    "budget_reservations",
+    metadata,
+    *_required(Key, "account", "id", "worker"),
+    *_required(Time, "until"),
+    *_required(JSON, "amounts"),
+    sa.PrimaryKeyConstraint("account", "id"),
+)
