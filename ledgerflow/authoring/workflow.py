@@ -1,13 +1,14 @@
 """A workflow: checked when it is built, and usable as a step of another."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import AliasPath, BaseModel
 
 from ledgerflow.authoring.building.builder import Builder, Steps, check_name
+from ledgerflow.authoring.building.labels import label_paths
 from ledgerflow.authoring.building.stored_schemas import StoredSchema
 from ledgerflow.authoring.hooks import Hooks
 from ledgerflow.authoring.kinds.flow.workflow import WorkflowNode, check_nested_limits
@@ -29,6 +30,7 @@ class Workflow(WorkflowNode):
     - `budget`: the most that all the model calls of one run may use.
     - `limit`: the most runs under way at once, as a number or a `Limit`.
     - `tenant`: a dotted path into the input. Runs with different values there share the workers fairly.
+    - `labels`: a dotted path into the input for each label, as in `{"order": "order.id"}`. Runs are found by them.
     - `rollback`: with "auto", a failed run's actions are compensated at once. With "manual", only on request.
     - `description`: shown with the workflow.
     - `hooks`: `Hooks` for this workflow's own runs.
@@ -46,6 +48,7 @@ class Workflow(WorkflowNode):
         budget: Budget | None = None,
         limit: int | Limit | None = None,
         tenant: str | None = None,
+        labels: Mapping[str, str] | None = None,
         rollback: Literal["manual", "auto"] = "manual",
         description: str = "",
         hooks: Sequence[Hooks] = (),
@@ -63,6 +66,8 @@ class Workflow(WorkflowNode):
             root = builder.new_spec(self, ROOT, name, None)
             builder.set_output(root, self._build_body(builder, root))
             self._set_run_options(root)
+            if labels:
+                root.options.labels = label_paths(builder, labels)
             check_nested_limits(builder.specs)
             builder.finish()
         except BuildError as error:

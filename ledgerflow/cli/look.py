@@ -1,59 +1,47 @@
 """Commands that change nothing: `runs`, `show` and `inbox`."""
 
-import re
 import shlex
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ledgerflow.cli import decide, display, output, progress
+from ledgerflow.cli.filters import filter_options
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Client
     from ledgerflow.models.documents import Summary
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-
-
-def _time(text: str) -> datetime:
-    try:
-        if ago := re.fullmatch(r"(\d+) ?([smhdw])", text):
-            return datetime.now(UTC) - timedelta(seconds=int(ago[1]) * _UNITS[ago[2]])
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise ValueError("Give a time such as 2031-12-24T09:00, or an age such as 30m, 2h or 7d.") from None
-
 
 @click.command()
-@click.option("--workflow", metavar="NAME")
-@click.option("--status", help="pending, running, waiting, waiting_human, completed, failed, cancelling or cancelled.")
-@click.option("--key", help="The key that it was started with.")
-@click.option("--since", type=_time, metavar="TIME", help="Started at or after a time, or an age such as 2h.")
-@click.option("--until", type=_time, metavar="TIME", help="Started before this.")
+@filter_options()
 @click.option("--cursor", help="Go on where the previous page ended.")
 @click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--count", is_flag=True, help="Print only how many runs match.")
 @click.option("--refused", is_flag=True, help="List the starts that came through the broker and were refused.")
 @output.json_option
-def runs(refused: bool, as_json: bool, limit: int, **filters: Any) -> None:
+def runs(refused: bool, as_json: bool, cursor: str | None, limit: int, count: bool, filters: dict[str, Any]) -> None:
     """List runs, newest first."""
-    if refused and any(filters.values()):
+    if refused and (filters or cursor or count):
         raise click.UsageError("--refused takes no filter, only --limit.")
     client = output.connect()
     if refused:
         _print_refused(client, limit, as_json)
         return
-    page = client.runs(limit=limit, **filters)
+    if count:
+        output.print_json(client.select(**filters).count())
+        return
+    page = client.runs(cursor=cursor, limit=limit, **filters)
     if as_json:
         output.print_json({"runs": page.runs, "next_cursor": page.next_cursor})
         return
     if page.runs:
         output.table(["id", "workflow", "status", "reason", "started", "took", "key"], map(_run_row, page.runs))
     else:
-        output.note("No runs match." if any(filters.values()) else "No runs yet. `ledgerflow start` starts one.")
+        output.note("No runs match." if filters or cursor else "No runs yet. `ledgerflow start` starts one.")
     if page.next_cursor:
         output.note(f"For older runs, add: --cursor {page.next_cursor}")
-    if not any(filters.values()) and (latest := client.refused_starts(limit=1)):
+    if not (filters or cursor) and (latest := client.refused_starts(limit=1)):
         output.note(f"A start was last refused at {display.local(latest[0]['at'])}. See: ledgerflow runs --refused")
 
 

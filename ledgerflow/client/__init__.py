@@ -1,7 +1,8 @@
 """The one client. The CLI, the HTTP API and the workbench all go through it."""
 
 from ledgerflow.client.approval import Approval
-from ledgerflow.client.client import Client, Page
+from ledgerflow.client.client import Client
 from ledgerflow.client.run import Run
+from ledgerflow.client.selection import Page, Selection
 
-__all__ = ["Approval", "Client", "Page", "Run"]
+__all__ = ["Approval", "Client", "Page", "Run", "Selection"]

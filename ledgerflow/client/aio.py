@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import itertools
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ledgerflow.client import acceptance, connections
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
+from ledgerflow.client.selection import MAX_LIST, Selection
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
+from ledgerflow.models.queries.filters import Filters
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -164,6 +167,23 @@ def _run_if_any(run: Run | None) -> AsyncRun | None:
     return None if run is None else AsyncRun(run)
 
 
+class AsyncSelection(_Async[Selection]):
+    """`Selection`, with `await` and `async for`."""
+
+    async def __aiter__(self) -> AsyncIterator[AsyncRun]:
+        runs = iter(self.blocking)
+        while some := await asyncio.to_thread(lambda: list(itertools.islice(runs, MAX_LIST))):
+            for run in some:
+                yield AsyncRun(run)
+
+    def select(self, **filters: Unpack[Filters]) -> "AsyncSelection":
+        """Those of its runs that also match these filters."""
+        return AsyncSelection(self.blocking.select(**filters))
+
+    count = _threaded(Selection.count)
+    page = _threaded(Selection.page)
+
+
 class AsyncClient(_Async[Client]):
     """`Client`, with `await`. `conn=` also takes an async psycopg or SQLAlchemy connection, or an async session.
 
@@ -185,6 +205,10 @@ class AsyncClient(_Async[Client]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def select(self, **filters: Unpack[Filters]) -> AsyncSelection:
+        """The runs that match every filter. It reads nothing yet, so it needs no `await`. See `Client.select`."""
+        return AsyncSelection(self.blocking.select(**filters))
 
     close = _threaded(Client.close)
     start = _wrapping(Client.start, _run)

@@ -5,22 +5,22 @@ import json
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ledgerflow.client import acceptance, connections, describe, inspection, listening, scoping
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.run import Run
-from ledgerflow.client.session import Session, checked_run_id
+from ledgerflow.client.selection import Page, Selection, checked_limit
+from ledgerflow.client.session import Session
 from ledgerflow.common import settings
-from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound, suggest
+from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
-from ledgerflow.models.ledger.statuses import RUN_STATUSES
 from ledgerflow.models.queries import listings, reads, statistics
+from ledgerflow.models.queries.filters import Filters, Labels
 from ledgerflow.models.queries.scope import Scope
+from ledgerflow.models.queries.selection import Criteria
 from ledgerflow.models.stores import artifacts, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads
@@ -29,16 +29,6 @@ from ledgerflow.orchestrator.engine.controls import starts
 if TYPE_CHECKING:
     from ledgerflow.authoring.workflow import Workflow
     from ledgerflow.client.operations import Operations
-
-MAX_LIST = 1000
-
-
-@dataclass(frozen=True)
-class Page:
-    """Run summaries, newest first. Pass `next_cursor` as `cursor` for the next page; it is None on the last."""
-
-    runs: list[documents.Summary]
-    next_cursor: str | None
 
 
 class Client:
@@ -98,16 +88,18 @@ class Client:
         trace_id: str | None = None,
         priority: int = 0,
         tenant: str | None = None,
+        labels: Labels | None = None,
         by: str | None = None,
     ) -> Run:
         """Start a run, and return without waiting for it. Raises `InvalidInput` if the input is refused.
 
         The same `key` gives the same run, or `KeyConflict` if the input differs. Higher `priority` goes first, and
-        runs of different `tenant`s take turns. `trace_id` makes the run part of a trace of your own.
+        runs of different `tenant`s take turns. `trace_id` makes the run part of a trace of your own. `select`
+        finds it by its `labels`, which are added to those that the workflow takes from its input.
 
         With `conn`, a psycopg connection or a SQLAlchemy connection or session, the run exists only if that commits.
         """
-        start = starts.Start(_data(input), key, trace_id, priority, tenant, self.session.actor(by))
+        start = starts.Start(_data(input), key, trace_id, priority, tenant, self.session.actor(by), labels=labels)
         (run,) = self._start(workflow, [start], conn)
         if run.refusal:
             raise run.refusal
@@ -123,6 +115,7 @@ class Client:
         trace_id: str | None = None,
         priority: int = 0,
         tenant: str | None = None,
+        labels: Labels | None = None,
         by: str | None = None,
     ) -> list[Run]:
         """Start one run for each input, with the options of `start`. If the schema refuses any, none starts.
@@ -135,12 +128,14 @@ class Client:
             raise InvalidInput(f"There are {len(inputs)} inputs but {len(keys)} keys. Give one key for each input.")
         pairs = zip(inputs, keys, strict=True)
         return self._start(
-            workflow, [starts.Start(_data(i), key, trace_id, priority, tenant, actor) for i, key in pairs], conn
+            workflow,
+            [starts.Start(_data(i), key, trace_id, priority, tenant, actor, labels=labels) for i, key in pairs],
+            conn,
         )
 
     def run(self, id: str) -> Run:
-        """The run with this id. Raises `NotFound` if there is none."""
-        scoping.check_run(self.session, id := checked_run_id(id))
+        """The run with this id, whole or short. Raises `NotFound` if there is none."""
+        scoping.check_run(self.session, id := self.session.run_id(id))
         return Run(self.session, reads.run(self.session.ledger.db, id).id)
 
     def find(self, workflow: "str | Workflow", key: str) -> Run | None:
@@ -156,46 +151,21 @@ class Client:
         others = self.session.scope.outside(self.session.ledger.db, [id for id, _ in found.values()])
         return {key: Run(self.session, id) for key, (id, _) in found.items() if id not in others}
 
-    def runs(
-        self,
-        *,
-        workflow: str | None = None,
-        status: documents.RunStatus | None = None,
-        key: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        cursor: str | None = None,
-        limit: int = 50,
-    ) -> Page:
-        """A page of the runs that match every filter, newest first. `since` and `until` bound when they started."""
-        if status is not None and status not in RUN_STATUSES:
-            raise InvalidInput(f"There is no status {status[:40]!r}. {suggest(status[:40], RUN_STATUSES, 'statuses')}")
-        if not all(isinstance(moment, datetime | None) for moment in (since, until)):
-            raise InvalidInput("since= and until= take a datetime. For text, use datetime.fromisoformat.")
-        if not all(isinstance(text, str | None) for text in (workflow, key)):
-            raise InvalidInput("workflow= and key= take text.")
-        try:
-            before = None if cursor is None else checked_run_id(cursor)
-        except NotFound:
-            raise InvalidInput("The cursor is not one that a list gave. Pass a page's next_cursor.") from None
-        workflow, key = payloads.storable([workflow, key])
-        db, most = self.session.db, _limit(limit) + 1
-        found = listings.runs(
-            db,
-            most,
-            self.session.scope,
-            workflow=workflow,
-            status=status,
-            key=key,
-            since=since,
-            until=until,
-            before=before,
-        )
-        return Page([describe.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
+    def select(self, **filters: Unpack[Filters]) -> Selection:
+        """The runs that match every filter, to count, list, retry or cancel. With no filter, all runs.
+
+        The filters are `workflow`, `status`, `reason`, `node`, `key`, `tenant`, `labels`, `trace_id`, `batch`,
+        `version`, `search`, and `since` and `until`, which bound when they started by a datetime or by an age.
+        """
+        return Selection(self.session, Criteria.within(self.session.scope), {}).select(**filters)
+
+    def runs(self, *, cursor: str | None = None, limit: int = 50, **filters: Unpack[Filters]) -> Page:
+        """A page of the runs that match every filter, newest first. The filters are those of `select`."""
+        return self.select(**filters).page(cursor=cursor, limit=limit)
 
     def progress(self, run_ids: Iterable[str]) -> dict[str, tuple[documents.RunStatus, int]]:
         """The status and the last event's `seq` of each of these runs that exists, in one query."""
-        return reads.progress(self.session.ledger.db, [checked_run_id(id) for id in run_ids])
+        return reads.progress(self.session.ledger.db, [self.session.run_id(id) for id in run_ids])
 
     def model_text(self, stop: threading.Event) -> Iterator[documents.ModelText]:
         """Models' tokens and closed tags in all runs as they arrive, until `stop`. Runs with secrets send none."""
@@ -231,21 +201,21 @@ class Client:
         scope = scope.limits if scope.approver == (by, groups) else scope
         return [
             Approval(self.session, describe.approval(node, workflow, graph(version), subject))
-            for node, workflow, version, subject in listings.inbox(self.session.db, _limit(limit), who, scope)
+            for node, workflow, version, subject in listings.inbox(self.session.db, checked_limit(limit), who, scope)
         ]
 
     def unknowns(self, *, limit: int = 100) -> list[documents.UnknownOutcome]:
         """Actions of all runs that a person has to resolve, and then those that failed but may have taken effect."""
-        return inspection.unknown_outcomes(self.session, _limit(limit))
+        return inspection.unknown_outcomes(self.session, checked_limit(limit))
 
     def refused_starts(self, *, limit: int = 100) -> list[documents.RefusedStart]:
         """The latest starts that were sent through the broker and refused."""
-        return refusals.latest(self.session.db, _limit(limit), self.session.scope)
+        return refusals.latest(self.session.db, checked_limit(limit), self.session.scope)
 
     def approval(self, id: str) -> Approval:
         """The approval or question with this id. Raises `AlreadyDecided` if it is no longer open as it was shown."""
         run_id, _, subject = id.rpartition(".")
-        db, run = self.session.ledger.db, Run(self.session, checked_run_id(run_id or id))
+        db, run = self.session.ledger.db, Run(self.session, self.session.run_id(run_id or id))
         seq = int(subject) if run_id and subject.isascii() and subject.isdigit() and len(subject) < 10 else 0
         shown = reads.events(db, run.id, seq - 1, 1) if seq else []
         node = reads.node(db, run.id, shown[0].path) if shown and shown[0].path else None
@@ -302,9 +272,3 @@ def _name(workflow: "str | Workflow") -> str:
 
 def _data(input: Any) -> Any:
     return {} if input is None else input
-
-
-def _limit(limit: int) -> int:
-    if not (isinstance(limit, int) and 1 <= limit <= MAX_LIST):
-        raise InvalidInput(f"limit must be from 1 to {MAX_LIST}.")
-    return limit

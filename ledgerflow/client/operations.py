@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ledgerflow.client import doctor
-from ledgerflow.client.session import Session, checked_run_id
+from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, NotFound, suggest
 from ledgerflow.models import documents
 from ledgerflow.models.documents.base import time
@@ -119,7 +119,7 @@ class Operations:
 
     def erase(self, run_id: str, *, by: str | None = None) -> None:
         """Delete an ended run with its input, outputs, events and artifacts."""
-        retention.erase(self._db, checked_run_id(run_id), self._session.actor(by))
+        retention.erase(self._db, self._session.run_id(run_id), self._session.actor(by))
 
     def add_webhook(self, name: str, url: str, topics: Sequence[str] = ()) -> str:
         """Have `url` told of runs: of these `topics` (needs_person, completed, failed), or of all.

@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,21 +12,13 @@ from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import reads
+from ledgerflow.models.queries import run_ids
 from ledgerflow.models.queries.scope import EVERYTHING
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine import planner
 
 T = TypeVar("T")
 LISTEN_IDLE_SECONDS = 3
-_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
-
-def checked_run_id(run_id: object) -> str:
-    text = str(run_id).strip().lower()
-    if not _RUN_ID.fullmatch(text):
-        raise reads.no_such_run(str(run_id))
-    return text
 
 
 class Watcher:
@@ -85,6 +76,10 @@ class Session:
             with contextlib.suppress(OSError, KeyError):  # A container's user may have no name.
                 self._by = getpass.getuser()
         return payloads.label(self._by if by is None else by, "The name of who acts (`by`)")
+
+    def run_id(self, given: object) -> str:
+        """The whole id for a whole or a short one. Raises `NotFound` for other text."""
+        return run_ids.resolve(self.db, given, self.scope)
 
     def change(self, run_id: str, change: Callable[[RunView], T]) -> T:
         def planned(view: RunView) -> T:

@@ -1,13 +1,10 @@
 """The API's requests. A field that is not listed is refused, so a misspelt or forged one is never ignored."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ledgerflow.client.client import MAX_LIST
-from ledgerflow.models.documents import RunStatus
-from ledgerflow.models.values import payloads
+from ledgerflow.models.values import labels, payloads
 from ledgerflow.orchestrator.engine.controls.decisions import MAX_COMMENT
 from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
 
@@ -26,19 +23,8 @@ Label = Annotated[str, Field(min_length=1, max_length=payloads.MAX_LABEL), _PLAI
 NodePath = Annotated[str, Field(min_length=1, max_length=2000, description="As the state document shows it."), _PLAIN]
 Comment = Annotated[str, Field(max_length=MAX_COMMENT), _PLAIN]
 Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first.")]
-Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+Labels = Annotated[dict[str, Label | int], Field(max_length=labels.MAX_LABELS, description="To find the run by.")]
 Amount = Field(ge=0, le=10**15)
-
-
-class Filters(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    workflow: Label | None = None
-    status: RunStatus | None = None
-    key: Label | None = None
-    since: Time | None = Field(default=None, description="Started at or after. UTC, unless it names a zone.")
-    until: Time | None = Field(default=None, description="Started before.")
-    cursor: str | None = Field(default=None, description="A page's `next_cursor`.")
-    limit: int = Field(default=50, ge=1, le=MAX_LIST)
 
 
 class Form(BaseModel):
@@ -62,6 +48,7 @@ class Start(Item):
     workflow: Label
     priority: Priority = 0
     tenant: Label | None = None
+    labels: Labels | None = None
     trace_id: str | None = None
 
 
@@ -70,6 +57,7 @@ class Batch(Form):
     runs: list[Item] = Field(max_length=MAX_BATCH, fail_fast=True)
     priority: Priority = 0
     tenant: Label | None = None
+    labels: Labels | None = None
 
 
 class Control(Form):

@@ -18,6 +18,7 @@ class Summary(Document):
     version: str
     """The version of the workflow that it follows."""
     key: str | None
+    labels: dict[str, str]
     status: RunStatus
     reason: str | None
     """The code of the node that stopped the run, or of what it waits for."""

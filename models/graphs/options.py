@@ -50,6 +50,7 @@ class Options(Record):
     input_schema: Schema = stored({}, key="input", always=True)
     input_has_validators: bool = stored(False, key="normalise_input", always=True)  # Only on the root.
     tenant: str | None = stored(None, always=True)  # A dotted path into the input.
+    labels: Mapping[str, str] = EMPTY  # A dotted path into the input for each name. Only on the root.
     rollback: Literal["manual", "auto"] = stored("manual", always=True)
 
     # `each`.

@@ -239,8 +239,9 @@ def _statement(views: Sequence[RunView], *, new: bool) -> tuple[str, bytes, byte
     for view in views:
         view.seal()
     events = [event for view in views for event in view.events]
+    labels = new and any(view.run.state.labels for view in views)
     return (
-        statements.write(new=new, webhooks=any(event.type in statements.TOPICS for event in events)),
+        statements.write(new=new, labels=labels, webhooks=any(event.type in statements.TOPICS for event in events)),
         _array(view.run.id for view in views),
         orjson.dumps([view.run for view in views]),
         orjson.dumps([node for view in views for node in view.changed.values()]),

@@ -50,6 +50,7 @@ class Run:
     active: int = 0  # Nodes that are ready or running.
     human: int = 0  # Nodes that wait for a person.
     state: RunState = field(default_factory=RunState)
+    failed_node: str | None = None  # The name of the node in `error`, where an index can reach it.
 
     def __post_init__(self) -> None:
         """A query gives the JSON columns as plain data."""

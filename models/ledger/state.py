@@ -271,6 +271,7 @@ class ForkOrigin(Record):
 
 class RunState(Record):
     revision: int = 0  # Goes up to void the ids in `shown.py`.
+    labels: Mapping[str, str] = EMPTY  # Set at the start, when they are also entered in the table `labels`.
     fork: ForkOrigin | None = nested(ForkOrigin.load)
     latest_fork: str | None = None  # Only if the workflow has actions. A repair clears it.
     overtaken_forks: Sequence[str] = ()  # Those that had ended when it was repaired. They cannot go on.

@@ -26,6 +26,9 @@ _LOCK_TIMEOUT = "(SELECT set_config('lock_timeout', ${}, true)) IS NOT NULL"
 _SQL_TYPES = {float: "float8", bool: "bool", int: "int"}
 _NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
 _RUN_CONSTANTS = ("id", "workflow", "input_digest", "trace_id", "priority", "tenant", "created_at")
+_INSERT_LABELS = """INSERT INTO ledgerflow.labels (value, run_id, name) SELECT l.value, x.id, l.key
+    FROM json_to_recordset($2::json) AS x(id uuid, state json), json_each_text(x.state->'labels') l
+    WHERE x.id = ANY (ARRAY(SELECT id FROM won))"""
 
 
 def _columns(row: Any) -> dict[str, str]:
@@ -67,7 +70,7 @@ def as_array(row: Any, alias: str) -> str:
 
 
 @cache
-def write(*, new: bool, webhooks: bool) -> str:
+def write(*, new: bool, webhooks: bool, labels: bool = False) -> str:
     """Writes the changes of many runs. A run's rows are written only if its own guard holds; returns those ids."""
     if new:
         runs = (
@@ -91,6 +94,8 @@ def write(*, new: bool, webhooks: bool) -> str:
             SELECT e.run_id, e.seq, w.name, t.topic, now()
             FROM ledgerflow.webhooks w, events e, (VALUES {topics}) t (type, topic)
             WHERE t.type = e.type AND t.topic = ANY (w.topics)"""
+    if labels:
+        events += f"), labels AS ({_INSERT_LABELS}"
     return f"WITH won AS ({runs}), nodes AS ({nodes}), events AS ({events}) SELECT to_json(id) FROM won"
 
 

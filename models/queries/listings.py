@@ -1,81 +1,21 @@
-"""Lists for people: runs, the items of an `each`, the inbox, and unknown outcomes."""
+"""Lists for people: the items of an `each`, the inbox, and unknown outcomes."""
 
-from collections.abc import Collection, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 
 from ledgerflow.models.documents import Items
-from ledgerflow.models.ledger.rows import Node, Run
+from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statements import NODE
-from ledgerflow.models.ledger.statuses import LIVE, RUN_STATUSES
+from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import reads, run_status
-from ledgerflow.models.queries.fleet import FAILED_UNSETTLED, id_at
+from ledgerflow.models.queries import reads
+from ledgerflow.models.queries.fleet import FAILED_UNSETTLED
 from ledgerflow.models.queries.scope import EVERYTHING, Scope
 from ledgerflow.models.record import json_key
 
 _LAST_CHARACTER = 0x10FFFF
-_RUN_FILTERS = {
-    "workflow": "r.workflow = ANY (%(workflow)s)",
-    "key": "r.key = %(key)s",
-    "since": "r.id >= %(since)s::uuid",
-    "until": "r.id < %(until)s::uuid",
-    "before": "r.id < %(before)s::uuid",
-}
 _APPROVERS = f"n.state->'{json_key(NodeState, 'approvers')}'"
-
-
-def runs(
-    db: Database,
-    limit: int,
-    scope: Scope = EVERYTHING,
-    *,
-    workflow: str | None = None,
-    status: str | None = None,
-    key: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    before: str | None = None,
-) -> list[Run]:
-    """The newest runs that match."""
-    filters = {
-        "workflow": None if workflow is None else [workflow],
-        "key": key,
-        "since": since and id_at(since.timestamp()),
-        "until": until and id_at(until.timestamp()),
-        "before": before,
-    }
-    given = {name: value for name, value in filters.items() if value is not None}
-    rows = db.query(_select_runs(status, given, limit, scope), given | scope.params)
-    return [run_status.as_shown(*row) for row in rows]
-
-
-def _select_runs(status: str | None, filters: Collection[str], limit: int, scope: Scope) -> str:
-    """The limit is a constant, since Postgres plans for a tenth of the table if it cannot see it."""
-    # Ordering by the filtered column makes Postgres walk that column's index. Otherwise it walks all runs from the
-    # newest down, which takes seconds if those that match are old. With `=` for `= ANY`, it would drop that ordering.
-    if "key" in filters or ("workflow" not in filters and status is None):
-        order = "r.id DESC"
-    else:
-        by_workflow = "workflow" in filters and status in (None, "completed")  # Any other status narrows it more.
-        order = f"r.{'workflow' if by_workflow else 'status'} DESC, r.id DESC"
-    where = [scope.sql("r"), *(_RUN_FILTERS[name] for name in filters)]
-    found = " UNION ALL ".join(
-        f"(SELECT * FROM ledgerflow.runs r WHERE {' AND '.join([*where, shown])} ORDER BY {order} LIMIT {limit:d})"
-        for shown in _shown_as(status)
-    )
-    return f"SELECT {run_status.COLUMNS} FROM ({found}) r ORDER BY r.id DESC LIMIT {limit:d}"
-
-
-def _shown_as(status: str | None) -> list[str]:
-    """One condition for each stored status that can be shown as `status`."""
-    stored: dict[str, str] = {name: f"r.status = ANY (ARRAY['{name}'])" for name in RUN_STATUSES}
-    if status == "waiting":
-        return [stored[status], *(f"{stored[name]} AND {run_status.STRANDED}" for name in ("pending", "running"))]
-    if status in ("pending", "running"):
-        return [f"{stored[status]} AND NOT {run_status.STRANDED}"]
-    return ["true" if status is None else stored[status]]
 
 
 @compiled

@@ -10,15 +10,24 @@ from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Run
 from ledgerflow.models.ledger.statements import RUN
+from ledgerflow.models.ledger.statuses import RUN_STATUSES
 from ledgerflow.models.stores.processes import ALIVE
 
 SERVED_VERSIONS = f"ARRAY(SELECT split_part(jsonb_object_keys(routes), ':', 1) FROM ledgerflow.processes WHERE {ALIVE})"
-_UNSERVED = f"(r.status IN ('pending', 'running') AND r.version <> ALL ({SERVED_VERSIONS}))"
+UNSERVED = f"(r.status IN ('pending', 'running') AND r.version <> ALL ({SERVED_VERSIONS}))"
 # With no worker at all, a run keeps its status. If only workers of other versions are alive, it is shown as waiting.
-STRANDED = f"({_UNSERVED} AND cardinality({SERVED_VERSIONS}) > 0)"
+STRANDED = f"({UNSERVED} AND cardinality({SERVED_VERSIONS}) > 0)"
 # The arguments of `as_shown`.
-COLUMNS = f"""{RUN}, CASE WHEN {_UNSERVED} THEN cardinality({SERVED_VERSIONS}) END,
+COLUMNS = f"""{RUN}, CASE WHEN {UNSERVED} THEN cardinality({SERVED_VERSIONS}) END,
     CASE WHEN r.ended_at IS NULL THEN {set_aside.OF_RUN} END"""
+
+
+def shown_as(status: str) -> list[str]:
+    """One condition for each stored status that can be shown as `status`."""
+    stored = {name: f"r.status = ANY (ARRAY['{name}'])" for name in RUN_STATUSES}
+    if status == "waiting":
+        return [stored[status], *(f"{stored[name]} AND {STRANDED}" for name in ("pending", "running"))]
+    return [f"{stored[status]} AND NOT {STRANDED}" if status in ("pending", "running") else stored[status]]
 
 
 def as_shown(fields: list[Any], other_workers: int | None, set_aside_entry: list[str] | None) -> Run:

@@ -13,6 +13,8 @@ metadata = sa.MetaData(schema=SCHEMA)
 Time = sa.DateTime(timezone=True)
 Key = sa.Text(collation="C")  # Compared by bytes: quick, and a prefix is a range.
 Id = sa.Uuid(as_uuid=False)
+# A run's trace id. One that is a whole traceparent holds the id after its version.
+_TRACE = "(CASE WHEN trace_id ~ '^..-.{32}-.{16}-..' THEN lower(substr(trace_id, 4, 32)) ELSE trace_id END)"
 
 
 def _required(type_: Any, *names: str) -> list[sa.Column[Any]]:
@@ -25,6 +27,10 @@ def _optional(type_: Any, *names: str) -> list[sa.Column[Any]]:
 
 def _one_of(column: str, values: tuple[str, ...]) -> sa.CheckConstraint:
     return sa.CheckConstraint(f"{column} = ANY ('{{{','.join(values)}}}'::text[])", name=f"known_{column}")
+
+
+def _partial(name: str, *columns: Any, where: str, also: str = "") -> sa.Index:
+    return sa.Index(name, *columns, postgresql_where=sa.text(where), postgresql_include=also.split())
 
 
 graphs = sa.Table(
@@ -53,7 +59,7 @@ runs = sa.Table(
     *_required(sa.Integer, "priority", "rev", "seq", "size", "active", "human"),
     *_optional(sa.Integer, "output"),
     *_required(Key, "workflow", "version", "trace_id", "tenant", "status"),
-    *_optional(Key, "key", "input_digest", "reason"),
+    *_optional(Key, "key", "input_digest", "reason", "failed_node"),
     *_optional(JSON, "error"),
     *_required(JSON, "state"),
     _one_of("status", RUN_STATUSES),
@@ -61,6 +67,24 @@ runs = sa.Table(
     sa.Index("runs_by_workflow", "workflow", "id"),
     sa.Index("runs_by_status", "status", "id"),
     sa.Index("runs_live", "version", "id", postgresql_where=sa.text("ended_at IS NULL")),
+    # For selections. A run that completes, with no tenant or trace given, enters only the last two, once each.
+    _partial("runs_by_reason", "reason", "id", where="reason IS NOT NULL", also="workflow status failed_node"),
+    _partial("runs_by_node", "failed_node", "id", where="failed_node IS NOT NULL", also="workflow status reason"),
+    _partial("runs_failed", "ended_at", where="status = 'failed'", also="workflow failed_node reason id"),
+    _partial("runs_by_tenant", "tenant", "id", where="tenant <> ''"),
+    _partial("runs_by_trace", sa.text(_TRACE), "id", where="substr(trace_id, 20, 12) <> right(id::text, 12)"),
+    _partial("runs_ended", "version", "id", where="ended_at IS NOT NULL"),
+    _partial("runs_by_short_id", sa.text("substr(uuid_send(id), 13)"), where="ended_at IS NOT NULL"),
+)
+
+# The labels in each run's state, in the order that lists the runs which have one.
+labels = sa.Table(
+    "labels",
+    metadata,
+    *_required(Id, "run_id"),
+    *_required(Key, "name", "value"),
+    sa.PrimaryKeyConstraint("value", "run_id", "name"),
+    sa.Index("labels_by_run", "run_id"),
 )
 
 nodes = sa.Table(
@@ -265,6 +289,7 @@ batch_rows = sa.Table(
     sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
     *_required(sa.Integer, "number"),  # Its line or row in the file.
     *_required(Id, "run_id"),
+    sa.Index("batch_rows_by_run", "batch_id", "run_id"),
 )
 
 # A cache of the statistics of the runs in a range of ids. A row counts only while its checksum is that of those runs.

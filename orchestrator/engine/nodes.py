@@ -77,7 +77,7 @@ def readmit(view: RunView, workflow: Node) -> bool:
 
 def revive_run(view: RunView) -> None:
     run = view.run
-    run.status, run.reason, run.error, run.ended_at = "running", None, None, None
+    run.status, run.reason, run.error, run.failed_node, run.ended_at = "running", None, None, None, None
     if run.state.rollback:
         run.state.rollback = "running"
     shown.renew(run)

@@ -74,5 +74,5 @@ def _end_run(view: RunView, top: Node) -> None:
         if status == "failed" and view.graph.root.options.rollback == "auto" and rollback.is_needed(view):
             rollback.start(view, status, by=None)
             return
-    run.status, run.ended_at = status, view.now
+    run.status, run.ended_at, run.failed_node = status, view.now, run.error.node if run.error else None
     view.log(RUN_EVENTS[status], reason=run.reason, error=run.error)

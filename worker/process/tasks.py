@@ -17,7 +17,7 @@ from ledgerflow.orchestrator.engine.controls import starts
 from ledgerflow.worker.process.runtime import Delivery, Runtime
 
 log = logging.getLogger(__name__)
-_START_OPTIONS = ("key", "trace_id", "priority", "tenant")
+_START_OPTIONS = ("key", "trace_id", "priority", "tenant", "labels")
 
 
 def register(app: App, runtime: Runtime, queues: dict[str, str], ownership: Ownership) -> None:

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from ledgerflow.client import Approval, Client, scoping
-from ledgerflow.client.client import MAX_LIST
 from ledgerflow.client.run import MAX_PAGE, PAGE
+from ledgerflow.client.selection import MAX_LIST
 from ledgerflow.models import documents
 from ledgerflow.models.stores.tokens import Identity
 from ledgerflow.web import access, forms, shapes

@@ -10,9 +10,8 @@ from pydantic import TypeAdapter
 
 from ledgerflow.client.aio import AsyncRun
 from ledgerflow.client.run import MAX_PAGE, PAGE
-from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models import documents
-from ledgerflow.web import access, forms, headers, shapes
+from ledgerflow.web import access, filters, forms, headers, shapes
 from ledgerflow.web.access import Anyone, Follower, ScopedClient, Starter, TheRun
 from ledgerflow.web.replies import Json
 from ledgerflow.web.routes.acceptance import CHECKING, state_after
@@ -35,7 +34,14 @@ def start_run(
 ) -> Json:
     key, trace_id = headers.key(idempotency_key, form.key), form.trace_id or headers.trace_id(traceparent)
     run = client.start(
-        form.workflow, form.input, key=key, trace_id=trace_id, priority=form.priority, tenant=form.tenant, by=who.name
+        form.workflow,
+        form.input,
+        key=key,
+        trace_id=trace_id,
+        priority=form.priority,
+        tenant=form.tenant,
+        labels=form.labels,
+        by=who.name,
     )
     return state_after(run, run.acceptance)
 
@@ -60,6 +66,7 @@ def start_runs(
         trace_id=headers.trace_id(traceparent),
         priority=form.priority,
         tenant=form.tenant,
+        labels=form.labels,
         by=who.name,
     )
     refused = [{"index": index, "message": str(run.refusal)} for index, run in enumerate(runs) if run.refusal]
@@ -68,11 +75,11 @@ def start_runs(
 
 
 @router.get("/runs", response_model=shapes.RunPage)
-def list_runs(_: Follower, client: ScopedClient, request: Request, filters: Annotated[forms.Filters, Query()]) -> Json:
+def list_runs(
+    _: Follower, client: ScopedClient, request: Request, query: Annotated[filters.PageOfRuns, Query()]
+) -> Json:
     """Newest first."""
-    for name in (name for name in request.query_params if len(request.query_params.getlist(name)) > 1):
-        raise InvalidInput(f"The filter {name!r} takes one value. Make a request for each.")
-    return Json(asdict(client.runs(**dict(filters))))
+    return Json(asdict(query.select(client, request).page(cursor=query.cursor, limit=query.limit)))
 
 
 @router.get("/runs/{run_id}", response_model=documents.State)

@@ -8,7 +8,7 @@ from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.state import ForkOrigin
 from ledgerflow.models.ledger.view import INPUT, RunView
-from ledgerflow.models.values import notes, payloads
+from ledgerflow.models.values import labels, notes, payloads
 from ledgerflow.orchestrator.engine import offers
 from ledgerflow.orchestrator.engine.controls import fork_conflicts, forks, starts
 
@@ -28,6 +28,8 @@ def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None
     start = starts.Start(
         notes.parse(view.payload(INPUT)), key, run.trace_id, run.priority, run.tenant or None, by, origin
     )
+    if given := labels.given(run.state.labels, view.graph.root.options.labels):
+        start = replace(start, labels=given)
     if (data := view.node(ROOT).data) != INPUT:
         start = replace(start, checked=view.payload(data))
     fork_id = starts.start_on(ledger, graph, [start], view.conn)[0].id

@@ -1,11 +1,11 @@
 """Starts runs. The same workflow and key always give the same run."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ledgerflow.common import traces
 from ledgerflow.common.errors import InvalidInput, KeyConflict
 from ledgerflow.models.graphs.graph import ROOT, Graph
 from ledgerflow.models.ledger.ledger import Ledger
@@ -13,7 +13,7 @@ from ledgerflow.models.ledger.rows import Node, Run, new_run_id
 from ledgerflow.models.ledger.state import ForkOrigin, Offer
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection
-from ledgerflow.models.values import notes, payloads, schemas
+from ledgerflow.models.values import labels, notes, payloads, schemas
 from ledgerflow.models.values.offers import offer, spelled
 from ledgerflow.orchestrator.engine import limits, nodes, offers, planner
 
@@ -32,6 +32,7 @@ class Start:
     by: str | None = None
     fork: ForkOrigin | None = None
     checked: str | None = None  # For a fork: what the validators made of the input, which they must not see again.
+    labels: Mapping[str, str | int] | None = None
 
 
 class Started(NamedTuple):
@@ -90,13 +91,14 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
     if start.trace_id is not None and not (isinstance(start.trace_id, str) and _TRACE_ID.fullmatch(start.trace_id)):
         raise InvalidInput("The trace id must be 1 to 128 printable ASCII characters, with no spaces.")
     tenant = limits.group(data, tenant_field) if tenant_field else ""
+    id = new_run_id(now)
     run = Run(
-        id=new_run_id(now),
+        id=id,
         workflow=graph.workflow,
         version=graph.version,
         key=None if start.key is None else payloads.label(start.key, "The key"),
         input_digest=None if start.key is None else payloads.digest(_as_sent(graph, start, data)),
-        trace_id=start.trace_id or os.urandom(16).hex(),
+        trace_id=start.trace_id or traces.of_run(id),
         priority=start.priority,
         tenant=tenant if start.tenant is None else payloads.label(start.tenant, "The tenant"),
         created_at=now,
@@ -104,6 +106,10 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
     )
     if graph.limit_keys:
         run.state.limit_keys = limit_keys(graph, data)
+    if paths := graph.root.options.labels:
+        run.state.labels = labels.of_input(text, graph.input, paths)
+    if start.labels is not None and (given := labels.checked(start.labels)):
+        run.state.labels = {**run.state.labels, **given}
     if start.fork:
         run.state.fork = start.fork
     view = RunView(run, graph, [])
