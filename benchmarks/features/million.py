@@ -29,7 +29,7 @@ _MIX = """CASE WHEN place < 0.05 THEN 'earlier' WHEN place >= 0.8 AND place < 0.
     WHEN die < 110 THEN 'fallback' WHEN die < 300 THEN 'answered' ELSE 'paid' END"""
 _COPIES = f"""CREATE TEMP TABLE copies AS
     SELECT n, t.id AS source, at - t.created_at AS shift, (ARRAY['eu', 'us', 'us', 'apac'])[n %% 4 + 1] AS region,
-        (lpad(to_hex((date_part('epoch', at) * 1000)::bigint), 12, '0') || '70008' || left(md5(n::text), 15))::uuid AS id
+        (lpad(to_hex((date_part('epoch', at) * 1000)::bigint), 12, '0') || '70008' || left(md5(n::text), 15))::uuid id
     FROM generate_series(0, %(runs)s - 1) n,
         LATERAL (SELECT n / %(runs)s::float8 AS place, abs(hashint4(n) %% 1000) AS die) d,
         LATERAL (SELECT now() - (1 - place) * interval '{DAYS} days' AS at) a, ledgerflow.runs t
