@@ -10,7 +10,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ledgerflow.client import Client
-from ledgerflow.web import openapi, replies, signin
+from ledgerflow.common import settings
+from ledgerflow.web import oidc, openapi, replies, signin
 from ledgerflow.web.routes import approvals, controls, operations, runs, sessions, workflows
 from ledgerflow.web.streams import Streams
 
@@ -34,7 +35,7 @@ class _SafeHeaders:
             if message["type"] == "http.response.start":
                 caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
                 MutableHeaders(scope=message).update({**HEADERS, "Cache-Control": caching})
-                if scope["path"] == signin.PATH:
+                if signin.holds_a_code(scope["path"]):
                     scope["query_string"] = b""  # An access log is written from it, and must not hold the code.
             await send(message)
 
@@ -50,9 +51,10 @@ def create_app(client: Client) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         # A sign-in link's code and request bodies must stay out of traces and logs.
-        telemetry={"exclude": lambda scope: scope.get("path") == signin.PATH, "logs": False},
+        telemetry={"exclude": lambda scope: signin.holds_a_code(scope.get("path", "")), "logs": False},
     )
     app.state.client, app.state.streams = client, Streams(client)
+    app.state.public_url, app.state.provider = settings.public_url(), oidc.from_settings()
     app.add_middleware(_SafeHeaders)
     replies.handle_errors(app)
     for module in (runs, controls, approvals, workflows, sessions, operations):

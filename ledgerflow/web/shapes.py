@@ -129,6 +129,11 @@ class Session(Document):
     """With the cookie, send it as X-CSRF-Token on every change."""
 
 
+class SignInOptions(Document):
+    sso: str | None
+    """Where single sign-on begins, if it is set up. Add the page to return to as `next`."""
+
+
 class Health(Document):
     status: Literal["ok"]
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from ledgerflow.client import Client
 
 PATH = "/signin"
-_LOCAL = re.compile(r"/(?!/)[\w\-./~%#?=&@:+,\[\]]{0,2000}")
+_LOCAL = re.compile(r"/(?!/)[\w\-./~%#?=&@:+,\[\]!$'()*;|]{0,2000}")
 
 
 def link(
@@ -24,6 +24,11 @@ def link(
     """A URL that signs one browser in as `name` with `roles`, at the page `next`. It works once, for 15 minutes."""
     code = client.tokens.create_link(name, roles=roles, groups=groups, workflows=workflows, tenants=tenants)
     return f"{base_url.rstrip('/')}{PATH}?{urlencode({'code': code, 'next': local(next)}, safe='/')}"
+
+
+def holds_a_code(path: str) -> bool:
+    """Whether the query of a request for `path` has to stay out of logs and traces."""
+    return f"{path}/".startswith(f"{PATH}/")
 
 
 def local(path: str) -> str:

@@ -98,6 +98,11 @@ class Tokens:
         """A code that opens one session, if it is used soon."""
         return self._issue(LINK, LINK_LIFE, name, roles, groups, workflows, tenants)
 
+    def create_session(self, name: str, *, roles: Sequence[str], groups: Sequence[str], life: timedelta) -> str:
+        """A browser session's secret, for a person whom an identity provider has vouched for."""
+        self._db.query(_delete_expired_links_and_sessions())
+        return self._issue(SESSION, life, name, roles, groups, None, None)
+
     def identify(self, secret: str, kind: Kind = BEARER) -> Identity | None:
         """Who holds this secret. None if it is unknown, expired, revoked or of another kind."""
         digest = _digest(secret, kind)
