@@ -15,7 +15,7 @@ from ledgerflow.common.errors import LedgerflowError
 COMMANDS = {
     "Try and develop": {"develop": "demo dev check draw"},
     "Start and look": {"start": "start", "look": "runs show inbox", "web": "stats"},
-    "Decide": {"decide": "approve reject answer"},
+    "Decide": {"decide": "approve reject answer decline"},
     "Steer a run": {"steer": "retry skip supply resolve signal cancel rollback fork stop-waiting request-cancel"},
     "Run the engine": {"processes": "migrate worker orchestrator beat", "web": "serve", "ops": "flower"},
     "Operate": {"web": "token", "ops": "doctor health set-aside promote prune erase webhook schedules"},

@@ -1,4 +1,4 @@
-"""A person's decisions: `approve`, `reject` and `answer`."""
+"""A person's decisions: `approve`, `reject`, `answer` and `decline`."""
 
 from typing import TYPE_CHECKING
 
@@ -96,3 +96,19 @@ def answer(
     progress.conclude(
         client.run(question.run_id), how, progress.if_accepted(acceptance, f"Answered {question.path!r}.")
     )
+
+
+@click.command()
+@click.argument("id")
+@click.argument("node", required=False)
+@click.option("--comment", "-m", default="", help="Why. It becomes part of the node's error.")
+@group_option
+@progress.change_options
+def decline(id: str, node: str | None, comment: str, groups: tuple[str, ...], how: progress.How) -> None:
+    """Decline to answer a question. ID and NODE are as for `approve`."""
+    client = output.connect(how.by)
+    question = open_approval(client, id, node)
+    if not question.is_question:
+        raise InvalidInput(f"{question.path!r} is an approval. Use `ledgerflow reject {question.id}`.")
+    question.decline(comment=comment, groups=groups)
+    progress.conclude(client.run(question.run_id), how, f"Declined {question.path!r}.")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from ledgerflow.cli import next_steps, output
+from ledgerflow.cli import next_steps, output, requests
 from ledgerflow.cli.output import line
 
 if TYPE_CHECKING:
-    from ledgerflow.client import Run
+    from ledgerflow.client import Approval, Run
     from ledgerflow.models.documents import Event, Node, NodeDetail, State
 
 MAX_NODES = 60
@@ -99,7 +99,7 @@ def _facts(node: "Node") -> list[str]:
     return facts + ([error["code"]] if error else [])
 
 
-def print_run(run: "Run", state: "State", most: int = MAX_NODES) -> None:
+def print_run(run: "Run", state: "State", most: int = MAX_NODES, request_id: str | None = None) -> None:
     click.echo(headline(state))
     facts = [state["id"], f"started {local(state['created_at'])}", took(state["created_at"], state["ended_at"])]
     facts += [f"{name.replace('_', ' ')} {state[name]}" for name in _RUN_FACTS if state[name]]
@@ -111,12 +111,20 @@ def print_run(run: "Run", state: "State", most: int = MAX_NODES) -> None:
     if state["status"] == "completed":
         print_value("Output", state["output"], f"ledgerflow show {run.id} --json")
     approvals = run.approvals() if state["status"] not in ("completed", "failed", "cancelled") else []
-    if len(approvals) == 1 and approvals[0].subject is not None:
-        print_value(f"Subject of {approvals[0].path}", approvals[0].subject, f"ledgerflow show {run.id} --subject")
+    for request in [one for one in approvals if len(approvals) == 1 or one.id == request_id]:
+        print_request(request)
     for advice in next_steps.of(run, state, approvals):
         output.say(f"\n{advice.why}")
         for command, purpose in advice.commands:
             click.echo(f"  {click.style(line(command, 3000), bold=True)}  {click.style(f'# {purpose}', dim=True)}")
+
+
+def print_request(request: "Approval") -> None:
+    for path, value in request.evidence.items():
+        print_value(f"Evidence: {path}", value, f"ledgerflow show {request.id} --evidence")
+    if request.subject is not None:
+        print_value(f"Subject of {request.path}", request.subject, f"ledgerflow show {request.id} --subject")
+    requests.print_history(request.document)
 
 
 def print_value(title: str, value: Any, in_full: str | None = None) -> None:

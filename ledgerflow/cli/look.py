@@ -76,6 +76,7 @@ def _print_refused(client: "Client", limit: int, as_json: bool) -> None:
 @click.option("--events", is_flag=True, help="The audit trail.")
 @click.option("--node", metavar="PATH", help="One node's inputs, output and attempts.")
 @click.option("--subject", is_flag=True, help="What the open approval shows, as JSON to edit for `approve --value`.")
+@click.option("--evidence", is_flag=True, help="The sources that the open approval shows beside its subject, as JSON.")
 @click.option("--offset", type=click.IntRange(0, 2**31 - 1), default=0, help="Leave out this many nodes or events.")
 @click.option("--limit", type=click.IntRange(1, 10_000), help="Show at most this many nodes or events.")
 @output.json_option
@@ -86,6 +87,7 @@ def show(
     events: bool,
     node: str | None,
     subject: bool,
+    evidence: bool,
     offset: int,
     limit: int | None,
     as_json: bool,
@@ -96,6 +98,8 @@ def show(
     status = progress.follow(run, timeout)["status"] if watch or timeout is not None else None
     if subject:
         output.print_json(decide.open_approval(client, id, node).subject)
+    elif evidence:
+        output.print_json(decide.open_approval(client, id, node).evidence)
     elif node is not None:
         (output.print_json if as_json else display.print_node)(run.node(node))
     elif events:
@@ -105,7 +109,7 @@ def show(
         if as_json:
             output.print_json(state)
         else:
-            display.print_run(run, state, limit or display.MAX_NODES)
+            display.print_run(run, state, limit or display.MAX_NODES, request_id=id)
     if status:
         click.get_current_context().exit(progress.exit_code(status))
 
@@ -116,7 +120,7 @@ def show(
 @click.option("--limit", type=int, default=100, show_default=True)
 @output.json_option
 def inbox(person: str | None, groups: tuple[str, ...], limit: int, as_json: bool) -> None:
-    """List all that waits for a person, soonest due first."""
+    """List all that waits for a person, nearest deadline first."""
     client = output.connect()
     person = person or (client.session.actor(None) if groups else None)
     approvals = client.inbox(by=person, groups=groups, limit=limit)

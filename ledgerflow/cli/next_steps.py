@@ -169,7 +169,7 @@ def _person(request: "Approval") -> Advice:
     why = f"{approval['path']!r} waits for {who}{until}.{votes} {approval['description']}".rstrip()
     if request.is_question:
         answer = ("--text", "TEXT") if approval["schema"].get("type") == "string" else ("--value", "FILE")
-        return Advice(why, [(_command("answer", id, *answer), "answer it")])
+        return Advice(why, [(_command("answer", id, *answer), "answer it"), (_command("decline", id), "decline it")])
     edit = [(_command("approve", id, "--value", "FILE"), "as edited")] if approval["editable"] else []
     reject = (_command("reject", id, "--comment", "TEXT"), "say why")
     return Advice(why, [(_command("approve", id), "as it is"), *edit, reject])

@@ -65,12 +65,13 @@ class AsyncApproval(_Async[Approval]):
         super().__init__(blocking)
         self.id, self.run_id, self.kind = blocking.id, blocking.run_id, blocking.kind
         self.node, self.path, self.subject = blocking.node, blocking.path, blocking.subject
-        self.document = blocking.document
+        self.document, self.evidence = blocking.document, blocking.evidence
         self.is_question, self.open_to = blocking.is_question, blocking.open_to
 
     approve = _threaded(Approval.approve)
     reject = _threaded(Approval.reject)
     answer = _threaded(Approval.answer)
+    decline = _threaded(Approval.decline)
 
 
 def _approvals(approvals: list[Approval]) -> list[AsyncApproval]:
@@ -223,6 +224,7 @@ class AsyncClient(_Async[Client]):
     stats = _threaded(Client.stats)
     inbox = _wrapping(Client.inbox, _approvals)
     approval = _wrapping(Client.approval, AsyncApproval)
+    approval_outcome = _threaded(Client.approval_outcome)
     unknowns = _threaded(Client.unknowns)
     refused_starts = _threaded(Client.refused_starts)
     artifact = _threaded(Client.artifact)

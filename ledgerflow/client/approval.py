@@ -13,9 +13,10 @@ from ledgerflow.orchestrator.engine.controls.decisions import UNCHANGED, Decisio
 class Approval:
     """An open approval or question, from `run.approvals()`, `client.inbox()` or `client.approval(id)`.
 
-    `subject` is what it shows, `node` and `path` say where in run `run_id` it is, and `is_question` whether it
-    takes an `answer`. `document` has the rest, such as its deadline. Its `id` stands for this exact subject: once that
-    has changed, or someone else has decided, a decision raises `AlreadyDecided`.
+    `subject` is what it shows, and `evidence` has the values of an approval's `show=` by path. `node` and `path` say
+    where in run `run_id` it is, and `is_question` whether it takes an `answer`. `document` has the rest, such as its
+    deadline, votes and what changed since the last round. Its `id` stands for this exact subject: once that has
+    changed, or someone else has decided, a decision raises `AlreadyDecided`.
 
     Each decision takes `by`, who decides, and `groups`, those that this person belongs to. It raises `NotAllowed` if
     the approval names its approvers and they are not among them.
@@ -29,6 +30,7 @@ class Approval:
         self.node: str = document["node"]
         self.path: str = document["path"]
         self.subject: Any = document["subject"]
+        self.evidence: dict[str, Any] = document["evidence"]
         self.is_question = self.kind == "ask"
 
     def open_to(self, by: str, groups: Sequence[str] = ()) -> bool:
@@ -51,6 +53,10 @@ class Approval:
     def answer(self, value: Any, *, by: str | None = None, groups: Sequence[str] = ()) -> Acceptance:
         """Answer an `ask`. The value is checked as an edit is in `approve`."""
         return self._decide(True, by, "", groups, value)
+
+    def decline(self, *, comment: str = "", by: str | None = None, groups: Sequence[str] = ()) -> None:
+        """Decline to answer an `ask`, which then fails with `rejected`. On an approval, it is the same as `reject`."""
+        self.reject(comment=comment, by=by, groups=groups)
 
     def _decide(self, approve: bool, by: str | None, comment: str, groups: Sequence[str], value: Any) -> Acceptance:
         subject = int(self.id.rpartition(".")[2])

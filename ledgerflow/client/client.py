@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ledgerflow.client import acceptance, connections, describe, inspection, listening, scoping
+from ledgerflow.client import acceptance, connections, inspection, listening, scoping
 from ledgerflow.client.approval import Approval
+from ledgerflow.client.reviews import outcomes, requests
 from ledgerflow.client.run import Run
 from ledgerflow.client.selection import Page, Selection, checked_limit
 from ledgerflow.client.session import Session
@@ -194,15 +195,16 @@ class Client:
         return statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
 
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
-        """Open approvals and questions of all runs, soonest due first. With `by`, those that this person may decide."""
+        """Open approvals and questions of all runs, nearest deadline first.
+
+        With `by`, those that this person may decide. Any that they have already approved come last.
+        """
         groups = [groups] if isinstance(groups, str) else groups
         who = None if by is None else payloads.storable([by, *groups, *(f"group:{group}" for group in groups)])
-        graph, scope = self.session.ledger.registry.graph, self.session.scope
+        scope = self.session.scope
         scope = scope.limits if scope.approver == (by, groups) else scope
-        return [
-            Approval(self.session, describe.approval(node, workflow, graph(version), subject))
-            for node, workflow, version, subject in listings.inbox(self.session.db, checked_limit(limit), who, scope)
-        ]
+        found = listings.inbox(self.session.db, checked_limit(limit), who, scope)
+        return [Approval(self.session, document) for document in requests.describe(self.session, found)]
 
     def unknowns(self, *, limit: int = 100) -> list[documents.UnknownOutcome]:
         """Actions of all runs that a person has to resolve, and then those that failed but may have taken effect."""
@@ -214,19 +216,18 @@ class Client:
 
     def approval(self, id: str) -> Approval:
         """The approval or question with this id. Raises `AlreadyDecided` if it is no longer open as it was shown."""
-        run_id, _, subject = id.rpartition(".")
-        db, run = self.session.ledger.db, Run(self.session, self.session.run_id(run_id or id))
-        seq = int(subject) if run_id and subject.isascii() and subject.isdigit() and len(subject) < 10 else 0
-        shown = reads.events(db, run.id, seq - 1, 1) if seq else []
-        node = reads.node(db, run.id, shown[0].path) if shown and shown[0].path else None
-        if node is None or not node.traits.needs_person or not scoping.sees_request(self.session, node):
-            raise NotFound(f"There is no approval {id[:60]!r}. `ledgerflow show {run.id}` lists the run's open ones.")
-        if node.status != "waiting_human" or node.data != seq:
+        node, seq = outcomes.locate(self.session, id)
+        found = reads.approvals(self.session.ledger.db, node.run_id, 1, node.path)
+        if not found or found[0][0].data != seq:
             raise AlreadyDecided(f"{node.path!r} was already decided, or its subject has changed. Nothing was changed.")
-        row = reads.run(db, run.id)
-        graph = self.session.ledger.registry.graph(row.version)
-        text = reads.payloads(db, run.id, [seq])[seq]
-        return Approval(self.session, describe.approval(node, row.workflow, graph, text))
+        return Approval(self.session, requests.describe(self.session, found)[0])
+
+    def approval_outcome(self, id: str) -> documents.ApprovalOutcome:
+        """What has become of the approval or question with this id, open or not, and who responded how.
+
+        After a decision whose reply was lost, it says whether that was recorded.
+        """
+        return outcomes.describe(self.session, id)
 
     def artifact(self, digest: str) -> bytes:
         """The content of an artifact. `run.artifacts()` lists the digests."""

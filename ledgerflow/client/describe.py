@@ -113,10 +113,6 @@ def _details(row: Node) -> documents.Details:
     return details
 
 
-def _approvers(row: Node) -> list[str] | None:
-    return None if row.state.approvers is None else list(row.state.approvers)
-
-
 def _error(error: Error | None) -> documents.NodeError | None:
     return None if error is None else cast("documents.NodeError", error.dump())
 
@@ -129,25 +125,4 @@ def event(row: Event) -> documents.Event:
         "path": row.path,
         "attempt": row.attempt,
         "data": {} if row.data is None else cast("documents.EventData", row.data.dump()),
-    }
-
-
-def approval(row: Node, workflow: str, graph: Graph, subject: str | None) -> documents.Approval:
-    spec = graph.specs[row.spec]
-    return {
-        "id": f"{row.run_id}.{row.data}",
-        "run_id": row.run_id,
-        "workflow": workflow,
-        "kind": "ask" if row.traits.takes_answer else "approval",
-        "node": row.name,
-        "path": row.path,
-        "description": spec.doc,
-        "subject": redact(payloads.loads(subject), spec.options.subject_schema),
-        "schema": spec.output if row.traits.takes_answer else spec.options.subject_schema,
-        "editable": spec.options.editable,
-        "approvers": _approvers(row),
-        "required": spec.options.required,
-        "approved_by": list(row.state.votes),
-        "opened_at": optional_time(row.started_at),
-        "deadline": optional_time(row.state.deadline),
     }

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from ledgerflow.client import describe, inspection
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
+from ledgerflow.client.reviews import requests
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, NotFound, RunFailed
 from ledgerflow.models import documents
@@ -127,11 +128,7 @@ class Run:
         """The approvals and questions that are open, oldest first, or only that at `path`."""
         _check_page(0, limit or 0)
         found = reads.approvals(self._session.db, self.id, limit, path and _path(path))
-        graph = self._session.ledger.registry.graph
-        return [
-            Approval(self._session, describe.approval(node, workflow, graph(version), subject))
-            for node, workflow, version, subject in found
-        ]
+        return [Approval(self._session, document) for document in requests.describe(self._session, found)]
 
     def artifacts(self) -> list[documents.Artifact]:
         """The files that its nodes have stored, oldest first. `client.artifact(digest)` reads one."""

@@ -50,6 +50,11 @@ class KitRun(Run):
         self._open(node).answer(value, **how)
         self._drain()
 
+    def decline(self, node: str | None = None, **how: Any) -> None:
+        """Decline the first open `ask`, or the one with this name or path. Takes what `Approval.decline` takes."""
+        self._open(node).decline(**how)
+        self._drain()
+
     def fork(self, path: str, *, key: str | None = None, shown: str | None = None, by: str | None = None) -> "KitRun":
         """As `Run.fork`. The new run goes as far as it can."""
         run = KitRun(self._session, super().fork(path, key=key, shown=shown, by=by).id, self._drain)

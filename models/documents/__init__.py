@@ -2,7 +2,20 @@
 
 from ledgerflow.models.documents.base import Cause, Document, JsonSchema, NodeKind, Time
 from ledgerflow.models.documents.events import Error, Event, EventData, EventError, NodeError
-from ledgerflow.models.documents.inbox import Approval, RefusedStart, SetAside, UnknownOutcome
+from ledgerflow.models.documents.inbox import (
+    Approval,
+    ApprovalOutcome,
+    ApprovalStatus,
+    Change,
+    Edit,
+    PreviousRound,
+    RefusedStart,
+    Response,
+    ResponseKind,
+    SetAside,
+    UnknownOutcome,
+    Vote,
+)
 from ledgerflow.models.documents.model_calls import Message, ModelCall, ModelText, Spent, ToolCall
 from ledgerflow.models.documents.nodes import Control, Details, Item, Items, Node, NodeDetail, NodeRecord, Repair
 from ledgerflow.models.documents.operations import (
@@ -22,13 +35,17 @@ from ledgerflow.models.ledger.statuses import NodeStatus, RunStatus
 
 __all__ = [
     "Approval",
+    "ApprovalOutcome",
+    "ApprovalStatus",
     "Artifact",
     "BranchStats",
     "Cause",
+    "Change",
     "Control",
     "Decision",
     "Details",
     "Document",
+    "Edit",
     "Error",
     "Event",
     "EventData",
@@ -50,10 +67,13 @@ __all__ = [
     "NodeStats",
     "NodeStatus",
     "Overview",
+    "PreviousRound",
     "Process",
     "Record",
     "RefusedStart",
     "Repair",
+    "Response",
+    "ResponseKind",
     "RollbackStatus",
     "RunStatus",
     "Schedule",
@@ -67,5 +87,6 @@ __all__ = [
     "Token",
     "ToolCall",
     "UnknownOutcome",
+    "Vote",
     "Webhook",
 ]

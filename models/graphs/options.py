@@ -65,6 +65,7 @@ class Options(Record):
 
     # Approvals and questions.
     subject_schema: Schema = stored({}, key="subject", always=True)
+    evidence_schema: Schema = stored({}, key="evidence")
     approvers: Sequence[str] | None = stored(None, always=True)  # None: anyone.
     required: int = stored(1, always=True)  # How many people have to approve.
     timeout: float | None = stored(None, always=True)  # Also of a `wait_for`.

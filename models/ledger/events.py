@@ -19,7 +19,7 @@ EventType = Literal[
     "node.rollback_started", "node.rolled_back",
     "route.chosen", "loop.round", "loop.judged", "guard.failed",
     "approval.approved", "approval.rejected", "approval.edited", "approval.offered", "approval.refused",
-    "approval.escalated", "approval.timed_out",
+    "approval.escalated", "approval.timed_out", "approval.evidence",
     "signal.received", "signal.refused", "value.offered", "value.accepted", "value.refused",
     "job.submitted", "job.poll_failed", "job.cancel_requested", "job.cancel_sent", "job.stopped_waiting",
     "model.requested", "model.replied", "model.failed", "model.noted", "budget.added",

@@ -207,6 +207,9 @@ class NodeState(Record):
     # Approvals and questions.
     approvers: Sequence[str] | None = stored(None, always=True)  # None: anyone.
     votes: Sequence[str] = ()  # Who has approved the current subject.
+    vote_events: Sequence[int] = ()  # Those votes, while more are needed.
+    replaced_subjects: Sequence[int] = ()  # The subjects before each edit, oldest first.
+    evidence: int | None = None  # The event that holds what `show=` gave.
     escalated: bool = stored(False, always=True)
     deadline: float | None = stored(None, always=True)  # Also of a job.
     decision: Decision | None = None

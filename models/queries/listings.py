@@ -16,6 +16,9 @@ from ledgerflow.models.record import json_key
 
 _LAST_CHARACTER = 0x10FFFF
 _APPROVERS = f"n.state->'{json_key(NodeState, 'approvers')}'"
+_HAS_VOTED = f"coalesce((n.state->'{json_key(NodeState, 'votes')}')::jsonb ? %(name)s, false)"
+# The order of the index `nodes_inbox`.
+_BY_DEADLINE = f"(n.state->>'{json_key(NodeState, 'deadline')}')::double precision, n.run_id, n.born"
 
 
 @compiled
@@ -87,12 +90,20 @@ def inbox(
 ) -> list[tuple[Node, str, str, str | None]]:
     """The open approvals and questions of all runs, by deadline, each with its workflow, version and subject.
 
-    `who` keeps those that are open to one of its names or groups.
+    `who` is a person's name and then their groups. It keeps those that are open to one of these, and puts last those
+    that the person has approved already.
     """
     allowed = "true" if who is None else f"(json_typeof({_APPROVERS}) = 'null' OR ({_APPROVERS})::jsonb ?| %(who)s)"
-    # This order is that of the index `nodes_due`.
-    params = {"limit": limit, "who": list(who or ()), **scope.params}
-    return reads.open_approvals(db, f"{allowed} AND {scope.sql_by_id('n.run_id')}", "n.status, n.due_at", params)
+    where = f"{allowed} AND {scope.sql_by_id('n.run_id')}"
+    params = {"limit": limit, "who": list(who or ()), "name": who[0] if who else None, **scope.params}
+    if who is None:
+        return reads.open_approvals(db, where, _BY_DEADLINE, params)
+    found = reads.open_approvals(db, f"{where} AND NOT {_HAS_VOTED}", _BY_DEADLINE, params)
+    if room := limit - len(found):
+        listed = {(row.run_id, row.path) for row, *_ in found}  # They may have voted between the two queries.
+        voted = reads.open_approvals(db, f"{where} AND {_HAS_VOTED}", _BY_DEADLINE, params | {"limit": room})
+        found += [one for one in voted if (one[0].run_id, one[0].path) not in listed]
+    return found
 
 
 def unknown_outcomes(db: Database, limit: int, scope: Scope = EVERYTHING) -> list[tuple[Node, str]]:

@@ -114,6 +114,14 @@ nodes = sa.Table(
     sa.Index(
         "nodes_by_slot", "slot", "born", postgresql_where=sa.text("slot IS NOT NULL AND (sent OR status <> 'pending')")
     ),
+    # Not by `due_at`, which is the next reminder if that comes before the deadline.
+    sa.Index(
+        "nodes_inbox",
+        sa.text("((state ->> 'deadline')::double precision)"),
+        "run_id",
+        "born",
+        postgresql_where=sa.text("status = 'waiting_human'"),
+    ),
     # It tests the text because `->` can raise on odd JSON, which must never refuse a write.
     sa.Index(
         "nodes_unsettled",

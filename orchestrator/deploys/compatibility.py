@@ -149,7 +149,7 @@ class Change:
             return
         if was.unrepeatable != now.unrepeatable:
             yield f"idempotent= of {was.name!r} has changed since it began"
-        if lost := was.reads.keys() - now.reads.keys() - {"when"}:
+        if lost := was.reads.keys() - now.reads.keys() - {"when", "show"}:
             yield f"{was.name!r} has begun, and no longer has its {min(lost)} function"
 
     def _values(self, at: Position, marks: list[Mark]) -> Iterator[str]:

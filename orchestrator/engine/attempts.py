@@ -11,7 +11,8 @@ from ledgerflow.orchestrator.engine.outcomes import Outcome
 from ledgerflow.orchestrator.engine.sources import Source
 
 CALLBACK_SECONDS = 2.0  # How long a join is left to its chord's callback.
-_ROLES = {"resume": ("run",), "prepare": ("prepare", "when")}  # The functions of a phase, unless named after it.
+# The functions of a phase, unless named after it.
+_ROLES = {"resume": ("run",), "prepare": ("prepare", "when", "show")}
 
 
 class Claimant(NamedTuple):

@@ -17,11 +17,13 @@ OPEN = {"get_health", "sign_in"}
 CONTROLS = "cancel retry skip supply resolve stop_waiting request_cancel rollback fork"
 NEEDS = {
     **dict.fromkeys(["start_run", "start_runs"], ("start",)),
-    **dict.fromkeys(["approve", "reject", "answer"], ("approve",)),
+    **dict.fromkeys(["approve", "reject", "answer", "decline"], ("approve",)),
     **dict.fromkeys(CONTROLS.split(), ("operate",)),
     **dict.fromkeys(["erase_run", "get_checkup"], ("admin",)),
     "signal": ("start", "operate"),
-    **dict.fromkeys(["get_session", "sign_out", "get_inbox", "get_approval", "download_artifact"], ROLES),
+    **dict.fromkeys(
+        ["get_session", "sign_out", "get_inbox", "get_approval", "get_approval_outcome", "download_artifact"], ROLES
+    ),
     **dict.fromkeys(["get_metrics", "get_stats"], ("view", "operate")),
 }
 

@@ -32,12 +32,13 @@ def replied(attempt: Attempt, value: Any) -> str:
         return codec.text(redaction.noting_copies(codec.store(value, what), arguments.secrets(attempt)), what)
 
 
-def of_call(attempt: Attempt, role: str, result: Any) -> str:
-    """What an approval's `of=`, an `each`'s `over=` or a `finish`'s `output=` gave."""
+def of_call(attempt: Attempt, role: str, result: Any, codec: Codec | None = None) -> str:
+    """What an approval's `of=` or `show=`, an `each`'s `over=` or a `finish`'s `output=` gave."""
+    codec = codec or attempt.code.data
     if not attempt.code.functions[role].passes_on:
-        return returned(attempt, result, attempt.code.data, payloads.MAX_JOINED_BYTES)
+        return returned(attempt, result, codec, payloads.MAX_JOINED_BYTES)
     with _refusing(attempt):
-        return text(attempt, attempt.code.data, result, payloads.MAX_JOINED_BYTES)
+        return text(attempt, codec, result, payloads.MAX_JOINED_BYTES)
 
 
 def text(attempt: Attempt, codec: Codec, data: Any, limit: int) -> str:

@@ -82,6 +82,7 @@ class Code:
     functions: dict[str, Function] = field(default_factory=dict)
     output: Codec = field(init=False)
     data: Codec = field(init=False)  # For a workflow's input and for what "prepare" gives.
+    evidence: Codec = field(init=False)  # For what an approval's "show" gives.
 
 
 class Builder:

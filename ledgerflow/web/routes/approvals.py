@@ -37,7 +37,7 @@ def _shown(approval: Approval, who: Identity) -> shapes.Approval:
 
 @router.get("/inbox", response_model=shapes.Inbox)
 def get_inbox(who: Anyone, client: ScopedClient, limit: Annotated[int, Query(ge=1, le=MAX_LIST)] = 100) -> Json:
-    """What the caller may decide, soonest due first. Operators also get what else needs their attention."""
+    """What the caller may decide, nearest deadline first. Operators also get what else needs their attention."""
     mine = client.inbox(by=who.name, groups=who.groups, limit=limit) if "approve" in who.roles else []
     operates = "operate" in who.roles
     return Json(
@@ -66,6 +66,12 @@ def get_approval(who: Anyone, approval: TheApproval) -> Json:
     return Json(_shown(approval, who))
 
 
+@router.get("/approvals/{approval_id}/outcome", response_model=documents.ApprovalOutcome)
+def get_approval_outcome(_: Anyone, client: ScopedClient, approval_id: str) -> Json:
+    """What has become of it, open or not. After a lost reply, this says whether a decision was recorded."""
+    return Json(client.approval_outcome(approval_id))
+
+
 @router.post("/approvals/{approval_id}/approve", **_DECIDED)
 def approve(who: Approver, client: ScopedClient, approval: TheApproval, form: forms.Approve | None = None) -> Json:
     form = form or forms.Approve()
@@ -84,3 +90,9 @@ def reject(who: Approver, client: ScopedClient, approval: TheApproval, form: for
 def answer(who: Approver, client: ScopedClient, approval: TheApproval, form: forms.Answer) -> Json:
     """Answer an `ask`."""
     return _decided(client, approval, approval.answer(form.value, by=who.name, groups=who.groups))
+
+
+@router.post("/approvals/{approval_id}/decline", response_model=documents.State | shapes.Receipt)
+def decline(who: Approver, client: ScopedClient, approval: TheApproval, form: forms.Reject | None = None) -> Json:
+    """Decline to answer an `ask`, which then fails with `rejected`."""
+    return reject(who, client, approval, form)

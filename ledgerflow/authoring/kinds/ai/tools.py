@@ -133,6 +133,7 @@ def attach_tool(builder: Builder, owner: Spec, agent_name: str, given: Tool) -> 
         shown = arguments_codec(task.name, fields).type
         call = create_model("ToolCall", tool=(str, ...), arguments=(shown, ...), agents=(list[str], ...))
         people.set_subject(builder, gate, call)
+        people.set_evidence(builder, gate, settings["show"])
         who = ("approvers", "timeout", "remind_every", "required", "description")
         people.set_audience(gate, **{name: settings[name] for name in who})
         gate.options.editable = False

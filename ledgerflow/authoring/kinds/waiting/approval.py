@@ -10,7 +10,15 @@ from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Chart, Exits, Shape
 from ledgerflow.authoring.kinds.base import Advice, NodeKind, enclosing
-from ledgerflow.authoring.kinds.waiting.people import Approvers, approver_names, set_audience, set_subject, verify_later
+from ledgerflow.authoring.kinds.waiting.people import (
+    Approvers,
+    Shown,
+    approver_names,
+    set_audience,
+    set_evidence,
+    set_subject,
+    verify_later,
+)
 from ledgerflow.authoring.options import Duration
 from ledgerflow.authoring.values import Approved
 from ledgerflow.common.errors import BuildError, suggest
@@ -57,6 +65,7 @@ def approval(
     name: str,
     *,
     of: str | Callable[..., Any] | None = None,
+    show: Shown = None,
     when: str | Callable[..., Any] | None = None,
     approvers: Approvers = None,
     required: int = 1,
@@ -69,6 +78,7 @@ def approval(
     """Wait for a person to approve, edit or reject a value. The output is an `Approved`.
 
     - `of`: the value, as a dotted path or a function. By default, the previous node's output.
+    - `show`: the evidence that the person sees beside it: a dotted path, a list of them, or a function.
     - `when`: a dotted path or a function. If it gives False, the approval passes at once, with `auto` set.
     - `required`: how many different people must approve. One rejection is enough to reject.
     - `timeout`: how long to wait. By default there is no limit.
@@ -81,7 +91,7 @@ def approval(
     """
     who = {"approvers": approvers, "required": required, "timeout": timeout, "remind_every": remind_every}
     handlers = {"on_timeout": on_timeout, "on_reject": on_reject}
-    return Approval(name, of=of, when=when, description=description, **who, **handlers)
+    return Approval(name, of=of, show=show, when=when, description=description, **who, **handlers)
 
 
 class Approval(NodeKind):
@@ -90,7 +100,7 @@ class Approval(NodeKind):
     verifies_input = verifies_output = True
 
     def define(
-        self, builder: Builder, spec: Spec, of: Any, when: Any, on_timeout: Any, on_reject: Any, **who: Any
+        self, builder: Builder, spec: Spec, of: Any, show: Any, when: Any, on_timeout: Any, on_reject: Any, **who: Any
     ) -> Any:
         if of is None:
             if not builder.siblings:
@@ -101,6 +111,7 @@ class Approval(NodeKind):
         if when is not None:
             builder.value(spec, "when", when)
         set_subject(builder, spec, subject)
+        set_evidence(builder, spec, show)
         verify_later(spec, subject)
         set_audience(spec, **who)
         if on_timeout is not None and who["timeout"] is None:
@@ -196,7 +207,8 @@ def _go_back(builder: Builder, spec: Spec, back: BackTo) -> GoBack:
 
 def _uninformed_actions(graph: Graph, spec: Spec, informed: set[str]) -> Iterator[Spec]:
     """`informed` holds the nodes whose output tells of the decision, and gains those that read one."""
-    if any(ref.source == "node" and ref.name in informed for refs in spec.reads.values() for ref in refs.values()):
+    refs = (ref for role, reads in spec.reads.items() if role != "show" for ref in reads.values())
+    if any(ref.source == "node" and ref.name in informed for ref in refs):
         informed.update(inner.name for inner in graph.within([spec.id]))
     elif _writes(spec):
         yield spec

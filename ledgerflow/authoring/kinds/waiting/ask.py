@@ -1,13 +1,19 @@
 """`ask`: a person gives a value."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from ledgerflow.authoring.building.builder import Builder, Element
 from ledgerflow.authoring.building.functions import Function, Parameter
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.base import NodeKind
-from ledgerflow.authoring.kinds.waiting.people import Approvers, set_audience, set_subject, verify_later
+from ledgerflow.authoring.kinds.waiting.people import (
+    Approvers,
+    Shown,
+    schema_by_path,
+    set_audience,
+    set_subject,
+    verify_later,
+)
 from ledgerflow.authoring.options import Duration
 from ledgerflow.models.graphs.graph import Spec
 
@@ -16,7 +22,7 @@ def ask(
     name: str,
     *,
     output: Any = str,
-    show: str | Sequence[str] | Callable[..., Any] | None = None,
+    show: Shown = None,
     approvers: Approvers = None,
     timeout: Duration | None = None,
     remind_every: Duration | None = None,
@@ -45,9 +51,7 @@ class Ask(NodeKind):
             parameters = [Parameter(path, path=path) for path in show]
             builder.function(spec, "prepare", Function(dict, parameters, passes_on=True))
             set_subject(builder, spec, Any)
-            fields = {one.name: one.codec.schema for one in parameters if hasattr(one, "codec")}
-            definitions = {name: part for schema in fields.values() for name, part in schema.get("$defs", {}).items()}
-            spec.options.subject_schema = {"type": "object", "properties": fields, "$defs": definitions}
+            spec.options.subject_schema = schema_by_path(parameters)
         else:
             set_subject(builder, spec, builder.value(spec, "prepare", show or (lambda: None), passes_on=True))
         set_audience(spec, **who)

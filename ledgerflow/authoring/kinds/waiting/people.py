@@ -1,16 +1,19 @@
 """What the nodes that wait for a person have in common: what is shown, and to whom."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from ledgerflow.authoring import options
-from ledgerflow.authoring.building.builder import Builder
-from ledgerflow.authoring.building.functions import Codec
+from ledgerflow.authoring.building.builder import Builder, Element
+from ledgerflow.authoring.building.functions import Codec, Function, Parameter
 from ledgerflow.authoring.options import Duration
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.values.schemas import Schema
 
 Approvers = str | Sequence[str] | None
+Shown = str | Sequence[str] | Callable[..., Any] | None
 
 
 def verify_later(spec: Spec, type_: Any) -> None:
@@ -22,6 +25,37 @@ def verify_later(spec: Spec, type_: Any) -> None:
 def set_subject(builder: Builder, spec: Spec, type_: Any) -> None:
     codec = builder.code[spec.id].data = Codec(type_, f"The subject of {spec.name!r}")
     spec.options.subject_schema = codec.schema
+
+
+def set_evidence(builder: Builder, spec: Spec, show: Shown) -> None:
+    """A source that was skipped, or has not run in this round, is shown as having no value."""
+    if show is None:
+        return
+    if callable(show) and not isinstance(show, Element):
+        type_ = builder.function(spec, "show", show).returns
+        codec = builder.code[spec.id].evidence = Codec(type_, f"The evidence of {spec.name!r}")
+        spec.options.evidence_schema = codec.schema
+        return
+    sources = show if isinstance(show, list | tuple) else [show]
+    paths: list[Any] = list(dict.fromkeys(one.name if isinstance(one, Element) else one for one in sources))
+    if not all(isinstance(path, str) and path for path in paths):
+        raise BuildError(f'show= of {spec.name!r} takes dotted paths, as in show=["ticket", "order"], or a function.')
+    # An optional parameter that is named after its path would be taken for a constant if the path were misspelt.
+    parameters = {path: Parameter(f"show {path}", path=path, optional=True) for path in paths}
+    builder.function(spec, "show", Function(partial(_by_path, parameters), list(parameters.values()), passes_on=True))
+    builder.code[spec.id].evidence = Codec(Any, f"The evidence of {spec.name!r}")
+    spec.options.evidence_schema = schema_by_path(parameters.values())
+
+
+def _by_path(parameters: dict[str, Parameter], /, **values: Any) -> dict[str, Any]:
+    return {path: values.get(parameter.name) for path, parameter in parameters.items()}
+
+
+def schema_by_path(parameters: Iterable[Parameter]) -> Schema:
+    """Of an object that has each parameter's value under its path."""
+    fields = {one.path: one.codec.schema for one in parameters if hasattr(one, "codec")}
+    definitions = {name: part for schema in fields.values() for name, part in schema.get("$defs", {}).items()}
+    return {"type": "object", "properties": fields, "$defs": definitions}
 
 
 def set_audience(

@@ -29,8 +29,10 @@ class Approval(Person):
         return None
 
     def accept(self, view: RunView, node: Node, value: str, remark: Remark) -> None:
+        assert node.data is not None
+        node.state.replaced_subjects = [*node.state.replaced_subjects, node.data]
         node.data = view.log("approval.edited", node, value, by=remark.by)
-        node.state.votes = []  # They were for another subject.
+        node.state.votes, node.state.vote_events = [], ()  # They were for another subject.
         _vote(view, node, remark)
 
     def deploy_problems(self, was: Spec, now: Spec, mark: Mark) -> Iterator[str]:
@@ -45,6 +47,14 @@ class Approval(Person):
 def _vote(view: RunView, node: Node, remark: Remark) -> None:
     votes = node.state.votes = [*node.state.votes, remark.by]
     view.save(node)
-    view.log("approval.approved", node, subject=node.data, by=remark.by, comment=remark.comment)
+    seq = view.log("approval.approved", node, subject=node.data, by=remark.by, comment=remark.comment)
     if len(votes) >= view.spec(node).options.required:
         conclude(view, node, "approved", remark, approvers=votes)
+    else:
+        node.state.vote_events = [*node.state.vote_events, seq]
+
+
+def record_evidence(text: str | None, view: RunView, node: Node) -> None:
+    """`text` has its secrets masked already, so it stays safe to show whatever a later version says of its types."""
+    node.state.evidence = None if text is None else view.log("approval.evidence", node, text)
+    view.save(node)

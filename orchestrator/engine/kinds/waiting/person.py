@@ -52,6 +52,7 @@ class Person(Behaviour):
             return
         options, state = view.spec(node).options, node.state
         state.approvers, state.votes, state.escalated = options.approvers, [], False
+        state.vote_events = state.replaced_subjects = ()
         _await_person(view, node, options.timeout)
 
     def value_checked(self, view: RunView, node: Node, offer: Offer, outcome: Checked) -> None:
@@ -127,7 +128,8 @@ class Person(Behaviour):
 def reject(view: RunView, node: Node, remark: Remark) -> None:
     view.log("approval.rejected", node, subject=node.data, by=remark.by, comment=remark.comment)
     ending = f": {remark.comment}" if remark.comment else "."
-    _decline(view, node, "on_reject", f"{remark.by} rejected {node.name!r}{ending}", remark)
+    verb = "declined" if node.traits.takes_answer else "rejected"
+    _decline(view, node, "on_reject", f"{remark.by} {verb} {node.name!r}{ending}", remark)
 
 
 def conclude(view: RunView, node: Node, decision: Decision, remark: Remark | None = None, **fields: Any) -> None:
