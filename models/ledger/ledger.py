@@ -39,6 +39,7 @@ class Transition:
     run_id: str
     change: Callable[[RunView], Any]
     path: str | None = None  # The row that it will ask for first, so that a batch reads them together.
+    size: int = 0  # Of the payload that it will store, so that a batch can be kept from growing too large.
     result: Any = None
     error: Exception | None = None
 

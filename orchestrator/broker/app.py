@@ -11,8 +11,11 @@ from celery.loaders.app import AppLoader
 from kombu import pidbox, pools
 
 from ledgerflow.common.service import BROKER_ERRORS
+from ledgerflow.common.threads import Threads
 from ledgerflow.orchestrator.broker import connections, names, transport
 from ledgerflow.orchestrator.broker.connections import SOCKET_SECONDS
+
+COMMIT_THREADS = 2  # For writing to the ledger while every other thread is inside a node.
 
 # Celery's type stubs leave out most of what is overridden here.
 _Celery: Any = Celery
@@ -79,6 +82,7 @@ class App(_Celery):  # type: ignore[misc]
         super().__init__(names.NAMESPACE, loader=Loader, amqp=AMQP, control=Control, set_as_current=False, fixups=[])
         self.close()  # Only leaves Celery's list of apps, to each of which `@shared_task` adds its task.
         self._url = connections.checked(broker_url)
+        self.threads = Threads(concurrency + COMMIT_THREADS)  # Started by its worker's pool, if it has one.
         self.conf.update(_settings(concurrency), broker_url=self._url)
 
     def define(self, name: str, **options: Any) -> Callable[[Callable[..., object]], Any]:

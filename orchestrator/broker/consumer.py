@@ -6,7 +6,6 @@ import os
 import socket
 import time
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from celery import signals
@@ -120,14 +119,3 @@ def work(app: App, role: str, queues: list[str], concurrency: int, hooks: Hooks 
     worker.start()
     if worker.exitcode and state.should_stop is None and state.should_terminate is None:  # Not told to stop.
         raise LedgerflowError("The worker stopped after an error that it could not recover from. See the log above.")
-
-
-def tracer_is_watched() -> bool:
-    """Whether the user has receivers of Celery's task signals, as monitoring libraries do."""
-    return bool(signals.task_prerun.receivers or signals.task_postrun.receivers or signals.task_success.receivers)
-
-
-def trace(task: Any, task_id: str, args: tuple[object, ...], request: dict[str, object]) -> None:
-    """Run a task in this thread, through Celery's tracer, as if a message had brought it."""
-    tracer: Callable[..., object] = task.__trace__
-    tracer(task_id, args, {}, {"id": task_id, **request})

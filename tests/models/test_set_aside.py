@@ -235,7 +235,8 @@ def test_a_claim_on_a_run_in_trouble_frees_its_thread(kit, trouble):
         return attempts.claim(view, row.path, row.ticket, attempts.Claimant("me"))
 
     with trouble(kit.ledger.db, run):
-        assert Committer(kit.ledger).claim(run.id, claim, row.path) is None
+        committer = Committer(kit.ledger)
+        assert committer.wait_for(committer.claim(Transition(run.id, claim, row.path))) is None
     assert aside(kit) == ({(run.id, "ping")} if trouble is refusing else set())
 
 

@@ -1,11 +1,13 @@
 """Races between a process and its servers, staged with the real runtime, recovery and broker inside the test."""
 
 import contextlib
+import threading
 
 import pytest
 import redis
 
 from ledgerflow import Context, Workflow, action, step
+from ledgerflow.common.threads import Threads
 from ledgerflow.models.ledger import backlog
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.stores import processes
@@ -54,15 +56,23 @@ def proxy(kit):
 
 
 @pytest.fixture
-def runtime(kit, proxy, monkeypatch):
-    """A worker with no threads of its own, whose writes go through the proxy."""
+def threads():
+    threads = Threads(2)
+    threads.start()
+    yield threads
+    threads.stop()
+
+
+@pytest.fixture
+def runtime(kit, proxy, threads, monkeypatch):
+    """A worker with no broker and no watchdog, whose writes go through the proxy."""
     calls.clear()
     monkeypatch.setenv("LEDGERFLOW_LEASE_SECONDS", "600")
     routes = {f"{flow.graph.version}:default": QUEUE for flow in (pay, note)}
     ledger, lease = Ledger(proxy.url), Lease(kit.ledger.db.url, "worker", concurrency=1, routes=routes)
     with contextlib.closing(ledger.db), contextlib.closing(lease.db):
         lease.renew()
-        yield Runtime([pay, note], ledger, lease)
+        yield Runtime([pay, note], ledger, lease, threads)
 
 
 def claim_for(kit, runtime):
@@ -75,13 +85,15 @@ def watchdog(runtime):
     return Watchdog(runtime, 1, pytest.fail, pytest.fail)
 
 
-def test_a_commit_whose_reply_was_lost_gives_its_first_outcome_when_repeated(kit, runtime, proxy):
+def test_a_commit_whose_reply_was_lost_gives_its_first_outcome_when_repeated(kit, runtime, threads, proxy):
     run = kit.start(pay)
     (row,) = kit.take()
     # The claim; the result that also claims the next node; and the last result.
     for mark in (b"node.started", b"node.succeeded", b"run.completed"):
         proxy.lose_reply(mark)
-    runtime.serve(row.run_id, row.path, row.ticket, "default", None, runtime.advance)
+    finished = threading.Event()
+    threads.submit(lambda: runtime.serve(Delivery(run.id, "default", finish=finished.set), row.path, row.ticket))
+    assert finished.wait(30)
     assert (proxy.replies_lost, run.status(), calls) == (3, "completed", ["charge", "receipt"])
     assert [event["attempt"] for event in events(run, "node.started")] == [1, 1]
 
@@ -97,7 +109,7 @@ def test_an_attempt_under_an_expired_lease_is_given_up_before_it_is_told_to_stop
     run = kit.start(note)
     claim = claim_for(kit, runtime)
     attempt = Attempt(runtime.host, claim)
-    runtime.deliveries.add(Delivery(run.id, "default", None, 0, attempt))
+    runtime.deliveries.add(Delivery(run.id, "default", attempt=attempt))
     kit.ledger.db.query("UPDATE ledgerflow.processes SET status = 'expired'")
     runtime.lease.renew()
     attempt.on_interrupt = lambda: kit.report(claim, Stopped())
@@ -109,7 +121,7 @@ def test_a_result_that_waits_for_the_database_is_not_timed_out(kit, runtime):
     run = kit.start(note)
     attempt = Attempt(runtime.host, claim_for(kit, runtime))
     attempt.returned = True
-    runtime.deliveries.add(Delivery(run.id, "default", None, 0, attempt))
+    runtime.deliveries.add(Delivery(run.id, "default", attempt=attempt))
     runtime.host.ledger.db.skew += 1000
     watchdog(runtime).enforce_timeouts()
     assert events(run, "node.attempt_failed") == []

@@ -52,7 +52,7 @@ class Worker(consumer.Hooks):
         routes = {f"{graph.version}:{queue}": name for graph in self._graphs for name, queue in self._queues.items()}
         declared = [one.digest for one in self._code.schedules]
         self._lease = Lease(database_url, "worker", concurrency=self._concurrency, routes=routes, schedules=declared)
-        self._runtime = Runtime(workflows, self._ledger, self._lease, prefork=prefork)
+        self._runtime = Runtime(workflows, self._ledger, self._lease, self._app.threads, prefork=prefork)
         self._stop = threading.Event()
         self._prefork, self._restart = prefork, False
 

@@ -1,4 +1,7 @@
-"""Serves one broker message: claim, run, report, and go on in place for as long as hand-off allows."""
+"""Serves one broker message: claim, run, report, and go on in place for as long as hand-off allows.
+
+A message holds a thread only while a node's code runs. Each `yield` lets go of it until a commit has landed.
+"""
 
 import itertools
 import logging
@@ -11,8 +14,10 @@ from dataclasses import dataclass
 from ledgerflow.authoring.workflow import Workflow
 from ledgerflow.common import settings
 from ledgerflow.common.errors import NotFound
+from ledgerflow.common.threads import Threads
 from ledgerflow.models.ledger.errors import Reason
-from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.ledger.ledger import Ledger, Transition
+from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.engine import attempts
@@ -24,7 +29,7 @@ from ledgerflow.worker.execution.attempt import Attempt, Host
 from ledgerflow.worker.execution.contexts import Snapshot
 from ledgerflow.worker.execution.stalls import Stalls
 from ledgerflow.worker.process import isolation
-from ledgerflow.worker.process.committer import Committer
+from ledgerflow.worker.process.committer import Commits, Committer
 from ledgerflow.worker.process.companion import Companion
 from ledgerflow.worker.telemetry import observe
 from ledgerflow.worker.telemetry.monitor import Monitor
@@ -34,20 +39,24 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False, slots=True)
 class Delivery:
-    """One broker message while a thread serves it, along with the nodes that are handed off to that thread."""
+    """One broker message while it is served, along with the nodes that are handed off to it."""
 
     run_id: str
     queue: str
-    chord: str | None  # The fan-out whose chord the message belongs to.
-    hands_off_until: float
+    chord: str | None = None  # The fan-out whose chord the message belongs to.
+    as_task: Callable[[Node, Callable[[], None]], None] = lambda row, work: work()  # Wraps the work on each row.
+    finish: Callable[[], object] = lambda: None
+    hands_off_until: float = 0
     attempt: Attempt | None = None
     latest_claim: Claim | None = None  # Set inside the transition, so it may not be committed yet.
 
 
 class Runtime:
-    def __init__(self, workflows: list[Workflow], ledger: Ledger, lease: Lease, *, prefork: bool = False) -> None:
+    def __init__(
+        self, workflows: list[Workflow], ledger: Ledger, lease: Lease, threads: Threads, *, prefork: bool = False
+    ) -> None:
         executors.preload(workflows)
-        self.lease, self.committer, self.monitor = lease, Committer(ledger), Monitor()
+        self.lease, self.committer, self.monitor = lease, Committer(ledger, threads), Monitor()
         by_version = {workflow.graph.version: workflow for workflow in workflows}
         self.stalls, self._fork_server = Stalls(), isolation.ForkServer(by_version)
         self.host = Host(
@@ -67,30 +76,34 @@ class Runtime:
         self._deliveries_by_run: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def serve(
-        self,
-        run_id: str,
-        path: str,
-        ticket: int | None,
-        queue: str,
-        chord: str | None,
-        in_place: Callable[[Delivery], None],
-    ) -> None:
-        """`in_place` runs a handed-off node by calling `advance`, which it may wrap in a Celery task."""
-        delivery = Delivery(run_id, queue, chord, time.monotonic() + self._handoff_seconds)
+    def serve(self, delivery: Delivery, path: str, ticket: int | None = None) -> None:
+        """Call it as the end of a job on the worker's threads. It returns at once, and they do the rest."""
         while not self.lease.holds:
             time.sleep(0.05)  # A claim made now would be taken for a dead worker's.
+        delivery.hands_off_until = time.monotonic() + self._handoff_seconds
+        self.committer.drive(self._serve(delivery, path, ticket))
+
+    def close(self) -> None:
+        self.host.close()
+        if self.companion:
+            self.companion.close()
+
+    def _serve(self, delivery: Delivery, path: str, ticket: int | None) -> Commits[None]:
+        """If it raises, the watchdog recovers the claim."""
+        run_id = delivery.run_id
         with self._lock:
             self.deliveries.add(delivery)
             self._deliveries_by_run[run_id] += 1
         try:
-            self._commit(delivery, path, lambda view, claimant: self._claim(view, path, ticket, claimant), claims=True)
-            if delivery.attempt:
-                self.advance(delivery)
+            yield from self._claim(delivery, path, ticket)
             while attempt := delivery.attempt:
-                in_place(delivery)
-                if delivery.attempt is attempt:
-                    break  # It raised. The watchdog recovers the claim.
+                watched = self.monitor.started(attempt)
+                outcomes: list[Outcome] = []
+                delivery.as_task(attempt.node, lambda: outcomes.append(self._execute(attempt)))  # noqa: B023
+                attempt.returned = True
+                outcome = yield from self._record(delivery, attempt, outcomes[0])
+                if watched:
+                    self.monitor.ended(attempt, outcome, watched)
         except NotFound:
             log.info("Run %s was erased, so its message is dropped", run_id)
         finally:
@@ -100,19 +113,22 @@ class Runtime:
                 if not self._deliveries_by_run[run_id]:
                     del self._deliveries_by_run[run_id]
                     self.committer.forget(run_id)
+            delivery.finish()
 
-    def advance(self, delivery: Delivery) -> None:
-        """Run the delivery's attempt and report it, which may give the delivery its next attempt."""
-        attempt = delivery.attempt
-        assert attempt is not None
-        watched = self.monitor.started(attempt)
-        outcome = self._execute(attempt)
-        attempt.returned = True
+    def _execute(self, attempt: Attempt) -> Outcome:
+        if self._prefork or attempt.node.state.crashes >= ISOLATE_AFTER:
+            return isolation.execute(attempt, bounded=not self._prefork)
+        if self.stalls.threatens(attempt) and not self._fork_server.failed:
+            return isolation.execute(attempt, bounded=True) if self._fork_server.is_ready_for(attempt) else Released()
+        return observe.execute(attempt)
+
+    def _record(self, delivery: Delivery, attempt: Attempt, outcome: Outcome) -> Commits[Outcome]:
+        """Returns the outcome that was recorded, which is a failure if the ledger refused this one."""
         try:
             if type(outcome) is isolation.Kept:
                 delivery.attempt = None
             else:
-                self._report(delivery, attempt, outcome)
+                yield from self._report(delivery, attempt, outcome)
         except NotFound:
             raise
         except Exception as error:
@@ -122,26 +138,17 @@ class Runtime:
             else:
                 log.exception("Could not record %s of run %s", attempt.node.path, delivery.run_id)
                 outcome = Failed(Reason.INTERNAL_ERROR, f"The result could not be recorded: {type(error).__name__}.")
-                self._report(delivery, attempt, outcome)
-        if watched:
-            self.monitor.ended(attempt, outcome, watched)
+                yield from self._report(delivery, attempt, outcome)
+        return outcome
 
-    def close(self) -> None:
-        self.host.close()
-        if self.companion:
-            self.companion.close()
+    def _claim(self, delivery: Delivery, path: str, ticket: int | None) -> Commits[None]:
+        def claim(view: RunView, claimant: Claimant) -> Claim | None:
+            return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
 
-    def _execute(self, attempt: Attempt) -> Outcome:
-        if self._prefork or attempt.node.state.crashes >= ISOLATE_AFTER:
-            return isolation.execute(attempt, bounded=not self._prefork)
-        if self.stalls.threatens(attempt) and not self._fork_server.failed:
-            return isolation.execute(attempt, bounded=True) if self._fork_server.is_ready_for(attempt) else Released()
-        return observe.execute(attempt)
+        claimed = yield from self.committer.claim(self._transition(delivery, path, claim))
+        delivery.attempt = Attempt(self.host, claimed) if claimed else None
 
-    def _claim(self, view: RunView, path: str, ticket: int | None, claimant: Claimant) -> Claim | None:
-        return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
-
-    def _report(self, delivery: Delivery, attempt: Attempt, outcome: Outcome) -> None:
+    def _report(self, delivery: Delivery, attempt: Attempt, outcome: Outcome) -> Commits[None]:
         path, ticket = attempt.node.path, attempt.node.ticket
 
         def report(view: RunView, claimant: Claimant) -> Claim | None:
@@ -150,17 +157,13 @@ class Runtime:
             goes_on = goes_on and view.run.version in self.host.workflows
             return attempts.hand_off(view, claimant if goes_on else None, delivery.queue, delivery.chord)
 
-        self._commit(delivery, path, report, size=len(outcome.payload) if isinstance(outcome, Succeeded) else 0)
+        size = len(outcome.payload) if isinstance(outcome, Succeeded) else 0
+        claimed = yield from self.committer.commit(self._transition(delivery, path, report, size))
+        delivery.attempt = Attempt(self.host, claimed) if claimed else None
 
-    def _commit(
-        self,
-        delivery: Delivery,
-        path: str,
-        change: Callable[[RunView, Claimant], Claim | None],
-        *,
-        size: int = 0,
-        claims: bool = False,
-    ) -> None:
+    def _transition(
+        self, delivery: Delivery, path: str, change: Callable[[RunView, Claimant], Claim | None], size: int = 0
+    ) -> Transition:
         token = next(self._tokens) % 2**31
         delivery.latest_claim = None
 
@@ -170,8 +173,4 @@ class Runtime:
                 delivery.latest_claim = change(view, Claimant(self.lease.id, token))
             return delivery.latest_claim
 
-        if claims:
-            claim = self.committer.claim(delivery.run_id, once, path)
-        else:
-            claim = self.committer.transact(delivery.run_id, once, path, size)
-        delivery.attempt = Attempt(self.host, claim) if claim else None
+        return Transition(delivery.run_id, once, path, size)

@@ -3,15 +3,18 @@
 import json
 import logging
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from ledgerflow.common.errors import InvalidInput, LedgerflowError, LedgerUnavailable
 from ledgerflow.common.service import with_retries
 from ledgerflow.models.ledger.ledger import Ledger
+from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.stores import refusals
 from ledgerflow.models.values import payloads
-from ledgerflow.orchestrator.broker import consumer, names, requests
+from ledgerflow.orchestrator.broker import messages, names
 from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.messages import Message
 from ledgerflow.orchestrator.broker.ownership import Ownership
 from ledgerflow.orchestrator.engine.controls import starts
 from ledgerflow.worker.process.runtime import Delivery, Runtime
@@ -23,30 +26,28 @@ _START_OPTIONS = ("key", "trace_id", "priority", "tenant", "labels")
 def register(app: App, runtime: Runtime, queues: dict[str, str], ownership: Ownership) -> None:
     """`queues` gives the name that workflows use for each broker queue."""
 
-    def serve(request: Any, run_id: str, path: str, ticket: int | None) -> None:
-        # Celery's tracer adds a fifth to a step's cost, so hand-offs skip it unless its signals have receivers.
-        traced = consumer.tracer_is_watched()
-        queue = queues[requests.queue_of(request)]
-        runtime.serve(run_id, path, ticket, queue, requests.chord_of(request), in_place if traced else runtime.advance)
+    def begin(message: Message) -> None:
+        run_id, path, *ticket = message.args  # A chord's callback has no ticket.
+        task = node if ticket else join
+        requests = [message.request]
 
-    def in_place(delivery: Delivery) -> None:
-        assert delivery.attempt is not None
-        row = delivery.attempt.node
-        task_id = names.task_id(row.run_id, row.ordinal, row.ticket)
-        consumer.trace(node, task_id, (row.run_id, row.path, row.ticket), requests.in_place(row.run_id, delivery))
+        def as_task(row: Node, work: Callable[[], None]) -> None:
+            args = (row.run_id, row.path, row.ticket)
+            if requests:
+                messages.trace(task, requests.pop(), args, work)
+            elif messages.tracer_is_watched():  # It would double the cost of a handed-off step.
+                request = {"id": names.task_id(row.run_id, row.ordinal, row.ticket), "root_id": row.run_id}
+                messages.trace(node, request, args, work)
+            else:
+                work()
 
-    # A receiver of `task_prerun` may add keyword arguments that are meant for the user's own tasks.
-    @app.define(names.NODE_TASK, bind=True)
-    def node(task: Any, run_id: str, path: str, ticket: int, **_: object) -> None:
-        request = task.request
-        if delivery := requests.handed_value(request):
-            runtime.advance(delivery)
-        else:
-            serve(request, run_id, path, ticket)
+        delivery = Delivery(run_id, queues[message.queue], message.chord, as_task, message.finish)
+        runtime.serve(delivery, path, *ticket)
 
-    @app.define(names.JOIN_TASK, bind=True)
-    def join(task: Any, run_id: str, path: str, **_: object) -> None:
-        serve(task.request, run_id, path, None)
+    node, join = (
+        app.define(name, bind=True, begin=staticmethod(begin))(messages.do_traced_work)
+        for name in (names.NODE_TASK, names.JOIN_TASK)
+    )
 
     @app.define(names.START_TASK, bind=True)
     def start(task: Any, /, *args: Any, **given: Any) -> str | None:
