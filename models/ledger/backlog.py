@@ -1,7 +1,7 @@
 """Finds rows that are ready, overdue or abandoned, across all runs."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import orjson
@@ -14,6 +14,7 @@ from ledgerflow.models.stores.processes import ALIVE
 from ledgerflow.models.values import payloads
 
 MAX_TENANT_BYTES = 255  # Beside the longest slot, a longer one would not fit in an index entry.
+MOST_ARRIVALS = 10_000  # Rows that one look reads.
 _READY = "status = 'pending' AND NOT sent"
 _PATH = "CASE WHEN n.round = 1 THEN n.base ELSE n.base || '@' || n.round END"
 _STOPPING = f"n.state->'{json_key(NodeState, 'stopping')}' IS NOT NULL"
@@ -31,11 +32,21 @@ _FAIR_QUEUES = f"""
             LATERAL ({_HEAD} AND (rank, line) > (l.rank, l.line) {_ORDER}) head WHERE place < $2)
     SELECT json_build_array(route, rank, line, date_part('epoch', due_at)) FROM heads"""
 
+# `ticket > 0` is true of every ready row. It selects the index by time, which no other query may be planned on.
+_ARRIVED = f"SELECT route, rank, line, due_at FROM ledgerflow.nodes WHERE {_READY} AND ticket > 0 AND due_at"
+_CHANGES = f"""
+    SELECT json_build_array(route, rank, line, date_part('epoch', min(due_at))) FROM (
+        SELECT head.* FROM json_to_recordset($1::json) AS l(route text, rank int, name text, since float8), LATERAL (
+            {_HEAD} AND rank = l.rank AND line = l.name COLLATE "C" AND due_at >= to_timestamp(l.since) {_ORDER}) head
+        UNION ALL ({_ARRIVED} BETWEEN to_timestamp($2) AND to_timestamp($3) ORDER BY due_at LIMIT {MOST_ARRIVALS})
+        UNION ALL ({_ARRIVED} > to_timestamp($3) ORDER BY due_at LIMIT 1)
+    ) found GROUP BY route, rank, line"""
+
 _FRONT = f"""FROM ledgerflow.nodes n
     WHERE {_READY} AND route = l.route COLLATE "C" AND rank = l.rank AND line = l.name COLLATE "C"
-        AND due_at <= to_timestamp($2) AND {NOT_SET_ASIDE}
+        AND due_at BETWEEN to_timestamp(coalesce(l.since, 0)) AND to_timestamp($2) AND {NOT_SET_ASIDE}
     ORDER BY due_at LIMIT l.share FOR NO KEY UPDATE SKIP LOCKED"""
-_SHARES = "json_to_recordset($1::json) AS l(route text, rank int, name text, share int)"
+_SHARES = "json_to_recordset($1::json) AS l(route text, rank int, name text, share int, since float8)"
 _FIRST = f"SELECT head.* FROM {_SHARES}, LATERAL (SELECT json_build_array(run_id, {_PATH}) {_FRONT}) head"
 _TAKE = f"""
     UPDATE ledgerflow.nodes n SET sent = true, due_at = to_timestamp($3) WHERE ctid = ANY (ARRAY(
@@ -100,18 +111,42 @@ def fair_queues(conn: Connection, starts: list[FairQueue], most: int) -> dict[Fa
     return {FairQueue(route, rank, name): due_at for route, rank, name, due_at in rows}
 
 
-def take(conn: Connection, shares: dict[FairQueue, int], now: float, deadline: float) -> list[Dispatch]:
-    """Mark the first rows of these fair queues as sent until `deadline`, as far as their limits allow."""
+def changes(
+    conn: Connection, heads: Mapping[FairQueue, float], since: float, now: float
+) -> list[tuple[FairQueue, float]]:
+    """Fair queues, each with the time of its first row among these: for those in `heads`, the rows from that time on;
+    the rows that fell due between `since` and `now`; and the next row to fall due.
+    """
+    known = orjson.dumps([{**queue._asdict(), "since": at} for queue, at in heads.items()])
+    return [(FairQueue(route, rank, name), at) for route, rank, name, at in call(conn, _CHANGES, known, since, now)]
+
+
+def at_their_limits(conn: Connection, queues: Iterable[FairQueue]) -> set[FairQueue]:
+    limits = _limits(queues)
+    used = _slots_used(conn, limits) if limits else Counter()
+    return {queue for queue, (slot, size) in limits.items() if used[slot] >= size}
+
+
+def take(
+    conn: Connection,
+    shares: dict[FairQueue, int],
+    now: float,
+    deadline: float,
+    heads: Mapping[FairQueue, float] | None = None,
+) -> list[Dispatch]:
+    """Mark the first rows of these fair queues as sent until `deadline`, as far as their limits allow.
+
+    Rows that are due before a fair queue's time in `heads` are passed over, and so are the index entries of dead ones.
+    """
 
     def mark(shares: dict[FairQueue, int]) -> list[Dispatch]:
-        return [Dispatch(*row) for row in call(conn, _TAKE, _as_json(shares), now, deadline)]
+        return [Dispatch(*row) for row in call(conn, _TAKE, _as_json(shares, heads or {}), now, deadline)]
 
-    limits = {queue: limit for queue in shares if (limit := queue.limit)}
-    if not limits:
+    if not (limits := _limits(shares)):
         return mark(shares)
     with transaction(conn):
         conn.execute("SELECT pg_advisory_xact_lock(hashtext('ledgerflow.admission'))")
-        used = Counter(dict(conn.execute(_SLOTS_USED, ([slot for slot, _ in limits.values()],)).fetchall()))
+        used = _slots_used(conn, limits)
         admitted = dict(shares)
         for queue, (slot, size) in limits.items():
             admitted[queue] = max(0, min(shares[queue], size - used[slot]))
@@ -119,13 +154,21 @@ def take(conn: Connection, shares: dict[FairQueue, int], now: float, deadline: f
         return mark(admitted) if any(admitted.values()) else []
 
 
-def first(conn: Connection, queue: FairQueue, now: float) -> list[tuple[str, str]]:
+def first(conn: Connection, queue: FairQueue, now: float, heads: Mapping[FairQueue, float]) -> list[tuple[str, str]]:
     """The run and path of the row that `take` would take first, if there is one."""
-    return [(run_id, path) for run_id, path in call(conn, _FIRST, _as_json({queue: 1}), now)]
+    return [(run_id, path) for run_id, path in call(conn, _FIRST, _as_json({queue: 1}, heads), now)]
 
 
-def _as_json(shares: dict[FairQueue, int]) -> bytes:
-    return orjson.dumps([{**queue._asdict(), "share": share} for queue, share in shares.items()])
+def _limits(queues: Iterable[FairQueue]) -> dict[FairQueue, tuple[str, int]]:
+    return {queue: limit for queue in queues if (limit := queue.limit)}
+
+
+def _slots_used(conn: Connection, limits: dict[FairQueue, tuple[str, int]]) -> Counter[str]:
+    return Counter(dict(conn.execute(_SLOTS_USED, ([slot for slot, _ in limits.values()],)).fetchall()))
+
+
+def _as_json(shares: dict[FairQueue, int], heads: Mapping[FairQueue, float]) -> bytes:
+    return orjson.dumps([{**queue._asdict(), "share": n, "since": heads.get(queue)} for queue, n in shares.items()])
 
 
 def _due(db: Database, where: str, skip_runs: Sequence[str], **params: object) -> list[Due]:

@@ -58,6 +58,7 @@ class RunView:
         self.payloads: dict[int, str] = {}
         self.changed: dict[str, Node] = {}
         self.events: list[Event] = []
+        self.freed_slots: set[str] = set()  # The limits in which the changed rows gave up a place.
         self.reads = 0  # Queries made since the run was loaded.
         # The planner's notes on the current transition.
         self.todo: deque[tuple[Task, Node]] = deque()
@@ -261,6 +262,7 @@ class RunView:
 
     def written(self) -> None:
         self.changed, self.events = {}, []
+        self.freed_slots.clear()
         while len(self.payloads) > KEPT_PAYLOADS:
             del self.payloads[next(filter(INPUT.__ne__, self.payloads))]  # The oldest, but never the input.
 

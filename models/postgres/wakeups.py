@@ -8,43 +8,50 @@ import psycopg
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable
-from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection, Database, call, connect
 
-READY = "ledgerflow_ready"  # May carry the fair queue of a row that became ready.
+READY = "ledgerflow_ready"  # May carry the time and fair queue of a row that became ready.
+SLOT_FREED = "slot:"  # On that channel, before the name of a slot in which a place was given up.
 WORKERS_CHANGED = "workers"
 SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a person.
 # The orchestrator looks again this long after any wake-up, so a second one inside it can be left out.
 COALESCE_SECONDS = 0.002
 IDS_PER_NOTICE = 200
 POLL_WITHOUT_LISTEN = 0.05
+_NOTIFY_EACH = "SELECT NULL FROM json_array_elements_text($2::json) AS notice, pg_notify($1, notice)"
 
 
 class Announcer:
     """Notifies after the commit: inside a transaction, NOTIFY would serialise all commits."""
 
     def __init__(self) -> None:
-        self._ready: Node | None = None
+        self._ready: tuple[float, str, int, str | None] | None = None  # The earliest row's time and fair queue.
         self._settled: list[str] = []
+        self._freed: set[str] = set()
         self._last_ready = 0.0
 
     def note(self, view: RunView) -> None:
         if view.run.status in ENDED_RUN or view.run.status == "waiting_human":
             self._settled.append(view.run.id)
         for node in view.changed.values():
-            if (node.status == "pending" and not node.sent) or (node.ended_at and node.state.slot_size is not None):
-                self._ready = node
+            if node.status == "pending" and not node.sent and node.route:
+                row = node.due_at or 0, node.route, node.rank, node.fair_queue
+                self._ready = min(self._ready or row, row)
+        self._freed |= view.freed_slots
 
     def flush(self, conn: Connection) -> None:
         notices = []
-        if node := self._ready:
+        if row := self._ready:
             self._ready = None
             if (now := time.monotonic()) - self._last_ready > COALESCE_SECONDS:
                 self._last_ready = now
-                fair_queue = orjson.dumps([node.route, node.rank, node.fair_queue]).decode() if node.route else ""
-                notices.append((READY, fair_queue))
+                notices.append((READY, orjson.dumps(row).decode()))
+        if self._freed:
+            slots, self._freed = list(self._freed), set()
+            with contextlib.suppress(psycopg.Error):
+                call(conn, _NOTIFY_EACH, READY, orjson.dumps([SLOT_FREED + slot for slot in slots]))
         if self._settled:
             ids, self._settled = self._settled, []
             notices += [(SETTLED, ",".join(ids[i : i + IDS_PER_NOTICE])) for i in range(0, len(ids), IDS_PER_NOTICE)]

@@ -23,12 +23,13 @@ from ledgerflow.models.postgres import wakeups
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.stores import processes
 from ledgerflow.orchestrator.dispatch.publisher import Publisher
+from ledgerflow.orchestrator.dispatch.waiting import Waiting
 
 log = logging.getLogger(__name__)
 
 MESSAGE_SECONDS = 5.0  # A message that is not claimed by then is looked for, and sent again if it is lost.
 MAX_QUEUED = 500
-MAX_FAIR_QUEUES = 200  # Of one route, looked at in one round.
+MAX_TURNS_KEPT = 20_000
 IDLE_SECONDS, FULL_SECONDS = 0.25, 0.05
 LOOK_AGAIN = wakeups.COALESCE_SECONDS * 1.25
 
@@ -63,7 +64,7 @@ class Dispatcher:
         self._refreshed = -math.inf
         self._turns: dict[FairQueue, int] = {}
         self._turn = itertools.count(1)
-        self._cursors: dict[str, FairQueue] = {}
+        self._waiting = Waiting()
         self._blocked_pause = LOOK_AGAIN
         self._idle = False
         self.last_round = time.monotonic()
@@ -97,41 +98,40 @@ class Dispatcher:
             return IDLE_SECONDS
         sent, blocked = 0, False
         with self._db.connection() as conn:
-            # With no backlog to weigh it against, a notice's fair queue can go at once. The next round sees all.
-            named = {
-                FairQueue(*orjson.loads(notice)): 0.0 for notice in notices if self._idle and notice.startswith("[")
-            }
-            heads = named or self._heads(conn)
-            now = self._db.now()
-            due = sorted((fair for fair, at in heads.items() if at <= now), key=self._order)
+            now = self._catch_up(conn, notices)
+            due = sorted(self._waiting.due(), key=self._order)
             for queue in self._queues:
                 waiting = [fair for fair in due if fair.route in queue.routes]
                 sent += self._fill(conn, queue, waiting, now) if waiting else 0
                 blocked |= bool(waiting) and queue.room <= 0
-        self._idle = not due and not self._cursors
-        if len(self._turns) > 100 * MAX_FAIR_QUEUES:
-            self._turns = {fair: turn for fair, turn in self._turns.items() if fair in heads}
-        if sent or self._cursors:
+        self._idle = not due
+        if len(self._turns) > MAX_TURNS_KEPT:
+            self._turns = {fair: self._turns[fair] for fair in due if fair in self._turns}
+        if sent:
             self._blocked_pause = LOOK_AGAIN
-            return LOOK_AGAIN if sent else FULL_SECONDS
-        pause = min([IDLE_SECONDS, *(at - now for at in heads.values() if at > now)])
+            return LOOK_AGAIN
+        pause = min(FULL_SECONDS if self._waiting.is_mid_sweep else IDLE_SECONDS, self._waiting.next_due - now)
         if blocked:  # Nothing tells us when a worker takes a message.
             self._blocked_pause = min(self._blocked_pause * 1.5, FULL_SECONDS)
             return min(pause, self._blocked_pause)
         return pause
 
-    def _heads(self, conn: Connection) -> dict[FairQueue, float]:
-        """The first fair queues of every route and, where there are more, the next stretch of those in rotation."""
-        routes = {route for queue in self._queues for route in queue.routes}
-        heads = backlog.fair_queues(conn, [backlog.start_of(route) for route in routes], MAX_FAIR_QUEUES)
-        crowded = [route for route, count in Counter(fair.route for fair in heads).items() if count == MAX_FAIR_QUEUES]
-        cursors, self._cursors = self._cursors, {}
-        for route in crowded:
-            end = max(fair for fair in heads if fair.route == route)
-            more = backlog.fair_queues(conn, [max(cursors.get(route, end), end)], MAX_FAIR_QUEUES)
-            self._cursors[route] = max(more) if len(more) == MAX_FAIR_QUEUES else end
-            heads.update(more)
-        return heads
+    def _catch_up(self, conn: Connection, notices: list[str]) -> float:
+        """Learn what is waiting. Returns the time up to which that is known."""
+        waiting, now, named = self._waiting, self._db.now(), False
+        waiting.serve(conn, {route for queue in self._queues for route in queue.routes}, now)
+        for notice in notices:
+            if notice.startswith(wakeups.SLOT_FREED):
+                waiting.freed(notice.removeprefix(wakeups.SLOT_FREED))
+            elif notice.startswith("["):
+                due_at, route, rank, name = orjson.loads(notice)
+                waiting.announced(FairQueue(route, rank, name), due_at, now)
+                named = due_at <= now
+        # With no backlog to weigh it against, a notice's fair queue can go at once. The next round sees all.
+        if not (named and self._idle):
+            waiting.look(conn, now)
+            waiting.sweep(conn, now, overdue_by=2 * IDLE_SECONDS if notices else 0)  # Someone waits behind a notice.
+        return now
 
     def _order(self, fair: FairQueue) -> tuple[int, int]:
         return fair.rank, self._turns.get(fair, 0)
@@ -150,6 +150,8 @@ class Dispatcher:
             taken = self._take(conn, shares, now, deadline)
             counts = Counter(FairQueue(row.route, row.rank, row.fair_queue) for row in taken)
             self._turns.update((fair, next(self._turn)) for fair in counts)
+            for fair, share in shares.items():
+                self._waiting.took(fair, whole_share=counts[fair] == share)
             waiting = sorted((fair for fair in waiting if counts[fair] == shares.get(fair, 0)), key=self._order)
             rows += taken
         if rows:
@@ -159,14 +161,15 @@ class Dispatcher:
 
     def _take(self, conn: Connection, shares: dict[FairQueue, int], now: float, deadline: float) -> list[Dispatch]:
         """If that fails, takes one row from each alone, until the row at fault is first and can be set aside."""
+        heads = {fair: self._waiting.head(fair) for fair in shares}
         try:
-            return backlog.take(conn, shares, now, deadline)
+            return backlog.take(conn, shares, now, deadline, heads)
         except Exception as error:
             if conn.broken or outages.passes(error):
                 raise
             if sum(shares.values()) > 1:
                 return [row for fair in shares for row in self._take(conn, {fair: 1}, now, deadline)]
-            for run_id, path in backlog.first(conn, next(iter(shares)), now):
+            for run_id, path in backlog.first(conn, next(iter(shares)), now, heads):
                 set_aside.add(self._db, run_id, path, "send it to a worker", error)
             return []
 

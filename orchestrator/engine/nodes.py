@@ -180,6 +180,8 @@ def _set_status(view: RunView, node: Node, status: NodeStatus, phase: Phase) -> 
     needed_person = node.fan_out is not None and node.needs_person
     if node.status not in LIVE and status in LIVE:
         shown.renew(view.run, node)
+    if node.slot and node.state.slot_size is not None and (node.sent or node.status != "pending"):
+        view.freed_slots.add(node.slot)
     node.status, node.phase = status, phase
     node.worker = node.slot = node.due_at = node.route = node.fair_queue = node.ended_at = None
     node.sent = False
