@@ -105,6 +105,8 @@ nodes = sa.Table(
     sa.Index(
         "nodes_ready", "route", "rank", "line", "due_at", postgresql_where=sa.text("status = 'pending' AND NOT sent")
     ),
+    # The last condition is always true. Only the query that is meant to use this index repeats it.
+    sa.Index("nodes_arrived", "due_at", postgresql_where=sa.text("status = 'pending' AND NOT sent AND ticket > 0")),
     sa.Index(
         "nodes_due",
         "status",
@@ -143,6 +145,24 @@ events = sa.Table(
     *_optional(JSON, "data"),
     *_optional(sa.Text, "payload"),
     sa.PrimaryKeyConstraint("run_id", "seq"),
+    # For models/ledger/signal_log.py. With the id as text, its queries cannot be planned on the primary key.
+    sa.Index(
+        "signals_by_key",
+        sa.text("(run_id::text)"),
+        sa.text("hashtext(data ->> 'key'::text)"),
+        postgresql_where=sa.text("type = 'signal.received' AND data->>'key' IS NOT NULL"),
+    ),
+    sa.Index(
+        "signals_by_address",
+        sa.text("(run_id::text)"),
+        "type",
+        sa.text("hashtext(data ->> 'name'::text)"),
+        "seq",
+        postgresql_where=sa.text(
+            "type = ANY ('{signal.taken,signal.refused}'::text[])"
+            " OR type = 'signal.received' AND data->>'queued' IS NOT NULL"
+        ),
+    ),
 )
 
 set_aside = sa.Table(

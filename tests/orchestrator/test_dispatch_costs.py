@@ -1,0 +1,145 @@
+"""A round of dispatch reads what changed, whatever else lies in the indexes."""
+
+import contextlib
+import math
+
+import pytest
+from pydantic import BaseModel
+
+from ledgerflow import Limit, Workflow, step
+from ledgerflow.models.postgres import wakeups
+from ledgerflow.models.postgres.database import connect
+from ledgerflow.models.stores.processes import Lease
+from ledgerflow.orchestrator.dispatch import dispatcher, waiting
+from tests.support.work import entries_read
+
+MANY = 3 * waiting.STRETCH
+
+
+class Order(BaseModel):
+    customer: int = 0
+
+
+@step
+def plain() -> int:
+    return 1
+
+
+@step(concurrency=Limit(1, key="customer"))
+def limited() -> int:
+    return 1
+
+
+free = Workflow("free", input=Order, steps=[plain])
+keyed = Workflow("keyed", input=Order, steps=[limited])
+
+
+class Rounds:
+    """A dispatcher whose rounds the test runs, and whose broker always has room."""
+
+    def __init__(self, kit):
+        self.kit, self.sent = kit, []
+        self.dispatcher = dispatcher.Dispatcher(kit.ledger.db.url, "redis://127.0.0.1:1", kit.ledger.registry)
+        self.dispatcher._publisher = self
+
+    def length(self, queue):
+        return 0
+
+    def publish(self, queue, rows, deadline):
+        self.sent += rows
+
+    def run(self, notices=(), *, sweep=False):
+        """Returns the rows that it sent."""
+        self.sent = []
+        self.dispatcher._waiting._next_sweep = -math.inf if sweep else math.inf
+        self.dispatcher._refreshed = -math.inf
+        self.dispatcher._round(list(notices))
+        return self.sent
+
+    def drain(self):
+        rows = []
+        while sent := self.run():
+            rows += sent
+        return rows
+
+    def let_time_pass(self):
+        """So that the rows so far no longer count as recent."""
+        self.kit.ledger.db.skew = self.dispatcher._db.skew = self.kit.ledger.db.skew + 1
+        self.run()
+
+    def cost(self, notices=()):
+        return entries_read(self.dispatcher._db, "nodes", lambda: self.run(notices))
+
+    def finish(self, row):
+        claim = self.kit.claim(row)
+        self.kit.report(claim, self.kit.execute(claim))
+
+
+@pytest.fixture
+def rounds(kit):
+    kit.run(free, {}), kit.run(keyed, {})
+    routes = {f"{flow.graph.version}:default": "queue" for flow in (free, keyed)}
+    lease, rounds = Lease(kit.ledger.db.url, "worker", routes=routes, concurrency=100), Rounds(kit)
+    lease.renew()
+    with contextlib.closing(lease.db), contextlib.closing(rounds.dispatcher._db):
+        yield rounds
+
+
+def run_ids(rows):
+    return [row.run_id for row in rows]
+
+
+def fill_limits(kit, rounds):
+    """Returns the row that holds each customer's place, and the run that waits for it."""
+    orders = [{"customer": number} for number in range(MANY)]
+    first = kit.client.start_many(keyed, orders)
+    holders = {row.run_id: row for row in rounds.drain()}
+    second = kit.client.start_many(keyed, orders)
+    assert rounds.run() == []
+    rounds.let_time_pass()
+    return [(holders[holder.id], behind) for holder, behind in zip(first, second, strict=True)]
+
+
+def test_a_round_does_not_read_the_dead_rows_that_a_long_transaction_keeps(kit, rounds):
+    with connect(kit.ledger.db.url) as report:
+        report.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        kit.client.start_many(free, [{}] * MANY)
+        assert len(rounds.drain()) == MANY
+        rounds.let_time_pass()
+        run = kit.client.start(free, {})
+        assert rounds.cost() < 10
+        assert run_ids(rounds.sent) == [run.id]
+        assert rounds.cost() < 10
+
+
+def test_behind_many_full_limits_a_new_key_and_a_freed_place_go_in_the_next_round(kit, rounds):
+    places = fill_limits(kit, rounds)
+    run = kit.client.start(keyed, {"customer": MANY})
+    assert rounds.cost() < 10
+    assert run_ids(rounds.sent) == [run.id]
+
+    holder, behind = places[MANY // 2]
+    with contextlib.closing(wakeups.Listener(kit.ledger.db, wakeups.READY)) as listener:
+        listener.wait(0)
+        rounds.finish(holder)
+        assert rounds.cost(listener.wait(10)) < 20
+    assert run_ids(rounds.sent) == [behind.id]
+
+
+def test_sweeps_find_a_freed_place_and_a_late_commit_that_no_notice_named(kit, rounds):
+    holder, behind = fill_limits(kit, rounds)[-1]
+    rounds.finish(holder)
+    with connect(kit.ledger.db.url) as conn, conn.transaction():
+        late = kit.client.start(keyed, {"customer": MANY}, connection=conn)
+        rounds.let_time_pass()
+    sent = [row for _ in range(MANY // waiting.STRETCH + 1) for row in rounds.run(sweep=True)]
+    assert set(run_ids(sent)) == {behind.id, late.id}
+
+
+def test_a_run_that_waited_for_a_place_goes_before_a_newer_one(kit, rounds):
+    first, second = (kit.client.start(keyed, {}) for _ in range(2))
+    (holder,) = rounds.drain()
+    rounds.let_time_pass()
+    rounds.finish(holder)
+    kit.client.start(keyed, {})
+    assert run_ids([holder, *rounds.drain()]) == [first.id, second.id]
