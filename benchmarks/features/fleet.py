@@ -26,10 +26,10 @@ class Fleet:
 
 
 @contextlib.contextmanager
-def fleet(workers):
+def fleet(workers, app="benchmarks.features.scale_flows"):
     with (
         scratch_folder() as folder,
-        Stack(folder, "benchmarks.features.scale_flows", {"BENCH_RECORDS": str(folder)}) as stack,
+        Stack(folder, app, {"BENCH_RECORDS": str(folder)}) as stack,
     ):
         yield Fleet(stack, workers)
 

@@ -68,7 +68,7 @@ class Waiting:
 
     def freed(self, slot: str) -> None:
         for route in self._routes.values():
-            for fair, due_at in route.by_full_slot.pop(slot, {}).items():
+            for fair, due_at in list(itertools.islice(route.by_full_slot.get(slot, {}).items(), STRETCH)):
                 self._add(fair, due_at, now=math.inf)
 
     def took(self, fair: FairQueue, *, whole_share: bool) -> None:
@@ -89,6 +89,10 @@ class Waiting:
         self._taken_from, self._looked, self.next_due = {}, now, math.inf
         for fair, due_at in found:
             self._add(fair, due_at, now)
+        if len(found) > STRETCH:  # More than a round tries, so those that cannot go would hold up the others.
+            for fair in backlog.at_their_limits(conn, dict(found)):
+                if (due_at := self._remove(fair)) < math.inf:
+                    self._hold(fair, due_at)
 
     def sweep(self, conn: Connection, now: float, *, overdue_by: float = 0) -> None:
         """Reads the next stretch of every route, unless sweeps have had their share of the time."""

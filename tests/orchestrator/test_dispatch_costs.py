@@ -25,7 +25,7 @@ def plain() -> int:
     return 1
 
 
-@step(concurrency=Limit(1, key="customer"))
+@step(limit=Limit(1, key="customer"))
 def limited() -> int:
     return 1
 
@@ -130,7 +130,7 @@ def test_sweeps_find_a_freed_place_and_a_late_commit_that_no_notice_named(kit, r
     holder, behind = fill_limits(kit, rounds)[-1]
     rounds.finish(holder)
     with connect(kit.ledger.db.url) as conn, conn.transaction():
-        late = kit.client.start(keyed, {"customer": MANY}, connection=conn)
+        late = kit.client.start(keyed, {"customer": MANY}, conn=conn)
         rounds.let_time_pass()
     sent = [row for _ in range(MANY // waiting.STRETCH + 1) for row in rounds.run(sweep=True)]
     assert set(run_ids(sent)) == {behind.id, late.id}

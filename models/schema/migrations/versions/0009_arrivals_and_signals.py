@@ -7,7 +7,9 @@ down_revision = "0008"
 
 
 def upgrade() -> None:
-    op.execute("CREATE INDEX nodes_arrived ON ledgerflow.nodes (due_at) WHERE status = 'pending' AND NOT sent AND ticket > 0")
+    op.execute(
+        "CREATE INDEX nodes_arrived ON ledgerflow.nodes (due_at) WHERE status = 'pending' AND NOT sent AND ticket > 0"
+    )
     op.execute(
         "CREATE INDEX signals_by_key ON ledgerflow.events ((run_id::text), hashtext(data->>'key'))"
         " WHERE type = 'signal.received' AND data->>'key' IS NOT NULL"
