@@ -18,7 +18,11 @@ COMMANDS = {
     "Decide": {"decide": "approve reject answer decline"},
     "Steer a run": {"steer": "retry skip supply resolve signal cancel rollback fork stop-waiting request-cancel"},
     "Run the engine": {"processes": "migrate worker orchestrator beat", "web": "serve", "ops": "flower"},
-    "Operate": {"web": "token", "ops": "doctor health set-aside promote prune erase webhook schedules"},
+    "Operate": {
+        "web": "token",
+        "ops": "doctor health set-aside promote prune erase webhook schedules",
+        "notify": "notify",
+    },
 }
 _MODULES = {name: module for part in COMMANDS.values() for module, names in part.items() for name in names.split()}
 

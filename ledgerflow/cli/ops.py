@@ -116,7 +116,7 @@ def erase(run_id: str, by: str | None, yes: bool) -> None:
 @output.json_option
 def schedules(as_json: bool) -> None:
     """List the schedules, and when each fires next."""
-    _show(
+    show_rows(
         output.connect().ops.schedules(), as_json, "There are no schedules. Assign a Schedule to a global of your app."
     )
 
@@ -176,7 +176,7 @@ def add(name: str, url: str, topics: tuple[str, ...]) -> None:
 @output.json_option
 def list_webhooks(as_json: bool) -> None:
     """List the webhooks."""
-    _show(output.connect().ops.webhooks(), as_json, "There are no webhooks. Add one with `ledgerflow webhook add`.")
+    show_rows(output.connect().ops.webhooks(), as_json, "There are no webhooks. Add one with `ledgerflow webhook add`.")
 
 
 @webhook.command()
@@ -192,7 +192,7 @@ def remove(name: str) -> None:
 @output.json_option
 def failed(limit: int, as_json: bool) -> None:
     """List the deliveries whose last try failed."""
-    _show(output.connect().ops.failed_deliveries(limit=limit), as_json, "No delivery is failing.")
+    show_rows(output.connect().ops.failed_deliveries(limit=limit), as_json, "No delivery is failing.")
 
 
 @webhook.command()
@@ -202,7 +202,7 @@ def resend(name: str) -> None:
     output.say(f"Deliveries due again: {output.connect().ops.resend_webhook(name)}.")
 
 
-def _show(rows: Sequence[Mapping[str, object]], as_json: bool, if_none: str) -> None:
+def show_rows(rows: Sequence[Mapping[str, object]], as_json: bool, if_none: str) -> None:
     if as_json:
         output.print_json(rows)
     elif rows:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from ledgerflow.client import doctor
 from ledgerflow.client.session import Session
-from ledgerflow.common.errors import InvalidInput, NotFound, suggest
+from ledgerflow.common.errors import InvalidInput, LedgerflowError, NotFound, suggest
 from ledgerflow.models import documents
 from ledgerflow.models.documents.base import time
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.queries import fleet
-from ledgerflow.models.stores import processes, retention, schedules, webhooks
+from ledgerflow.models.stores import channels, processes, retention, schedules, webhooks
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.deploys import deploys
 
@@ -130,16 +130,56 @@ class Operations:
 
     def remove_webhook(self, name: str) -> None:
         """Remove a webhook, and the messages that it has not been sent yet."""
-        webhooks.remove(self._db, payloads.storable(name))
+        webhooks.remove(self._db, payloads.storable(name), "webhook")
 
     def webhooks(self) -> list[documents.Webhook]:
         """The webhooks, each with how many of its deliveries are pending and how many were given up."""
         return webhooks.every(self._db)
+
+    def add_channel(
+        self,
+        name: str,
+        url: str,
+        topics: Sequence[str] = ("needs_person",),
+        *,
+        groups: Sequence[str] = (),
+        language: str = "en",
+    ) -> None:
+        """Have people told of these `topics` (needs_person, completed, failed) at `url`, which is one of Apprise's.
+
+        With `groups`, they hear only of the requests that one of those may decide. `language` is "en" or "zh".
+        """
+        from ledgerflow.orchestrator.beat import messages, services
+
+        if language not in messages.LANGUAGES:
+            raise InvalidInput(f"A channel's language is one of {', '.join(messages.LANGUAGES)}.")
+        topics, groups = ([names] if isinstance(names, str) else names for names in (topics, groups))
+        address = channels.Address(url.strip(), language)
+        channels.add(self._db, name, address, service=services.name_of(address.url), topics=topics, groups=groups)
+
+    def channels(self) -> list[documents.Channel]:
+        """The channels for notifications, without their URLs."""
+        return channels.every(self._db)
+
+    def test_channel(self, name: str) -> None:
+        """Send a test message now, from this process. Raises `LedgerflowError` with the cause if that fails."""
+        from ledgerflow.orchestrator.beat import messages, services
+
+        address = channels.address(self._db, payloads.storable(name))
+        if error := services.send(address.url, messages.trial(name, address.language)):
+            raise LedgerflowError(
+                f"The test message was not sent: {error.rstrip('.')}. Check that this host can reach the service. "
+                f"To correct the URL, remove {name} and add it again."
+            )
+
+    def remove_channel(self, name: str) -> None:
+        """Remove a channel, and what it has not been told yet."""
+        webhooks.remove(self._db, payloads.storable(name), "channel")
 
     def failed_deliveries(self, *, limit: int = 100) -> list[documents.FailedDelivery]:
         """The deliveries whose last try failed, those of the newest runs first."""
         return webhooks.failed(self._db, limit)
 
     def resend_webhook(self, name: str) -> int:
-        """Try a webhook's failed deliveries again now. Returns how many."""
+        """Try a webhook's or a channel's failed deliveries again now. Returns how many."""
         return webhooks.resend(self._db, payloads.storable(name))

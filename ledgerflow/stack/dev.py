@@ -36,6 +36,7 @@ def run_dev(app: str, *, port: int, flower: bool, on_ready: Callable[[Stack], No
             raise LedgerflowError(f"Port {port} is in use or not allowed. Choose another with --port.")
         commands = [["worker"], ["orchestrator"], ["beat"], ["serve", "--port", str(port)]]
         env = {"LEDGERFLOW_PROMOTE": "1"}  # Or undoing an edit would leave the edited version current.
+        env["LEDGERFLOW_PUBLIC_URL"] = os.environ.get("LEDGERFLOW_PUBLIC_URL") or f"http://{HOST}:{port}"
         if flower:
             flower_port = free_port(0 if port == FLOWER_PORT else FLOWER_PORT)
             commands.append(["flower", "--port", str(flower_port)])

@@ -70,8 +70,26 @@ class Webhook(Document):
     """Deliveries that were given up."""
 
 
+class Channel(Document):
+    """An e-mail address or a chat at which people are notified. Its URL is a secret, and is never shown."""
+
+    name: str
+    service: str
+    """Such as `Slack`."""
+    topics: list[str]
+    groups: list[str]
+    """If there are any, it is told only of the requests that one of them may decide."""
+    language: str
+    pending: int
+    """Deliveries that wait for its next message, or are still being tried."""
+    failed: int
+    """Deliveries that were given up."""
+    error: str | None
+    """Why one of those could not be sent."""
+
+
 class FailedDelivery(Document):
-    """A webhook's message whose last try failed."""
+    """A message to a webhook or a channel whose last try failed."""
 
     webhook: str
     run_id: str

@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from ledgerflow.common.errors import InvalidInput, InvalidState, NotFound, suggest
@@ -29,6 +29,7 @@ from ledgerflow.models.postgres.database import Database
 
 ALL_TOPICS = tuple(sorted(set(TOPICS.values())))
 CLAIM_SECONDS = 60  # If its sender dies, a delivery is due again after this long.
+Kind = Literal["webhook", "channel"]  # See `channels.py`.
 
 
 class Delivery(NamedTuple):
@@ -45,27 +46,34 @@ class Delivery(NamedTuple):
     path: str | None
     reason: str | None
     at: float
+    subject: int | None
 
 
 @compiled
-def _insert() -> Query:
-    given = {name: param(name) for name in ("name", "url", "secret", "topics")}
-    return pg.insert(tables.webhooks).values(given).on_conflict_do_nothing()
+def _insert(*columns: str) -> Query:
+    return pg.insert(tables.webhooks).values({name: param(name) for name in columns}).on_conflict_do_nothing()
+
+
+def insert(db: Database, name: str, topics: Sequence[str], **columns: object) -> None:
+    """A webhook or a channel. With no topics, it has them all."""
+    if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII):
+        raise InvalidInput("The name takes 1 to 64 letters, digits, '.', '_' and '-'.")
+    for topic in set(topics) - set(ALL_TOPICS):
+        raise InvalidInput(f"There is no topic {topic[:40]!r}. {suggest(topic[:40], ALL_TOPICS, 'topics')}")
+    row = {"name": name, "topics": sorted(set(topics or ALL_TOPICS)), **columns}
+    with db.connection() as conn:
+        if not conn.execute(_insert(*row), row).rowcount:
+            raise InvalidState(
+                f"There is already a webhook or a channel named {name!r}. Remove it, or choose another name."
+            )
 
 
 def add(db: Database, name: str, url: str, topics: Sequence[str]) -> str:
     """Returns the new signing secret."""
-    if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII):
-        raise InvalidInput("A webhook's name takes 1 to 64 letters, digits, '.', '_' and '-'.")
-    for topic in set(topics) - set(ALL_TOPICS):
-        raise InvalidInput(f"There is no topic {topic[:40]!r}. {suggest(topic[:40], ALL_TOPICS, 'topics')}")
     if not _is_address(url):
         raise InvalidInput("A webhook's address must look like https://host/path, in ASCII and with no spaces.")
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
-    row = {"name": name, "url": url, "secret": secret, "topics": sorted(set(topics or ALL_TOPICS))}
-    with db.connection() as conn:
-        if not conn.execute(_insert(), row).rowcount:
-            raise InvalidState(f"There is already a webhook named {name!r}. Remove it, or choose another name.")
+    insert(db, name, topics, url=url, secret=secret)
     return secret
 
 
@@ -79,8 +87,8 @@ def _delete_its_deliveries() -> Query:
     return sa.delete(tables.deliveries).where(tables.deliveries.c.webhook == param("name"))
 
 
-def remove(db: Database, name: str) -> None:
-    _check_known(db, name)
+def remove(db: Database, name: str, kind: Kind) -> None:
+    check_known(db, name, kind)
     with db.transaction() as conn:
         conn.execute(_delete_webhook(), {"name": name})
         conn.execute(_delete_its_deliveries(), {"name": name})
@@ -93,6 +101,7 @@ def _select_with_counts() -> Query:
     return (
         sa.select(w.name, w.url, w.topics, pending, sa.func.count(d.seq) - pending)
         .outerjoin_from(tables.webhooks, tables.deliveries, d.webhook == w.name)
+        .where(w.service.is_(None))
         .group_by(w.name)
         .order_by(w.name)
     )
@@ -141,13 +150,37 @@ def _resend() -> Query:
 
 
 def resend(db: Database, name: str) -> int:
-    _check_known(db, name)
+    check_known(db, name, "webhook", "channel")
     return len(db.query(_resend(), {"name": name}))
 
 
-def with_due_deliveries(db: Database) -> list[str]:
-    due = "SELECT FROM ledgerflow.deliveries WHERE webhook = name AND due_at <= now()"
-    return [name for (name,) in db.query(f"SELECT name FROM ledgerflow.webhooks WHERE EXISTS ({due})")]
+def with_due_deliveries(db: Database) -> list[tuple[str, bool]]:
+    """The name of each address that can be sent something now, and whether it is a channel."""
+    return db.query(
+        """SELECT name, service IS NOT NULL FROM ledgerflow.webhooks WHERE coalesce(quiet_until <= now(), true)
+           AND EXISTS (SELECT FROM ledgerflow.deliveries WHERE webhook = name AND due_at <= now())"""
+    )
+
+
+def is_event_of_delivery() -> Expression:
+    d, e = tables.deliveries.c, tables.events.c
+    return sa.and_(e.run_id == d.run_id, e.seq == d.seq)
+
+
+def is_node_of_event() -> Expression:
+    e, n = tables.events.c, tables.nodes.c
+    round_ = sa.func.coalesce(sa.cast(sa.func.substring(e.path, "@([0-9]+)$"), sa.Integer), 1)
+    return sa.and_(n.run_id == e.run_id, n.base == sa.func.regexp_replace(e.path, "@[0-9]+$", ""), n.round == round_)
+
+
+def subject() -> Expression:
+    """If a delivery's event is about a request, the number in that request's id. A reminder's is in its node."""
+    e, n = tables.events.c, tables.nodes.c
+    of_node = sa.select(n.data).where(is_node_of_event()).correlate(tables.events).scalar_subquery()
+    return sa.case(
+        (e.type == "node.waiting_human", sa.cast(json_text(e.data, EventData, "subject"), sa.Integer)),
+        (e.type == "node.reminded", of_node),
+    )
 
 
 @compiled
@@ -169,6 +202,7 @@ def _claim() -> Query:
         .values(attempts=d.attempts + 1, due_at=sa.func.now() + timedelta(seconds=CLAIM_SECONDS))
         .returning(id_text(d.run_id), d.seq, d.webhook, d.attempts, w.url, w.secret, d.topic)
         .returning(r.workflow, r.trace_id, e.type, e.path, json_text(e.data, EventData, "reason"), epoch(e.at))
+        .returning(subject())
     )
 
 
@@ -203,12 +237,14 @@ def put_off(db: Database, delivery: Delivery, error: str, seconds: float | None)
 
 @compiled
 def _select_names() -> Query:
-    return sa.select(tables.webhooks.c.name)
+    w = tables.webhooks.c
+    return sa.select(w.name, sa.case((w.service.is_(None), "webhook"), else_="channel"))
 
 
-def _check_known(db: Database, name: str) -> None:
-    if name not in (known := [name for (name,) in db.query(_select_names())]):
-        raise NotFound(f"There is no webhook {name[:64]!r}. {suggest(name[:64], known, 'webhooks')}")
+def check_known(db: Database, name: str, *kinds: Kind) -> None:
+    if name not in (known := [name for name, kind in db.query(_select_names()) if kind in kinds]):
+        noun, nouns = " or ".join(kinds), " or ".join(f"{kind}s" for kind in kinds)
+        raise NotFound(f"There is no {noun} {name[:64]!r}. {suggest(name[:64], known, nouns)}")
 
 
 def _is_address(url: str) -> bool:

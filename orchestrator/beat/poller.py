@@ -53,6 +53,7 @@ def _prune(db: Database, days: float, stop: threading.Event) -> None:
 
 def run() -> None:
     database_url = settings.database_url()
+    settings.public_url()  # A malformed one stops the beat now, and not each message later.
     app = App(settings.broker_url())
     ledger, lease = Ledger(database_url, connections=4), Lease(database_url, "beat")
 

@@ -5,7 +5,7 @@ import logging
 import random
 import threading
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from standardwebhooks import Webhook
@@ -16,6 +16,7 @@ from ledgerflow.models.documents.base import time as document_time
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.stores import webhooks
 from ledgerflow.models.stores.webhooks import Delivery
+from ledgerflow.orchestrator.beat import messages
 
 if TYPE_CHECKING:
     import httpx2
@@ -34,12 +35,19 @@ class WebhookSender:
     def sweep(self) -> None:
         """Returns at once."""
         self._threads = [thread for thread in self._threads if thread.is_alive()]
-        for name in webhooks.with_due_deliveries(self._db):
-            for _ in range(THREADS - sum(thread.name == name for thread in self._threads)):
-                self._threads.append(
-                    threading.Thread(target=self._drain, args=(name, self._http), name=name, daemon=True)
-                )
+        for name, is_channel in webhooks.with_due_deliveries(self._db):
+            work = partial(self._notify, name) if is_channel else partial(self._drain, name, self._http)
+            for _ in range((1 if is_channel else THREADS) - sum(thread.name == name for thread in self._threads)):
+                self._threads.append(threading.Thread(target=work, name=name, daemon=True))
                 self._threads[-1].start()
+
+    def _notify(self, name: str) -> None:
+        from ledgerflow.orchestrator.beat import notifications  # It loads Apprise.
+
+        try:
+            notifications.notify(self._db, name, PAUSES)
+        except LedgerUnavailable as error:
+            log.warning("Channel %s will be tried again: %s", name, error)
 
     @cached_property
     def _http(self) -> "httpx2.Client":
@@ -65,6 +73,7 @@ def _send(http: "httpx2.Client", delivery: Delivery, sent_at: float) -> str | No
     """What went wrong, if anything, in words that do not quote the address."""
     data = {name: getattr(delivery, name) for name in ("run_id", "workflow", "trace_id", "event", "path", "reason")}
     data["trace_id"] = traces.trace_id(delivery.trace_id)  # A run may store a whole traceparent.
+    data["link"] = messages.link(delivery.run_id, delivery.subject)
     body = json.dumps({"type": delivery.topic, "timestamp": document_time(delivery.at), "data": data})
     id, now = f"msg_{delivery.run_id}_{delivery.seq}", datetime.fromtimestamp(sent_at, UTC)
     headers = {
