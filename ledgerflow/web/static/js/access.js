@@ -2,7 +2,7 @@
 
 import { may } from "./api.js";
 import { h } from "./lib/dom.js";
-import { linkButton, notice } from "./lib/widgets.js";
+import { linkButton, pageHead } from "./lib/widgets.js";
 import { t } from "./words/access.js";
 
 // The first that matches counts. Any other page needs `view`.
@@ -18,7 +18,7 @@ export const homePath = () => (may("approve") && !may("view") ? "/inbox" : "/");
 
 export function closedPage() {
   const home = homePath() === "/inbox" ? linkButton(t("Go to your inbox"), "/inbox", "inbox") : linkButton(t("Go to the runs"), "/", "list");
-  return h(".page.narrow", h("h1", t("Your roles do not include this page")), notice("cancelled", t("If you need it, ask an administrator."), h(".row", home)));
+  return h(".page.narrow", pageHead(t("Your roles do not include this page"), t("If you need it, ask an administrator.")), h(".row", home));
 }
 
 /** From now until `signal`, a link to a page that this person cannot use becomes plain text, and such a button goes. */

@@ -1,5 +1,6 @@
 // Signs in, then draws the frame and hands over to the router.
 
+import { disarmLinks, homePath } from "./access.js";
 import { get, may, remove, session } from "./api.js";
 import { fill, h } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
@@ -10,7 +11,7 @@ import { iconButton } from "./lib/widgets.js";
 import { inboxPage, inboxSize, loadInbox } from "./pages/inbox.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
-import { signInPage } from "./pages/sign-in.js";
+import { askWhoNextTime, signInPage, takeRefusal } from "./pages/sign-in.js";
 import { startPage } from "./pages/start.js";
 import { workflowPage } from "./pages/workflow.js";
 import { workflowsPage } from "./pages/workflows.js";
@@ -57,28 +58,33 @@ function navigation(signal) {
 function enter(who) {
   Object.assign(session, who);
   signedIn = new AbortController();
+  askWhoNextTime(false);
+  disarmLinks(frame, signedIn.signal);
+  if (location.pathname === "/" && homePath() !== "/") history.replaceState(null, "", homePath());
   const main = h("main", { tabindex: -1 });
-  const signOut = async () => (await remove("/session"), leave());
+  const signOut = async () => (await remove("/session"), askWhoNextTime(true), leave());
   const account = h(
     ".account",
     h("span.who", { title: t("Roles: {roles}", { roles: who.roles.join(", ") }) }, who.name),
     iconButton(t("Switch between light and dark"), "theme", switchTheme),
     iconButton(t("Sign out"), "leave", signOut),
   );
-  const brand = h("a.brand", { href: "/" }, h("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }), "ledgerflow");
+  const brand = h("a.brand", { href: homePath() }, h("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }), "ledgerflow");
   const skip = h("button.button.skip", { onclick: () => main.focus() }, t("Skip to the content"));
   fill(frame, skip, h("header.topbar", brand, navigation(signedIn.signal), account), main);
   startRouter(main, ROUTES);
 }
 
-function leave(reason) {
+async function leave(reason) {
   session.name = null;
   signedIn?.abort();
   stopRouter();
   document.querySelectorAll("dialog").forEach((box) => box.close());
   document.title = `${t("Sign in")} · ledgerflow`;
-  fill(frame, h("main", signInPage(enter, reason)));
-  frame.querySelector("input").focus();
+  const main = h("main");
+  fill(frame, main); // The last page goes at once, though the form has to ask the server first.
+  fill(main, await signInPage(enter, reason));
+  main.querySelector("a, input").focus();
 }
 
 root.lang = wordLocale;
@@ -87,5 +93,5 @@ document.body.prepend(frame);
 guardPresses();
 addEventListener("signedout", () => leave(t("You were signed out. Sign in again to go on.")));
 
-const expired = new URLSearchParams(location.search).get("signin") === "expired";
-get("/session").then(enter, (error) => leave(error.status !== 401 ? error.message : expired && t("That sign-in link was already used, or has expired.")));
+const refusal = takeRefusal();
+get("/session").then(enter, (error) => leave(error.status !== 401 ? error.message : refusal));

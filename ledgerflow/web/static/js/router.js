@@ -1,5 +1,6 @@
 // Shows the page that the address names. A page is `async ({params, query, signal}) => element`.
 
+import { closedPage, mayOpen } from "./access.js";
 import { fill, h } from "./lib/dom.js";
 import { button, empty, notice } from "./lib/widgets.js";
 import { t } from "./words/shell.js";
@@ -34,7 +35,7 @@ async function show(fresh = false) {
   let element;
   try {
     const params = pattern.exec(location.pathname).slice(1).map(decodeURIComponent);
-    element = await page({ params, query: new URLSearchParams(location.search), signal });
+    element = await (page === missing || mayOpen(location.pathname) ? page : closedPage)({ params, query: new URLSearchParams(location.search), signal });
   } catch (error) {
     element = h(".narrow", notice("failed", t("This page cannot be shown"), h("p.text", error.message), h(".row", button(t("Try again"), () => show()))));
   }

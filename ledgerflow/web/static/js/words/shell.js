@@ -14,7 +14,6 @@ export const t = catalogue({
   "Sign out": "退出登录",
   "Skip to the content": "跳到正文",
   "You were signed out. Sign in again to go on.": "登录已失效，请重新登录后继续。",
-  "That sign-in link was already used, or has expired.": "该登录链接已被使用或已过期。",
   "This page cannot be shown": "无法显示此页面",
   "Try again": "重试",
   "Go back": "返回",
