@@ -3,9 +3,11 @@
 import contextlib
 import json
 import threading
+from operator import attrgetter
 
 import oidc_provider_mock
 import pytest
+from authlib.oauth2 import OAuth2Request
 from werkzeug.serving import make_server
 
 GROUPS = {"Legal": ["approve", "group:legal"], "Platform": ["operate"], "Board": ["group:board"]}
@@ -54,6 +56,9 @@ class Provider:
 def provider():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")  # For the provider, which speaks plain HTTP.
+        # Its last release for Python 3.11 reads two fields that Authlib's server side has since moved.
+        for moved in ("redirect_uri", "data"):
+            patch.setattr(OAuth2Request, moved, property(attrgetter(f"payload.{moved}")), raising=False)
         running = Provider()
         try:
             yield running

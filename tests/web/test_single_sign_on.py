@@ -15,6 +15,7 @@ from tests.support import oidc as mock
 from tests.support.serving import serving
 from tests.support.tls_proxy import TlsProxy
 
+pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")  # The provider's.
 PAGE = "/runs?status=failed&key=%E5%8D%95*"
 
 
@@ -97,7 +98,9 @@ def test_anyone_else_gets_nothing_and_the_log_says_why(browser, caplog, who, rea
 
 def test_a_person_can_cancel_at_the_provider(browser):
     address = browser.post(leave(browser), data={"action": "deny"}).headers["location"]
-    assert browser.get(address).headers["location"] in (f"{PAGE}&signin=denied", "/?signin=stale")
+    assert browser.get(address).headers["location"] == "/?signin=denied"  # This provider leaves the state out.
+    state = dict(parse_qsl(urlsplit(leave(browser)).query))["state"]
+    assert browser.get(f"{address}&state={state}").headers["location"] == f"{PAGE}&signin=denied"
     assert not is_signed_in(browser)
 
 

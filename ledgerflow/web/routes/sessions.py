@@ -109,7 +109,7 @@ async def return_from_provider(
         kept = base64.urlsafe_b64decode(request.cookies.get(ATTEMPT_COOKIE + state, ""))
         attempt = oidc.Attempt.model_validate_json(kept)
     except ValueError:
-        return _back_to("/", "stale")
+        return _back_to("/", "denied" if error == "access_denied" else "stale")
     page = signin.local(attempt.page)
     try:
         if error:
