@@ -16,10 +16,19 @@ if TYPE_CHECKING:
 MAX_NODES = 60
 MAX_VALUE_LINES = 40
 # `_facts` words the first of these details itself. The second are said elsewhere, or are too long for a node's line.
-_WORDED = ("decision", "count", "done", "unsettled", "late_results")
+_WORDED = ("decision", "count", "done", "succeeded", "skipped", "cancelled", "unsettled", "unconfirmed", "late_results")
 _LEFT_OUT = ("failed", "votes", "approvers", "spent", "finding")
+_NOT_DONE: Final = ("failed", "skipped", "cancelled")
 _NODE_VALUES: Final = ("shown", "idempotency_key", "inputs", "output", "error")
 _RUN_FACTS: Final = ("key", "forked_from", "latest_fork", "rollback", "shown")
+_CAVEATS = {
+    "outcome_unknown": "outcome unknown",
+    "job_unconfirmed": "a job may still run",
+    "late_effect": "late effect",
+    "not_undone": "not all undone",
+    "no_compensation": "some actions cannot be undone",
+    "skipped": "with skips",
+}
 _LOOKS = {
     "pending": ("·", None),
     "running": ("▸", "cyan"),
@@ -56,7 +65,11 @@ def local(time: str | None) -> str:
 def headline(state: "State") -> str:
     status = click.style(state["status"], fg=_LOOKS[state["status"]][1], bold=True)
     reason = f" ({line(state['reason'])})" if state["reason"] else ""
-    return f"{click.style(line(state['workflow']), bold=True)}  {status}{reason}"
+    but = [_CAVEATS[caveat["code"]] for caveat in state["caveats"]]
+    if state["cancelled_by"] is not None and state["status"] == "waiting_human" and not state["rollback"]:
+        but.insert(0, "being cancelled")
+    warning = click.style(f"  ! {', '.join(but)}", fg="yellow") if but else ""
+    return f"{click.style(line(state['workflow']), bold=True)}  {status}{reason}{warning}"
 
 
 def node_lines(state: "State", most: int = MAX_NODES) -> list[str]:
@@ -67,9 +80,8 @@ def _lines(every: "Sequence[Node]", most: int = MAX_NODES) -> list[str]:
     from rich.cells import cell_len
 
     nodes = every
-    if len(nodes) > most:  # Those in need of attention, then those outside fan-outs, then the latest.
-        calm = ("succeeded", "skipped", "pending", "running", "cancelled", "waiting")
-        kept = sorted(reversed(nodes), key=lambda node: (node["status"] in calm, "]/" in node["path"]))[:most]
+    if len(nodes) > most:
+        kept = sorted(reversed(nodes), key=_importance)[:most]
         paths = {node["path"] for node in kept}
         nodes = [node for node in nodes if node["path"] in paths]
     depths: dict[str | None, int] = {}
@@ -87,12 +99,21 @@ def _lines(every: "Sequence[Node]", most: int = MAX_NODES) -> list[str]:
     return lines
 
 
+def _importance(node: "Node") -> tuple[bool, bool, bool]:
+    """Where the run stands comes first, then what needs attention, what is live, and what lies outside fan-outs."""
+    in_item, ended = "]/" in node["path"], node["ended_at"] is not None
+    return in_item or ended, node["status"] not in ("failed", "unknown", "waiting_human") and ended, in_item
+
+
 def _facts(node: "Node") -> list[str]:
     details, error = node["details"], node["error"]
     plain = {name: value for name, value in details.items() if value and name not in (*_WORDED, *_LEFT_OUT)}
     facts = [name.replace("_", " ") + ("" if value is True else f" {value}") for name, value in plain.items()]
     facts += [details["decision"]] if "decision" in details else []
-    facts += [f"{details['done']} of {details['count']} done"] if "count" in details else []
+    if "count" in details:
+        facts.append(f"{details['succeeded']} of {details['count']} done")
+        facts += [f"{details[status]} {status}" for status in _NOT_DONE if details[status]]
+    facts += ["may still be running"] if details.get("unconfirmed") else []
     facts += ["may have taken effect"] if details.get("unsettled") else []
     facts += ["an earlier attempt did take effect"] if "late_results" in details else []
     facts += [f"{node['attempts']} attempts"] if node["attempts"] > 1 and "polls" not in details else []
@@ -113,7 +134,11 @@ def print_run(run: "Run", state: "State", most: int = MAX_NODES, request_id: str
     approvals = run.approvals() if state["status"] not in ("completed", "failed", "cancelled") else []
     for request in [one for one in approvals if len(approvals) == 1 or one.id == request_id]:
         print_request(request)
-    for advice in next_steps.of(run, state, approvals):
+    print_advice(next_steps.of(run, state, approvals))
+
+
+def print_advice(every: "Sequence[next_steps.Advice]") -> None:
+    for advice in every:
         output.say(f"\n{advice.why}")
         for command, purpose in advice.commands:
             click.echo(f"  {click.style(line(command, 3000), bold=True)}  {click.style(f'# {purpose}', dim=True)}")
@@ -143,6 +168,8 @@ def print_node(node: "NodeDetail") -> None:
     for name in _NODE_VALUES:
         if node.get(name) not in (None, {}):
             print_value(name.replace("_", " ").capitalize(), node[name])
+    if node["defaults"]:
+        output.say(f"\nDefaults were used for: {', '.join(node['defaults'])}")
     output.say()
     print_events(node["events"])
 

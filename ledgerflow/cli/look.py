@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ledgerflow.cli import decide, display, output, progress
+from ledgerflow.cli import decide, display, next_steps, output, progress
 from ledgerflow.cli.filters import filter_options
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def _print_refused(client: "Client", limit: int, as_json: bool) -> None:
 @click.option("--watch", is_flag=True, help="Follow the run until it ends or needs a person.")
 @progress.timeout_option
 @click.option("--events", is_flag=True, help="The audit trail.")
+@click.option("--failures", is_flag=True, help="The failed items, grouped by cause.")
 @click.option("--node", metavar="PATH", help="One node's inputs, output and attempts.")
 @click.option("--subject", is_flag=True, help="What the open approval shows, as JSON to edit for `approve --value`.")
 @click.option("--evidence", is_flag=True, help="The sources that the open approval shows beside its subject, as JSON.")
@@ -85,6 +86,7 @@ def show(
     watch: bool,
     timeout: float | None,
     events: bool,
+    failures: bool,
     node: str | None,
     subject: bool,
     evidence: bool,
@@ -102,6 +104,11 @@ def show(
         output.print_json(decide.open_approval(client, id, node).evidence)
     elif node is not None:
         (output.print_json if as_json else display.print_node)(run.node(node))
+    elif failures and as_json:
+        output.print_json(run.failures())
+    elif failures:
+        groups = [next_steps.failed_items(run, group) for group in run.failures()]
+        display.print_advice(groups or [next_steps.Advice("No item has failed.")])
     elif events:
         (output.print_json if as_json else display.print_events)(run.events(after=offset, limit=limit))
     else:

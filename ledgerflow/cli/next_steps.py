@@ -11,11 +11,13 @@ from ledgerflow.models.graphs.kinds import TRAITS
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Run
-    from ledgerflow.models.documents import Control, Node, State
+    from ledgerflow.models.documents import Control, FailureGroup, Node, NodeError, State
 
 MAX_ADVICE = 5
+MAX_ERROR_LINES = 8
 _MORE = {"requests": "requests=10", "tokens": "tokens=100000", "cost": "cost=1"}
 _ARGUMENTS = {"supply": ("--output", "FILE"), "signal": ("--payload", "FILE")}
+_AFTER_A_SKIP: "dict[Control, str]" = {"retry": "run it after all", "supply": "give its output by hand"}
 Command = tuple[str, str]  # With its purpose.
 
 
@@ -26,6 +28,50 @@ class Advice:
 
 
 def of(run: "Run", state: "State", approvals: "list[Approval]") -> list[Advice]:
+    return [*_caveats(run, state), *_failed_items(run, state), *_cancel(state), *_standing(run, state, approvals)]
+
+
+def _caveats(run: "Run", state: "State") -> Iterator[Advice]:
+    for caveat in state["caveats"]:
+        if caveat["code"] == "skipped":
+            yield Advice(caveat["message"], _offered(run, run.node(caveat["paths"][0]), _AFTER_A_SKIP))
+        elif caveat["code"] != "outcome_unknown":  # Each of those gets advice of its own.
+            yield Advice(caveat["message"])
+
+
+def _failed_items(run: "Run", state: "State") -> list[Advice]:
+    may_have_some = any(node["details"].get("failed") for node in state["nodes"]) or state["next_offset"] is not None
+    groups = run.failures() if may_have_some else []
+    if len(groups) == 1 and groups[0]["count"] == 1 and groups[0]["example"] == state["error"]:
+        return []  # The run's own failure says it all.
+    more = [Advice("There are more causes.", [(_command("show", run.id, "--failures"), "all of them")])]
+    return [failed_items(run, group) for group in groups[:MAX_ADVICE]] + (more if len(groups) > MAX_ADVICE else [])
+
+
+def failed_items(run: "Run", group: "FailureGroup") -> Advice:
+    count, error = group["count"], group["example"]
+    items = f"{count} item{'s' * (count > 1)} of {group['path']!r}"
+    why = f"{items} failed at {error['node']!r} ({error.get('type', error['code'])}): {_clipped(error['message'], 2)}"
+    retry = _command("retry", run.id, group["path"], "--shown", group["shown"], "--cause", group["cause"])
+    if error["code"] == "model_budget_exhausted":
+        retry += f" --add-budget {_more_budget(run, error)}"
+    look = (_command("show", run.id, "--node", error["path"]), "the first of them")
+    return Advice(why, [(retry, "retry these together"), look] if group["retryable"] else [look])
+
+
+def _cancel(state: "State") -> list[Advice]:
+    if state["cancelled_by"] is None or state["ended_at"] or state["rollback"]:
+        return []
+    return [Advice(f"{state['cancelled_by']} asked to cancel the run. It ends once all that is under way is settled.")]
+
+
+def _clipped(message: str, lines: int = MAX_ERROR_LINES) -> str:
+    """`show --node` has all of it."""
+    start = "\n".join(message.split("\n")[:lines])[: 120 * lines]
+    return start if start == message else f"{start} …"
+
+
+def _standing(run: "Run", state: "State", approvals: "list[Approval]") -> list[Advice]:
     nodes, error = state["nodes"], state["error"]
     if state["status"] == "failed":
         unsettled = [node for node in nodes if node["status"] == "failed" and node["details"].get("unsettled")]
@@ -85,7 +131,7 @@ def _offered(run: "Run", node: "Node", purposes: "dict[Control, str]") -> list[C
 def _failure(run: "Run", state: "State") -> Advice:
     error = state["error"]
     path, message = (error["path"], error["message"]) if error else ("", "")
-    why = f"It stopped at {repr(path) if path else 'its start'} ({state['reason'] or ''}): {message[:2000]}"
+    why = f"It stopped at {repr(path) if path else 'its start'} ({state['reason'] or ''}): {_clipped(message)}"
     if state["rollback"] == "done":
         return Advice(f"{why}\n{_rolled_back(state)} To try again, start a new run.")
     for block in state["nodes"]:
@@ -97,7 +143,7 @@ def _failure(run: "Run", state: "State") -> Advice:
         return Advice(f"{why}\nA fork has taken its place.", [(_command("show", fork_id), "go on with that run")])
     retry = _command("retry", run.id, "--shown", state["shown"])
     if state["reason"] == "model_budget_exhausted":
-        commands = [(f"{retry} --add-budget {_more_budget(run, state)}", "allow more, and go on")]
+        commands = [(f"{retry} --add-budget {_more_budget(run, error)}", "allow more, and go on")]
     elif node and TRAITS[node["kind"]].needs_person:
         commands = [(retry, "ask again")]
     else:
@@ -105,13 +151,15 @@ def _failure(run: "Run", state: "State") -> Advice:
     if path:
         commands.append((_command("show", run.id, "--node", path), "its inputs and attempts"))
     if node:
-        commands += _offered(run, node, {"supply": "give its output by hand", "skip": "go on without it"})
+        undoes = state["reason"] == "compensation_failed"
+        skip = "go on, and leave the action in effect" if undoes else "go on without it"
+        commands += _offered(run, node, {"supply": "give its output by hand", "skip": skip})
     return Advice(why, commands)
 
 
-def _more_budget(run: "Run", state: "State") -> str:
+def _more_budget(run: "Run", error: "NodeError | None") -> str:
     """An amount for each measure of the budget that ran out."""
-    owner = state["error"].get("budget") if state["error"] else None
+    owner = error.get("budget") if error else None
     spec = run.graph().specs.get(run.node(owner)["spec"] if owner else ROOT)
     return ",".join(_MORE[measure] for measure in (spec and spec.options.budget) or ["tokens"])
 
@@ -119,12 +167,13 @@ def _more_budget(run: "Run", state: "State") -> str:
 def _rolled_back(state: "State") -> str:
     source = state["forked_from"]
     reused = f" Actions that it reused were not undone: roll back run {source} for those." if source else ""
-    return f"It was rolled back.{reused}"
+    partly = any(caveat["code"] in ("not_undone", "no_compensation") for caveat in state["caveats"])
+    return f"{'Its rollback has ended, and left some of its effects' if partly else 'It was rolled back'}.{reused}"
 
 
 def _unknown(run: "Run", node: "Node") -> Advice:
     idempotent, stopping = node["details"].get("unsettled"), node["details"].get("stopping")
-    cause = f" ({node['error']['message'][:500]})" if node["error"] and node["status"] == "unknown" else ""
+    cause = f" ({_clipped(node['error']['message'], 4)})" if node["error"] and node["status"] == "unknown" else ""
     then = "it is cancelled" if stopping else "its failure stands" if idempotent else "run it again"
     commands = [
         (_at_node("resolve", run, node, "--output", "FILE"), "it did, with this result"),
@@ -146,7 +195,7 @@ def _waits(run: "Run", nodes: "Sequence[Node]", approvals: "list[Approval]") -> 
         elif node["status"] == "waiting" and TRAITS[node["kind"]].waits:
             yield _wait(run, node)
         elif node["status"] == "pending" and node["error"]:
-            yield Advice(f"{node['path']!r} will be tried again after: {node['error']['message'][:500]}")
+            yield Advice(f"{node['path']!r} will be tried again after: {_clipped(node['error']['message'], 4)}")
 
 
 def _wait(run: "Run", node: "Node") -> Advice:
@@ -156,7 +205,8 @@ def _wait(run: "Run", node: "Node") -> Advice:
     if traits.polls:
         cancel, give_up = "ask the remote side to cancel it", "give up on it; it may go on there"
         commands = _offered(run, node, {"request_cancel": cancel, "stop_waiting": give_up})
-        return Advice(f"It waits for the remote job {node['path']!r}.", commands)
+        asked = ", which has not confirmed that it was cancelled" if "cancel" in node["details"] else ""
+        return Advice(f"It waits for the remote job {node['path']!r}{asked}.", commands)
     why = f"It waits at {node['path']!r}" + (f" until {node['due_at']}." if node["due_at"] else ".")
     return Advice(why, _offered(run, node, {"skip": "go on now"}))
 

@@ -66,7 +66,8 @@ def conclude(run: "Run", how: How, done: str = "", *, rolling_back: bool = False
     elif how.wait:
         display.print_run(run, state)
     else:
-        output.say(f"{done} Run {run.id} is {state['status']}.")
+        caveats = "".join(f" {caveat['message']}" for caveat in state["caveats"])
+        output.say(f"{done} Run {run.id} is {state['status']}.{caveats}")
     if how.wait:
         undone = rolling_back and state["rollback"] == "done"  # The run ends failed or cancelled even so.
         click.get_current_context().exit(Exit.OK if undone else exit_code(state["status"]))

@@ -45,14 +45,17 @@ def _budget(amounts: tuple[str, ...]) -> "Budget | None":
 @click.command()
 @click.argument("id")
 @click.argument("node", required=False)
+@click.option("--cause", help="Only the failures of this cause, as `show` lists them, or with this code.")
 @click.option("--add-budget", metavar="NAME=N", multiple=True, help="Allow more requests, tokens or cost.")
 @_shown_option
 @change_options
-def retry(id: str, node: str | None, add_budget: tuple[str, ...], shown: str | None, how: How) -> None:
+def retry(
+    id: str, node: str | None, cause: str | None, add_budget: tuple[str, ...], shown: str | None, how: How
+) -> None:
     """Run what failed again, keeping all other results."""
     budget = _budget(add_budget)
     run = _run(id, how)
-    run.retry(node, add_budget=budget, shown=shown)
+    run.retry(node, cause=cause, add_budget=budget, shown=shown)
     conclude(run, how, "Retrying.")
 
 

@@ -111,6 +111,7 @@ class AsyncRun(_Async[Run]):
     controls = _threaded(Run.controls)
     nodes = _threaded(Run.nodes)
     items = _threaded(Run.items)
+    failures = _threaded(Run.failures)
     events = _threaded(Run.events)
     record = _threaded(Run.record)
     artifacts = _threaded(Run.artifacts)

@@ -12,7 +12,7 @@ from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import Event
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.ledger.state import Amounts
-from ledgerflow.models.ledger.statuses import OPEN, NodeStatus
+from ledgerflow.models.ledger.statuses import LIVE, OPEN, NodeStatus
 from ledgerflow.models.values import labels, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine.kinds import kind_of
@@ -37,27 +37,29 @@ def summary(run: Run) -> documents.Summary:
         "forked_from": None if run.state.fork is None else run.state.fork.run,
         "latest_fork": run.state.latest_fork,
         "finished_by": run.state.finished_by,
+        "cancelled_by": run.state.cancelled_by,
     }
 
 
-def overview(run: Run, graph: Graph, output: str | None, amounts: Amounts | None) -> documents.Overview:
+def overview(
+    run: Run, graph: Graph, output: str | None, amounts: Amounts | None, caveats: list[documents.Caveat]
+) -> documents.Overview:
     return {
         **summary(run),
         "output": redact(payloads.loads(output), graph.root.output),
         "spent": spent(amounts),
+        "caveats": caveats,
         "node_count": run.size - 1,
         "last_event": run.seq,
         "shown": shown.of_run(run),
     }
 
 
-def state(
-    run: Run, graph: Graph, output: str | None, amounts: Amounts | None, page: list[Node], offset: int
-) -> documents.State:
-    whole, seen = overview(run, graph, output, amounts), offset + len(page)
+def state(whole: documents.Overview, page: list[documents.Node], offset: int) -> documents.State:
+    seen = offset + len(page)
     return {
         **whole,
-        "nodes": [node(row, run.status) for row in page],
+        "nodes": page,
         "next_offset": seen if page and seen < whole["node_count"] else None,
     }
 
@@ -100,8 +102,10 @@ def _details(row: Node) -> documents.Details:
         details["spent"] = spent(state.spent)
     if state.investigation is not None:
         details["reconciling"], details["finding"] = row.status != "unknown", state.investigation.finding
-        if state.stopping:
-            details["stopping"] = True
+    if state.stopping and row.status in LIVE:
+        details["stopping"] = True
+    if state.abandoned:
+        details["unconfirmed"] = True
     if state.unsettled is not None:
         details["unsettled"] = True
     if state.late_results:

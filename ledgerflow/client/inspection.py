@@ -5,31 +5,38 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
 
-from ledgerflow.client import describe
+from ledgerflow.client import describe, outcomes
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import NotFound
 from ledgerflow.models import documents
 from ledgerflow.models.graphs import provenance
-from ledgerflow.models.graphs.graph import Ref
+from ledgerflow.models.graphs.graph import ROOT, Ref
 from ledgerflow.models.ledger.ledger import Transition
-from ledgerflow.models.ledger.rows import Node, idempotency_key
-from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.ledger.rows import Node, Run, idempotency_key
+from ledgerflow.models.ledger.view import INPUT, RunView
 from ledgerflow.models.queries import listings, model_calls, reads
-from ledgerflow.models.values import payloads
+from ledgerflow.models.values import defaults, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import sources
 from ledgerflow.orchestrator.engine.controls import available
 
 
 def node_document(session: Session, run_id: str, path: str) -> documents.NodeDetail:
-    def read(view: RunView) -> tuple[Node, documents.NodeDetail]:
+    def read(view: RunView) -> tuple[RunView, Node, documents.NodeDetail]:
         node = view.node(path)
-        return node, _detail(view, node)
+        return view, node, _detail(view, node)
 
-    node, document = session.ledger.transact(run_id, read)
+    view, node, document = session.ledger.transact(run_id, read)
+    outcomes.count_items(session.ledger.db, view.run, view.graph, [document])
     document["events"] = [describe.event(row) for row in reads.events(session.ledger.db, run_id, 0, None, path)]
     document["model_calls"] = _model_calls(session, node)
     return document
+
+
+def listed(session: Session, run: Run, rows: Sequence[Node]) -> list[documents.Node]:
+    found = [describe.node(row, run.status) for row in rows]
+    outcomes.count_items(session.ledger.db, run, session.ledger.registry.graph(run.version), found)
+    return found
 
 
 def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
@@ -49,11 +56,11 @@ def every_node(session: Session, run_id: str) -> list[documents.NodeRecord]:
 
     return [
         {
-            **describe.node(node, run.status),
+            **line,
             "output": output(node),
             "model_calls": _model_calls(session, node),
         }
-        for node in rows
+        for node, line in zip(rows, listed(session, run, rows), strict=True)
     ]
 
 
@@ -91,6 +98,7 @@ def _detail(view: RunView, node: Node) -> documents.NodeDetail:
         **describe.node(node, view.run.status),  # type: ignore[typeddict-item]  # mypy wants the optional keys.
         "description": "",
         "inputs": {},
+        "defaults": [],
         "output": None,
         "output_schema": {},
         "repairs": [name for name in get_args(documents.Repair) if name in repairs],
@@ -101,9 +109,11 @@ def _detail(view: RunView, node: Node) -> documents.NodeDetail:
     if spec is None or node.traits.undoes:
         return document
     refs = spec.reads.get("run") or spec.reads.get("prepare") or spec.reads.get("poll") or {}
-    ran = node.status != "skipped" and node.state.reused is None
+    ran = (node.status != "skipped" or node.skipped_by_hand) and node.state.reused is None
     document["description"], document["output_schema"] = spec.doc, spec.output
-    document["inputs"] = {name: _input(view, node, ref) for name, ref in refs.items() if ran}
+    for name, ref in refs.items() if ran else ():
+        document["inputs"][name], is_default = _input(view, node, ref)
+        document["defaults"] += [name] if is_default else []
     document["output"] = redact(payloads.loads(view.payload(node.output)), spec.output)
     if node.traits.needs_person:
         document["subject"] = redact(payloads.loads(view.payload(node.data)), spec.options.subject_schema)
@@ -112,9 +122,10 @@ def _detail(view: RunView, node: Node) -> documents.NodeDetail:
     return document
 
 
-def _input(view: RunView, node: Node, ref: Ref) -> Any:
+def _input(view: RunView, node: Node, ref: Ref) -> tuple[Any, bool]:
+    """A parameter's value, and whether that is a default."""
     if (source := sources.locate(view, node, ref, as_of=node.ordinal)) is None:
-        return None
+        return None, ref.optional
     # Every schema that the stored value may have, since any of them may mark a secret.
     schemas = [origin.whole(view.graph) for origin in provenance.origins(view.graph, view.spec(node), ref)]
     if ref.source == "data":
@@ -124,8 +135,25 @@ def _input(view: RunView, node: Node, ref: Ref) -> Any:
         data = payloads.loads(view.payload(seq))
         if source.item is not None:
             data = [data[source.item]]
+        if ref.source == "input":
+            data = defaults.filled(data, schemas[0])
         for schema in schemas:
             data = redact(data, schema)
         return sources.part(data, None if source.item is None else 0, ref)
 
-    return value(source.seq) if source.rounds is None else [value(seq) for seq in source.rounds]
+    if source.rounds is not None:
+        return [value(seq) for seq in source.rounds], False
+    # Only the run's own input is stored as it was sent.
+    was_left_out = ref.source == "input" and source.owner == ROOT and _lacks(view.payload(INPUT), ref)
+    return value(source.seq), was_left_out
+
+
+def _lacks(text: str, ref: Ref) -> bool:
+    data = payloads.loads(text)
+    for name in (ref.name, *ref.fields):
+        if not isinstance(data, dict):
+            return False
+        if name not in data:
+            return True
+        data = data[name]
+    return False

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from ledgerflow.client import describe, inspection
+from ledgerflow.client import describe, inspection, outcomes
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.reviews import requests
@@ -15,13 +16,14 @@ from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, NotFound, RunFailed
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger import rows
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.shown import check as check_shown
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.ledger.view import INPUT, RunView
-from ledgerflow.models.queries import listings, reads
+from ledgerflow.models.queries import items, listings, reads
 from ledgerflow.models.stores import artifacts
-from ledgerflow.models.values import notes, payloads
+from ledgerflow.models.values import defaults, notes, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import offers
 from ledgerflow.orchestrator.engine.controls import cancels, forking, forks, repairs, retries, signals
@@ -74,18 +76,25 @@ class Run:
     def state(self, *, offset: int = 0, limit: int = PAGE) -> documents.State:
         """Its status, its output and a page of its nodes. For more nodes, pass `next_offset` as `offset`."""
         _check_page(offset, limit)
+        run, whole = self._overview()
+        stopped_at = run.error.path if run.error else None
+        page = reads.nodes(self._db, self.id, offset, limit, stopped_at) if limit else []
+        return describe.state(whole, inspection.listed(self._session, run, page), offset)
+
+    def _overview(self) -> tuple[rows.Run, documents.Overview]:
         run, output, spent = reads.overview(self._db, self.id)
-        page = reads.nodes(self._db, self.id, offset, limit) if limit else []
-        return describe.state(run, self._session.ledger.registry.graph(run.version), output, spent, page, offset)
+        graph = self._session.ledger.registry.graph(run.version)
+        return run, describe.overview(run, graph, output, spent, outcomes.caveats(self._db, run, graph))
 
     def graph(self) -> Graph:
         """The version of the workflow that it follows, as `client.graph` gives it."""
         return self._session.ledger.registry.graph(reads.run(self._db, self.id).version)
 
-    def input(self) -> Any:
-        """The input that it was started with, as JSON data."""
+    def input(self, *, with_defaults: bool = False) -> Any:
+        """The input that it was started with, as JSON data. `with_defaults` adds the fields that were left out."""
         schema = self.graph().input
-        return redact(payloads.loads(reads.payloads(self._db, self.id, [INPUT])[INPUT]), schema)
+        data = payloads.loads(reads.payloads(self._db, self.id, [INPUT])[INPUT])
+        return redact(defaults.filled(data, schema) if with_defaults else data, schema)
 
     def node(self, path: str) -> documents.NodeDetail:
         """One node's entry in the state document, with its inputs, output, events and model calls."""
@@ -97,15 +106,19 @@ class Run:
 
     def nodes(self, scope: str = "") -> list[documents.Node]:
         """The nodes of one item, such as `docs[3]/`, or else those outside all items. Deeper items are left out."""
-        status = self.status()
-        return [describe.node(row, status) for row in listings.in_scope(self._db, self.id, payloads.storable(scope))]
+        run = reads.run(self._db, self.id)
+        return inspection.listed(self._session, run, listings.in_scope(self._db, self.id, payloads.storable(scope)))
 
     def items(self, path: str, *, statuses: Sequence[str] = (), offset: int = 0, limit: int = 100) -> documents.Items:
         """A page of the started `items` of the `each` at `path`, and the `counts` of them all by status."""
         _check_page(offset, limit)
         if (block := reads.node(self._db, self.id, _path(path))) is None or not block.traits.has_items:
             raise NotFound(f"Run {self.id} has no `each` at {path[:200]!r}. Give its path as the state shows it.")
-        return listings.items(self._db, self.id, block.path, statuses, offset, limit)
+        return items.page(self._db, self.id, self.graph(), block.path, statuses, offset, limit)
+
+    def failures(self) -> list[documents.FailureGroup]:
+        """Its failed items, grouped by cause: the 100 largest groups. `retry(path, cause=)` retries one of them."""
+        return outcomes.failures(self._session, self.id)
 
     def events(self, *, after: int = 0, limit: int | None = None) -> list[documents.Event]:
         """The audit trail, in order. Each event's `seq` is one more than the last."""
@@ -115,9 +128,8 @@ class Run:
 
     def record(self) -> documents.Record:
         """All of the run in one document: its input, every node with its output and model calls, and every event."""
-        run, output, spent = reads.overview(self._db, self.id)
         return {
-            **describe.overview(run, self._session.ledger.registry.graph(run.version), output, spent),
+            **self._overview()[1],
             "input": self.input(),
             "artifacts": self.artifacts(),
             "nodes": inspection.every_node(self._session, self.id),
@@ -155,7 +167,8 @@ class Run:
         if status != "completed":
             cause = f" at {error.path or 'its start'} ({reason}): {error.message}" if error else f" ({reason})."
             verb = "failed" if status == "failed" else "was cancelled"
-            raise RunFailed(f"Run {self.id} {verb}{cause}", run_id=self.id, status=status, reason=reason)
+            caveats = "".join(f" {caveat['message']}" for caveat in self._overview()[1]["caveats"])
+            raise RunFailed(f"Run {self.id} {verb}{cause}{caveats}", run_id=self.id, status=status, reason=reason)
         if type is None:
             return payloads.loads(output, reveal=True)
         from ledgerflow.authoring.building.codec import Codec
@@ -181,18 +194,23 @@ class Run:
         self,
         path: str | None = None,
         *,
+        cause: str | None = None,
         add_budget: "Budget | None" = None,
         shown: str | None = None,
         by: str | None = None,
     ) -> None:
         """Run what failed again, or only the node at `path`. All other results are kept.
 
+        `cause` keeps to the failures of one group of `failures()`, or to those with one code.
         `add_budget` is added to the budget that ran out.
         """
         if add_budget is not None and not hasattr(add_budget, "amounts"):
             raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
+        if cause is not None and not (isinstance(cause, str) and cause):
+            raise InvalidInput("cause= takes the `cause` of a group from failures(), or a code such as 'timeout'.")
         amounts = add_budget.amounts() if add_budget else {}
-        self._change(_if_unchanged(retries.retry, shown, path), path and _path(path), amounts, by=by)
+        retry = partial(retries.retry, cause=cause)
+        self._change(_if_unchanged(retry, shown, path), path and _path(path), amounts, by=by)
 
     def skip(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Go on without a node that failed, waits or has not started."""
@@ -254,8 +272,8 @@ class Run:
         """The finished actions and jobs that a fork from `path` would or may run again."""
         ledger = self._session.ledger
         current = ledger.registry.current(reads.run(self._db, self.id).workflow)
-        rows = ledger.transact(self.id, lambda view: forks.repeated(view, view.node(_path(path)), current))
-        return [describe.node(row) for row in rows]
+        found = ledger.transact(self.id, lambda view: forks.repeated(view, view.node(_path(path)), current))
+        return [describe.node(row) for row in found]
 
     def _change(self, change: Change, *args: Any, by: str | None) -> Acceptance:
         actor = self._session.actor(by)

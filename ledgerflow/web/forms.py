@@ -92,6 +92,7 @@ class Budget(Form):
 
 class Retry(Control):
     path: NodePath | None = None
+    cause: NodePath | None = Field(default=None, description="Only the failures of this group, or with this code.")
     add_budget: Budget | None = None
 
 

@@ -54,6 +54,10 @@ class Events(Document):
     events: list[documents.Event]
 
 
+class Failures(Document):
+    failures: list[documents.FailureGroup]
+
+
 class Nodes(Document):
     nodes: list[documents.Node]
 

@@ -33,6 +33,7 @@ MAX_UNSENT = 2000  # Pieces of text kept for a slow reader. Past that it loses t
 class _Stream:
     who: Identity
     sent: int
+    ends_at: tuple[str, ...]  # Statuses.
     status: str = ""
     latest: int = 0
     closed: bool = False
@@ -52,8 +53,12 @@ class Streams:
                 stream.closed = True
                 stream.woken.set()
 
-    async def follow(self, run: Run, who: Identity, after: int) -> AsyncIterator[bytes]:
-        stream = _Stream(who, after)
+    async def follow(
+        self, run: Run, who: Identity, after: int, *, through_failure: bool = False
+    ) -> AsyncIterator[bytes]:
+        # Workers stream a reply only if someone listens as they ask for it, which after a retry is at once.
+        endings = [status for status in ENDED_RUN if not (through_failure and status == "failed")]
+        stream = _Stream(who, after, (*endings, "erased"))
         self._by_run.setdefault(run.id, set()).add(stream)
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll())
@@ -75,7 +80,7 @@ class Streams:
             elif stream.sent < stream.latest and (events := await run.events(after=stream.sent, limit=EVENTS_PER_READ)):
                 stream.sent = events[-1]["seq"]
                 yield b"".join(_event("change", event, str(event["seq"])) for event in events)
-            elif stream.status in (*ENDED_RUN, "erased"):
+            elif stream.status in stream.ends_at:
                 yield _event("end", {"status": stream.status})
                 return
             else:

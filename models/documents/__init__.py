@@ -17,7 +17,17 @@ from ledgerflow.models.documents.inbox import (
     Vote,
 )
 from ledgerflow.models.documents.model_calls import Message, ModelCall, ModelText, Spent, ToolCall
-from ledgerflow.models.documents.nodes import Control, Details, Item, Items, Node, NodeDetail, NodeRecord, Repair
+from ledgerflow.models.documents.nodes import (
+    Control,
+    Details,
+    FailureGroup,
+    Item,
+    Items,
+    Node,
+    NodeDetail,
+    NodeRecord,
+    Repair,
+)
 from ledgerflow.models.documents.operations import (
     FailedDelivery,
     Finding,
@@ -27,7 +37,7 @@ from ledgerflow.models.documents.operations import (
     Token,
     Webhook,
 )
-from ledgerflow.models.documents.runs import Artifact, Overview, Record, State, Summary
+from ledgerflow.models.documents.runs import Artifact, Caveat, CaveatCode, Overview, Record, State, Summary
 from ledgerflow.models.documents.statistics import BranchStats, NodeStats, Stats
 from ledgerflow.models.ledger.events import EventType
 from ledgerflow.models.ledger.state import Decision, RollbackStatus
@@ -40,6 +50,8 @@ __all__ = [
     "Artifact",
     "BranchStats",
     "Cause",
+    "Caveat",
+    "CaveatCode",
     "Change",
     "Control",
     "Decision",
@@ -52,6 +64,7 @@ __all__ = [
     "EventError",
     "EventType",
     "FailedDelivery",
+    "FailureGroup",
     "Finding",
     "Item",
     "Items",

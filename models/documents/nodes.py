@@ -25,7 +25,13 @@ class Details(Document, total=False):
     count: int
     """How many items an `each` has."""
     done: int
-    """How many of those have ended, failed ones included."""
+    """How many of those have ended, in whatever way."""
+    succeeded: int
+    """How many of those ran all their nodes."""
+    skipped: int
+    """How many of those went on without a node, which an operator skipped."""
+    cancelled: int
+    """How many of those were stopped before their end."""
     failed: int
     """How many items or branches have failed."""
     votes: list[str]
@@ -36,6 +42,8 @@ class Details(Document, total=False):
     """How often a job has been polled."""
     cancel: Literal["wanted", "sent", "confirmed"]
     """How far a request to cancel a job has come."""
+    unconfirmed: bool
+    """The job is no longer polled, and the other system never said that it had ended. It may still be running."""
     by: str
     """Who skipped the node, or gave its output by hand."""
     spent: Spent
@@ -44,7 +52,7 @@ class Details(Document, total=False):
     finding: str | None
     """What is known about an unknown outcome."""
     stopping: bool
-    """Its outcome is unknown, and it will not run again, as it was told to stop."""
+    """It was told to stop, and has not ended yet. It will not run again."""
     unsettled: bool
     """An attempt at this idempotent action may have taken effect."""
     late_results: int
@@ -91,6 +99,8 @@ class NodeDetail(NodeRecord):
     description: str
     inputs: dict[str, Any]
     """The value of each of its parameters."""
+    defaults: list[str]
+    """The parameters that got a default. If only the code knows it, the value in `inputs` is None."""
     output_schema: JsonSchema
     subject: NotRequired[Any]
     """What an approval or a question showed."""
@@ -108,8 +118,9 @@ class Item(Document):
 
     index: int
     status: NodeStatus
+    """It is "skipped" if it went on to its end without a node, which an operator skipped."""
     path: str
-    """The node that it is at, or that ended it."""
+    """The node that it is at, that ended it, or that was skipped."""
     error: NodeError | None
 
 
@@ -121,3 +132,19 @@ class Items(Document):
     """All items that have started, by status."""
     next_offset: int | None
     """Pass it as `offset` for more items."""
+
+
+class FailureGroup(Document):
+    """The failed items of one `each` that have one cause."""
+
+    path: str
+    """The `each`. Failures in an `each` inside its items count here too."""
+    cause: str
+    """The node, the code and the class of the exception, as in `fetch:error:TimeoutError`. `retry` takes it."""
+    count: int
+    example: NodeError
+    """That of the first."""
+    retryable: bool
+    """False once the run has moved on from them."""
+    shown: str
+    """That of the `each`."""

@@ -1,6 +1,6 @@
 """A run, from a line in a list to its whole record."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ledgerflow.models.documents.base import Document, Time
 from ledgerflow.models.documents.events import Event, NodeError
@@ -8,6 +8,20 @@ from ledgerflow.models.documents.model_calls import Spent
 from ledgerflow.models.documents.nodes import Node, NodeRecord
 from ledgerflow.models.ledger.state import RollbackStatus
 from ledgerflow.models.ledger.statuses import RunStatus
+
+CaveatCode = Literal["outcome_unknown", "job_unconfirmed", "late_effect", "not_undone", "no_compensation", "skipped"]
+"""What a `Caveat` is about."""
+
+
+class Caveat(Document):
+    """Something that the status of a run does not say, such as a job that may go on although the run is cancelled."""
+
+    code: CaveatCode
+    message: str
+    count: int
+    """How many nodes it is true of."""
+    paths: list[str]
+    """The first 20 of those."""
 
 
 class Summary(Document):
@@ -35,6 +49,8 @@ class Summary(Document):
     """The id of its latest fork, if it has actions. While that is live or has acted, this run takes no repair."""
     finished_by: str | None
     """The `finish` that ended it early."""
+    cancelled_by: str | None
+    """Who asked to cancel it. It is set at once, even while the run still waits for a person or a job."""
 
 
 class Overview(Summary):
@@ -42,6 +58,8 @@ class Overview(Summary):
 
     output: Any
     spent: Spent
+    caveats: list[Caveat]
+    """Read these with the status."""
     node_count: int
     last_event: int
     """Pass it as `after` to follow the run from this state on."""

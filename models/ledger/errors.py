@@ -61,3 +61,8 @@ class Error(Record):
     budget: str | None = None  # The path of the row whose budget ran out.
     by: str | None = None  # Who rejected it.
     comment: str | None = None  # What they said.
+
+    @property
+    def cause(self) -> str:
+        """Names the failures that are alike: the same node, code and class of exception."""
+        return ":".join(filter(None, (self.node, self.code, self.type)))

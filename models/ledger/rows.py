@@ -129,6 +129,11 @@ class Node:
         return self.status in ("waiting_human", "unknown")
 
     @property
+    def skipped_by_hand(self) -> bool:
+        """Not a branch that was passed over, which has no phase. Compensations are a rollback's own matter."""
+        return self.status == "skipped" and self.phase != "" and self.state.undoes is None
+
+    @property
     def is_active(self) -> bool:
         return self.status in ("pending", "running") and self.phase not in (OPEN, "poll")
 

@@ -154,6 +154,8 @@ class NodeState(Record):
     reused: int | None = stored(None, key="reuse")  # The event of the fork's source that holds its result.
     people_waiting: int = stored(0, key="people")  # On a row directly inside an `each`: its rows that need a person.
     next_to_retry: str | None = stored(None, key="next_failed")  # The failed item that is retried after this one.
+    retry_cause: str | None = None  # While it waits for that turn: only failures of this cause are to be retried.
+    follower: str | None = None  # The next row, which was put back when a skip was taken back.
 
     # Actions.
     investigation: Investigation | None = nested(Investigation.load, key="doubt")  # Set while the outcome is unknown.

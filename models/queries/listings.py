@@ -1,13 +1,11 @@
-"""Lists for people: the items of an `each`, the inbox, and unknown outcomes."""
+"""Lists for people: the nodes of a scope, the inbox, and unknown outcomes."""
 
 from collections.abc import Sequence
 
-from ledgerflow.models.documents import Items
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statements import NODE
-from ledgerflow.models.ledger.statuses import LIVE
-from ledgerflow.models.postgres.core import Query, compiled, param, pg, sa, tables
+from ledgerflow.models.postgres.core import Query, compiled, param, sa, tables
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.fleet import FAILED_UNSETTLED
@@ -36,53 +34,6 @@ def _select_in_scope() -> Query:
 def in_scope(db: Database, run_id: str, scope: str) -> list[Node]:
     """The rows whose path starts with `scope`, except those in a deeper item."""
     return [Node(*fields) for (fields,) in db.query(_select_in_scope(), {"run": run_id, "scope": scope})]
-
-
-def _item_rows() -> "sa.CTE":
-    """One row for each item: that which ended it, or else one that needs a person, or else its newest."""
-    n, each = tables.nodes.c, param("path", sa.Text)
-    index = sa.cast(sa.func.split_part(sa.func.substr(n.base, sa.func.length(each) + 2), "]", 1), sa.Integer)
-    ended_item = (n.parent == each) & n.last
-    row = (
-        sa.select(index.label("index"), n.base, n.round, n.born, n.status, n.error, ended_item.label("ended"))
-        .where(n.run_id == param("run"), n.base >= each.concat("["), n.base < each.concat(sa.func.chr(ord("[") + 1)))
-        .cte("inside")
-    ).c
-    path = sa.case((row.round > 1, sa.func.concat(row.base, "@", row.round)), else_=row.base)
-    is_live, needs_person = row.status.in_(LIVE), row.status.in_(["waiting_human", "unknown"])
-    status = sa.case(
-        (~row.ended, sa.case((is_live, row.status), else_="running")),
-        (row.error.is_not(None) & (row.status != "succeeded"), "failed"),
-        (row.status == "cancelled", row.status),
-        else_="succeeded",
-    )
-    return (
-        sa.select(row["index"], path.label("path"), row.error, status.label("status"))
-        .ext(pg.distinct_on(row["index"]))
-        .order_by(row["index"], row.ended.desc(), needs_person.desc(), is_live.desc(), row.born.desc())
-        .cte("items")
-        .prefix_with("MATERIALIZED")
-    )
-
-
-@compiled
-def _select_items(*, filtered: bool) -> Query:
-    rows = _item_rows()
-    wanted = sa.select(rows).where(rows.c.status == sa.any_(param("statuses"))) if filtered else sa.select(rows)
-    page = wanted.order_by(rows.c["index"]).offset(param("offset")).limit(param("limit")).subquery("page")
-    counts = sa.select(rows.c.status, sa.func.count().label("number")).group_by(rows.c.status).subquery("counts")
-    return sa.select(
-        sa.select(sa.func.json_agg(page.table_valued())).scalar_subquery(),
-        sa.select(sa.func.json_object_agg(counts.c.status, counts.c.number)).scalar_subquery(),
-    )
-
-
-def items(db: Database, run_id: str, path: str, statuses: Sequence[str], offset: int, limit: int) -> Items:
-    params = {"run": run_id, "path": path, "statuses": list(statuses), "offset": offset, "limit": limit}
-    page, counts = db.query(_select_items(filtered=bool(statuses)), params)[0]
-    page, counts = page or [], counts or {}
-    total = sum(count for status, count in counts.items() if not statuses or status in statuses)
-    return {"items": page, "counts": counts, "next_offset": offset + limit if page and offset + limit < total else None}
 
 
 def inbox(

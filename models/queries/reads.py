@@ -60,12 +60,21 @@ def outcome(db: Database, run_id: str) -> tuple[RunStatus, str | None, Error | N
     raise no_such_run(run_id)
 
 
-def nodes(db: Database, run_id: str, offset: int, limit: int | None) -> list[Node]:
-    """A page of rows: those outside fan-out items, then items in need of attention, then the rest."""
-    page = """SELECT * FROM ledgerflow.nodes WHERE run_id = %s AND base <> ''
-        ORDER BY strpos(base, ']/') > 0,
-            strpos(base, ']/') > 0 AND status NOT IN ('failed', 'unknown', 'waiting_human'), born OFFSET %s LIMIT %s"""
-    found = [Node(*fields) for (fields,) in db.query(f"SELECT {NODE} FROM ({page}) n", (run_id, offset, limit))]
+def nodes(db: Database, run_id: str, offset: int, limit: int | None, stopped_at: str | None = None) -> list[Node]:
+    """A page of rows. However many rounds and items a run has, the first page shows where it stands."""
+    base, round = split_path(stopped_at or "")
+    page = """SELECT * FROM ledgerflow.nodes n, LATERAL (SELECT CASE
+            WHEN base = %(base)s AND round = %(round)s THEN 0
+            WHEN strpos(base, ']/') > 0 THEN CASE WHEN status IN ('unknown', 'waiting_human') THEN 3
+                WHEN status = 'failed' THEN 4 WHEN ended_at IS NULL THEN 5 ELSE 7 END
+            WHEN ended_at IS NULL THEN 1
+            WHEN EXISTS (SELECT FROM ledgerflow.nodes later
+                WHERE later.run_id = n.run_id AND later.base = n.base AND later.round = n.round + 1) THEN 6
+            ELSE 2 END AS place) p
+        WHERE run_id = %(run)s AND base <> ''
+        ORDER BY place, CASE WHEN place = 6 THEN -born ELSE born END OFFSET %(offset)s LIMIT %(limit)s"""
+    params = {"run": run_id, "offset": offset, "limit": limit, "base": base, "round": round}
+    found = [Node(*fields) for (fields,) in db.query(f"SELECT {NODE} FROM ({page}) n", params)]
     return sorted(found, key=lambda node: node.ordinal)
 
 

@@ -5,7 +5,7 @@ from ledgerflow.models.ledger.events import RUN_EVENTS
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import limits, nodes, reuse
-from ledgerflow.orchestrator.engine.controls import retries
+from ledgerflow.orchestrator.engine.controls import retries, unskipping
 from ledgerflow.orchestrator.engine.kinds import kind_of, rollback
 
 
@@ -47,7 +47,8 @@ def _follow(view: RunView, node: Node) -> None:
     kind.ended(view, node)
     result = nodes.result_of(node)
     if result.status == "succeeded" and (successor := kind.successor(view, node, parent)):
-        nodes.enter(view, successor, parent, node.scope, node.branch)
+        if node.state.follower is None or not unskipping.begin_follower(view, node, successor):
+            nodes.enter(view, successor, parent, node.scope, node.branch)
     else:
         node.last = True
         outer.branch_ended(view, parent, node, result)

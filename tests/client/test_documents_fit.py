@@ -36,7 +36,7 @@ def call(method, *args, **kwargs):
 
 
 def check_run(run):
-    for method in (run.status, run.record, run.nodes, run.events, run.artifacts):
+    for method in (run.status, run.record, run.nodes, run.events, run.artifacts, run.failures):
         call(method)
     for node in call(run.state)["nodes"]:
         call(run.node, node["path"])

@@ -44,7 +44,7 @@ def retry(who: Operator, run: TheRun, form: forms.Retry | None = None) -> Json:
     """Run what failed again, or only the node at `path`. All other results are kept."""
     form = form or forms.Retry()
     budget = Budget(**dict(form.add_budget)) if form.add_budget else None
-    run.retry(form.path, add_budget=budget, shown=form.shown, by=who.name)
+    run.retry(form.path, cause=form.cause, add_budget=budget, shown=form.shown, by=who.name)
     return Json(run.state())
 
 

@@ -84,7 +84,7 @@ def list_runs(
 
 @router.get("/runs/{run_id}", response_model=documents.State)
 def get_run(_: Follower, run: TheRun, offset: Seq = 0, limit: Annotated[int, Query(ge=0, le=MAX_PAGE)] = PAGE) -> Json:
-    """The state document. Nodes outside fan-out items come first, then items that need attention."""
+    """The state document. Its first page has the nodes at which the run stands, and items that need attention."""
     return Json(run.state(offset=offset, limit=limit))
 
 
@@ -110,8 +110,8 @@ async def get_result(_: Follower, run: TheRun, timeout: Seconds = 0) -> Json:
 
 
 @router.get("/runs/{run_id}/input", response_model=shapes.Input)
-def get_input(_: Follower, run: TheRun) -> Json:
-    return Json({"input": run.input()})
+def get_input(_: Follower, run: TheRun, with_defaults: bool = False) -> Json:
+    return Json({"input": run.input(with_defaults=with_defaults)})
 
 
 @router.get("/runs/{run_id}/events", response_model=shapes.Events)
@@ -146,6 +146,12 @@ def list_items(
     return Json(run.items(path, statuses=status or (), offset=offset, limit=limit))
 
 
+@router.get("/runs/{run_id}/failures", response_model=shapes.Failures)
+def list_failures(_: Follower, run: TheRun) -> Json:
+    """The failed items, grouped by cause: the 100 largest groups. `retry` takes a group's `path` and `cause`."""
+    return Json({"failures": run.failures()})
+
+
 @router.get("/runs/{run_id}/record", response_model=documents.Record)
 def download_record(_: Follower, run: TheRun) -> Json:
     return Json(run.record(), headers=_download(f"run-{run.id}.json"))
@@ -176,11 +182,14 @@ async def stream_run(
     run: TheRun,
     request: Request,
     after: Seq = 0,
+    through_failure: Annotated[bool, Query(description="Stay open if the run fails, to follow a retry.")] = False,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31, description="Wins over `after`.")] = None,
 ) -> StreamingResponse:
     """Server-sent events: `change` (an event of the audit trail, with its `seq` as id), `token`, `section`, `end`."""
     streams: Streams = request.app.state.streams
-    events = streams.follow(run, who, after if last_event_id is None else last_event_id)
+    events = streams.follow(
+        run, who, after if last_event_id is None else last_event_id, through_failure=through_failure
+    )
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
 

@@ -6,23 +6,25 @@ from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.documents import Control
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine.controls import reopening, repairs, retries
+from ledgerflow.orchestrator.engine.controls import reopening, repairs, retries, unskipping
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
 
 def controls(view: RunView, node: Node) -> list[Control]:
     found: list[Control] = []
+    can_go_back = unskipping.check if node.skipped_by_hand else reopening.check
     # Only the way up is checked, not the rows that failed inside it, of which a fan-out may have thousands.
-    if retries.can_retry_unknown(node) or _passes(reopening.check, view, node):
+    if retries.can_retry_unknown(node) or _passes(can_go_back, view, node):
         found.append("retry")
     if _passes(repairs.check_take_over, view, node):
-        found += ["skip", "supply"]
+        found += ["supply"] if node.skipped_by_hand else ["skip", "supply"]
     if repairs.can_resolve(node):
         found.append("resolve")
     if node.spec in view.graph.specs:  # A deploy may have removed it.
         found += kind_of(node).controls(view, node)
     is_helper = "." in node.name  # It runs again only with its owner.
-    if node.ended_at and node.status != "skipped" and not is_helper and not view.run.state.rollback:
+    was_reached = node.status != "skipped" or node.skipped_by_hand
+    if node.ended_at and was_reached and not is_helper and not view.run.state.rollback:
         found.append("fork")
     return found
 

@@ -10,13 +10,16 @@ from ledgerflow.models.ledger.state import Repair
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values.offers import Offer, offer
 from ledgerflow.orchestrator.engine import nodes, offers, unknowns, unsettled
-from ledgerflow.orchestrator.engine.controls import reopening
+from ledgerflow.orchestrator.engine.controls import reopening, unskipping
 from ledgerflow.orchestrator.engine.kinds import kind_of
+from ledgerflow.orchestrator.engine.kinds.waiting import job
 from ledgerflow.orchestrator.engine.offers import Pending
 from ledgerflow.orchestrator.engine.outcomes import Checked
 
 
 def skip(view: RunView, path: str, by: str) -> None:
+    if _reached(view, path).skipped_by_hand:
+        raise InvalidState(f"{path!r} has already been skipped.")
     node = _take_over(view, path, "skipped", by)
     view.log("node.skipped", node, by=by)
     nodes.end(view, node, "skipped")
@@ -59,7 +62,9 @@ def check_take_over(view: RunView, node: Node, verb: str) -> None:
         if unsettled.of(row):
             remedy = "Retry it or resolve it" if row.status == "failed" else "Wait for its attempts to end"
             raise InvalidState(f"An attempt at {row.path!r} may have taken effect, so it cannot be {verb}. {remedy}.")
-    if not _is_idle(node):
+    if node.skipped_by_hand:
+        unskipping.check(view, node, verb)
+    elif not _is_idle(node):
         reopening.check(view, node, verb)
 
 
@@ -110,8 +115,12 @@ def _reached(view: RunView, path: str) -> Node:
 def _take_over(view: RunView, path: str, verb: str, by: str) -> Node:
     node = _reached(view, path)
     check_take_over(view, node, verb)
-    if not _is_idle(node):
+    if node.skipped_by_hand:
+        unskipping.unskip(view, node, verb, by)
+    elif not _is_idle(node):
         reopening.reopen(view, node, verb)
+    elif job.is_watched(node):
+        node.state.abandoned = True
     shown.renew(view.run)
     node.state.repaired_by = by
     return node
