@@ -1,17 +1,24 @@
 """How a workflow is doing. Times are in seconds, and a figure is None where there is nothing to measure."""
 
-from ledgerflow.models.documents.base import Document
+from ledgerflow.models.documents.base import Document, Time
 from ledgerflow.models.documents.model_calls import Spent
 from ledgerflow.models.ledger.statuses import RunStatus
 
 
-class NodeStats(Document):
-    """How often a node ran, how often it succeeded, and how long that took."""
+class NodePlace(Document):
+    """Which node some figures are about."""
 
     spec: str
     """Its id in the workflow's graph."""
     name: str
     kind: str
+    within: list[list[str]]
+    """The branches that lead to it, outermost first, each as a block's name and a case. They tell namesakes apart."""
+
+
+class NodeStats(NodePlace):
+    """How often a node ran, how often it succeeded, and how long that took."""
+
     count: int
     succeeded: int
     failed: int
@@ -21,29 +28,37 @@ class NodeStats(Document):
     p95: float | None
 
 
-class BranchStats(Document):
+class BranchStats(NodePlace):
     """How often one branch of a node was taken."""
 
-    spec: str
-    """The node's id in the workflow's graph."""
-    name: str
-    kind: str
     case: str
     hits: int
     rate: float | None
     never_taken: bool
 
 
-class Stats(Document):
-    """Figures over the most recent runs of a workflow."""
+class PeopleStats(NodePlace):
+    """What became of an approval's or a question's requests, and how long people took over them."""
 
-    workflow: str
-    version: str
-    scope: str
-    """Which runs the figures come from."""
+    automatic: int
+    """Passed without asking anyone."""
+    waiting: int
+    approved: int
+    """By a person, unchanged."""
+    edited: int
+    """Approved with an edit."""
+    answered: int
+    rejected: int
+    timed_out: int
+    p50: float | None
+    """Seconds from the request to a person's decision or answer."""
+    p95: float | None
+
+
+class RunStats(Document):
+    """Figures over some runs."""
+
     runs: int
-    node_runs: int
-    """How many of those runs the figures for nodes and branches come from."""
     statuses: dict[RunStatus, int]
     completion_rate: float | None
     """Completed runs, of those that ended."""
@@ -51,6 +66,36 @@ class Stats(Document):
     """Seconds, of completed runs."""
     p95: float | None
     spent: Spent
+    """By all of them, ended or not."""
     cost_per_run: float | None
+    """The mean cost of those that ended."""
+    decisions: int
+    """How many of their requests people have decided or answered."""
+    decision_p50: float | None
+    """Seconds that people took over those."""
+    decision_p95: float | None
+
+
+class Trend(RunStats):
+    """Figures over the runs that started in one step of the period."""
+
+    start: Time
+
+
+class Stats(RunStats):
+    """Figures over all the runs of a workflow that started in a period."""
+
+    workflow: str
+    version: str
+    """The version whose nodes are listed."""
+    scope: str
+    """Which runs the figures come from."""
+    node_runs: int
+    """The same as `runs`."""
     nodes: list[NodeStats]
     branches: list[BranchStats]
+    people: list[PeopleStats]
+    step: int
+    """The seconds that each entry of `trend` covers: 5 minutes, an hour, a day or a week, in UTC."""
+    trend: list[Trend]
+    """From the period's first run to its last."""

@@ -29,10 +29,12 @@ def upgrade() -> None:
         sa.Column("run_id", id, nullable=False),
         schema="ledgerflow",
     )
+    op.create_index("batch_rows_by_run", "batch_rows", ["batch_id", "run_id"], schema="ledgerflow")
     op.create_table(
         "run_summaries",
-        *(sa.Column(name, key, primary_key=True) for name in ("workflow", "subset")),
+        sa.Column("workflow", key, primary_key=True),
         *(sa.Column(name, id, primary_key=True) for name in ("low", "high")),
+        sa.Column("subset", key, primary_key=True),
         sa.Column("checksum", sa.Numeric(), nullable=False),
         sa.Column("summary", sa.Text(), nullable=False),
         schema="ledgerflow",

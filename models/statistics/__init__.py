@@ -1,0 +1,4 @@
+"""How a workflow is doing, over all its runs of a period.
+
+`counting` reads runs into a `Summary`, `cache` keeps those of spans of time, and `report` makes the document.
+"""
