@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from ledgerflow.common.errors import InvalidInput
 
@@ -25,6 +25,12 @@ class Options:
     key_column: str | None = None
     ignored: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        types = {"format": Format, "hidden_rows": HiddenRows, "decimal_mark": DecimalMark, "date_order": DateOrder}
+        for name, type_ in types.items():
+            if getattr(self, name) not in (None, *get_args(type_)):
+                raise InvalidInput(f"{name}= must be one of {', '.join(get_args(type_))}.")
+
 
 class Record(NamedTuple):
     number: int
@@ -42,6 +48,8 @@ class Contents:
     records: Iterable[Record] = ()
     notes: list[str] = field(default_factory=list)
     is_batch: bool = True  # False for a JSON file with one input.
+    fields: list[str] = field(default_factory=list)  # Those that its columns fill, in order.
+    file_name: str | None = None  # If `name` says more than that.
 
     def place(self, number: int) -> str:
         return f"{self.unit} {number} of {self.name}"

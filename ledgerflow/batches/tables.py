@@ -78,6 +78,9 @@ class Table:
             for field in self._header_fields(contents, header)
         ]
         read = {place: column for place, column in enumerate(columns) if column and self.reads(header[place])}
+        filled = (column.field.name for column in read.values())
+        is_input = fields.by_name(self._schema).__contains__
+        contents.fields = [name for name in filled if name != self._options.key_column or is_input(name)]
         titles = list(filter(None, header))
         totals = _Totals()
         for number, cells in lines:

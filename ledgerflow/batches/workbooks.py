@@ -40,6 +40,7 @@ def read(name: str, data: bytes, table: Table, options: Options) -> Contents:
         sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False).worksheets
         header = _choose(name, sheets, table, options.sheet)
     contents = Contents(name if len(sheets) == 1 else f"sheet {header.sheet.title!r} of {name}", "Row")
+    contents.file_name = name
     if len(sheets) > 1 and options.sheet is None:
         contents.notes.append(f"Only {contents.name} was read.")
     if not header.is_first:

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -14,8 +13,8 @@ from ledgerflow.cli import output, progress
 from ledgerflow.common.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from ledgerflow.batches.starting import Started
     from ledgerflow.client import Run
+    from ledgerflow.client.batches import StartedBatch
 
 
 @click.command()
@@ -40,8 +39,9 @@ def start(
 
     A batch with a row that the schema refuses starts nothing, and running a file again starts only its new rows.
     """
-    from ledgerflow.batches import reading, rows, starting
+    from ledgerflow.batches import reading
     from ledgerflow.cli import files
+    from ledgerflow.client import batches
 
     file_name, data = files.file_or_json(given or "{}")
     client = output.connect(how.by)
@@ -53,12 +53,7 @@ def start(
             raise InvalidInput(f"The input for {name!r} must be a JSON object, not null.")
         _report_one(client.start(name, record.data, key=key, priority=priority, tenant=tenant), how)
         return
-    checked = rows.checked(contents, schema, options, prefix=key)
-    for note in contents.notes:
-        output.note(note)
-    _report_batch(
-        starting.start(client, name, contents, checked, priority=priority, tenant=tenant), contents.place, how
-    )
+    _report_batch(batches.start(client, name, contents, options, key, priority=priority, tenant=tenant), how)
 
 
 def _report_one(run: "Run", how: progress.How) -> None:
@@ -71,8 +66,10 @@ def _report_one(run: "Run", how: progress.How) -> None:
         output.note(f"Follow it with: ledgerflow show {run.id} --watch")
 
 
-def _report_batch(rows: "list[Started]", place: Callable[[int], str], how: progress.How) -> None:
-    runs = [row.run for row in rows]
+def _report_batch(batch: "StartedBatch", how: progress.How) -> None:
+    for note in batch.notes:
+        output.note(note)
+    rows, place, runs = batch.rows, batch.place, [row.run for row in batch.rows]
     report: list[dict[str, Any]] = [{"row": row.row, "id": row.run.id, "key": row.key, "new": row.new} for row in rows]
     new, refused = sum(row.new and not row.run.refusal for row in rows), [row for row in rows if row.run.refusal]
     for row in refused:
@@ -86,9 +83,10 @@ def _report_batch(rows: "list[Started]", place: Callable[[int], str], how: progr
         for entry, status in zip(report, _wait_for_all(runs, how.timeout), strict=True):
             entry["status"] = status
     if how.as_json:
-        output.print_json(report)
+        output.print_json([entry | {"batch": batch.id} for entry in report])
     else:
         output.table(list(report[0]), ({**entry, "new": "yes" if entry["new"] else "no"}.values() for entry in report))
+    output.note(f"Get its results with: ledgerflow results --batch {batch.id} --out results.xlsx")
     if how.wait:
         statuses = Counter(entry["status"] for entry in report)
         output.note(", ".join(f"{count} {status}" for status, count in statuses.most_common()))

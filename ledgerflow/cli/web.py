@@ -1,4 +1,4 @@
-"""The commands for the HTTP API: serving it, its tokens, and the workbench's statistics."""
+"""The commands for the HTTP API: serving it, and its tokens."""
 
 import logging
 from datetime import timedelta
@@ -9,9 +9,6 @@ import click
 from ledgerflow.cli import output
 
 log = logging.getLogger(__name__)
-
-if TYPE_CHECKING:
-    from ledgerflow.models.documents import Stats
 
 
 @click.command()
@@ -100,71 +97,3 @@ def revoke(name_or_id: str, as_json: bool) -> None:
         output.print_json({"revoked": count})
     else:
         output.say(f"Revoked {count} token{'s' * (count != 1)}.")
-
-
-@click.command()
-@click.argument("workflow", required=False)
-@click.option("--runs", type=int, default=1000, show_default=True, help="How many of the most recent runs to count.")
-@output.json_option
-def stats(workflow: str | None, runs: int, as_json: bool) -> None:
-    """Show completion, node times, branch hits and cost, for one workflow or all."""
-    client = output.connect()
-    found = [client.stats(name, runs=runs) for name in ([workflow] if workflow else client.workflows())]
-    if as_json:
-        output.print_json(found[0] if workflow else found)
-        return
-    if not found:
-        output.note("There are no workflows yet. A workflow is known once a worker has started with it.")
-    for figures in found:
-        _print_stats(figures)
-
-
-def _print_stats(figures: "Stats") -> None:
-    output.say(f"{figures['workflow']}: {figures['scope']}")
-    if not figures["runs"]:
-        output.say()
-        return
-    spent, counts = figures["spent"], ", ".join(f"{count} {name}" for name, count in figures["statuses"].items())
-    output.say(f"Completion rate {_percent(figures['completion_rate'])} ({counts})")
-    output.say(f"Time p50 {_time(figures['p50'])}, p95 {_time(figures['p95'])}")
-    output.say(
-        f"Cost {spent['cost']:.4f}, {figures['cost_per_run']:.4f} a run"
-        f" ({spent['requests']:,} model requests, {spent['tokens']:,} tokens)\n"
-    )
-    output.table(
-        ("node", "kind", "count", "failed", "success", "p50", "p95"),
-        (
-            (
-                n["spec"],
-                n["kind"],
-                n["count"],
-                n["failed"],
-                _percent(n["success_rate"]),
-                _time(n["p50"]),
-                _time(n["p95"]),
-            )
-            for n in figures["nodes"]
-        ),
-    )
-    if figures["branches"]:
-        output.say()
-        output.table(
-            ("branch of", "case", "hits", "rate"),
-            (
-                (b["spec"], b["case"], b["hits"], "never taken" if b["never_taken"] else _percent(b["rate"]))
-                for b in figures["branches"]
-            ),
-        )
-    output.say()
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds >= 120:
-        return str(timedelta(seconds=round(seconds)))
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

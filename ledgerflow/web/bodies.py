@@ -16,6 +16,8 @@ MAX_BYTES = 4 * payloads.MAX_BYTES  # Room for the largest input when every char
 MAX_OPEN_BYTES = 4096  # For a caller who is not signed in.
 MAX_VALUES = 2_000_000  # Keys included. Parsed, each takes up to 100 bytes, however short its text is.
 _MAX_FORM_BYTES = payloads.MAX_BYTES + 2**17  # One payload, and the fields around it.
+# As a route's `openapi_extra`, this says that its body is a file, which is left as it came.
+FILE = {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string"}}}}}
 _ENTRY_DEPTH = 2  # A batch's entries are inside {"runs": [...]}.
 _TOKEN = re.compile(rb'(?P<open>[\[{])|(?P<close>[\]}])|"(?:[^"\\]++|\\.)*+"?|[^\s"\[\]{},:]++', re.DOTALL)
 
@@ -26,9 +28,9 @@ class ReadRequest(Request):
     _content = b""
     _data: Any = None
 
-    async def read(self, limit: int, *, batch: bool) -> None:
+    async def read(self, limit: int, *, batch: bool, is_file: bool = False) -> None:
         self._content = await self._bytes(limit)
-        if not self._content:
+        if is_file or not self._content:
             return
         if self.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise NotJson("Send the body as JSON, with the header Content-Type: application/json.")

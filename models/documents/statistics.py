@@ -11,6 +11,8 @@ class NodePlace(Document):
     spec: str
     """Its id in the workflow's graph."""
     name: str
+    label: str
+    """Its name after those of the `each` blocks and sub-workflows around it, such as `docs/draft`."""
     kind: str
     within: list[list[str]]
     """The branches that lead to it, outermost first, each as a block's name and a case. They tell namesakes apart."""

@@ -43,7 +43,7 @@ def oldest_first(db: Database, criteria: Criteria) -> Iterator[Found]:
 
 def in_order_of_file(db: Database, criteria: Criteria, batch: str, *, with_deleted: bool) -> Iterator[Found]:
     """One for each row whose run matches, so a run that two rows share comes twice."""
-    after = 0
+    after = -1
     while rows := db.query(_select_rows(criteria.where), {**criteria.params, "batch": batch, "after": after}):
         after = rows[-1][0]
         wanted = [(id, number) for _, number, id, matches in rows if matches or (matches is None and with_deleted)]

@@ -21,6 +21,10 @@ class Place(NamedTuple):
     inside: frozenset[str]  # For a block with no name of its own, the names in it.
 
 
+def label(spec: Spec) -> str:
+    return re.sub(r"~\d+", "", spec.id)
+
+
 def places(graph: Graph) -> list[Place]:
     """Of all its nodes, in the order in which they are written."""
     return [place for place in _walk(graph, graph.root, ()) if place.spec.id != ROOT]
@@ -45,11 +49,12 @@ def _walk(graph: Graph, spec: Spec, branches: Branches) -> Iterator[Place]:
     has_branches = traits.takes_case or traits.catches_failures or traits.needs_person
     below = [
         place
-        for label, ids in (*spec.lists.items(), ("", list(spec.attached.values())))
+        for case, ids in spec.lists.items()
         for id in ids
-        for place in _walk(graph, graph.specs[id], (*branches, (spec.name, label)) if has_branches else branches)
+        for place in _walk(graph, graph.specs[id], (*branches, (spec.name, case)) if has_branches else branches)
     ]
-    name, inside = re.sub(r"~\d+", "", spec.id), frozenset[str]()
+    below += [place for id in spec.attached.values() for place in _walk(graph, graph.specs[id], branches)]
+    name, inside = label(spec), frozenset[str]()
     if re.fullmatch(rf"{spec.kind}(_\d+)?", spec.name):
         name, inside = name.removesuffix(spec.name) + spec.kind, frozenset(place.name for place in below)
     yield Place(spec, name, branches, inside)
@@ -80,5 +85,5 @@ def _is_in_same_branches(old: Place, new: Place) -> bool:
 
 def _may_be_same(old: Place, new: Place) -> bool:
     """No block leads to them by different branches. One may have been put inside a new guard, say."""
-    labels = dict(old.branches)
-    return _is_alike(old, new) and all(labels.get(block, label) == label for block, label in new.branches)
+    cases = dict(old.branches)
+    return _is_alike(old, new) and all(cases.get(block, case) == case for block, case in new.branches)

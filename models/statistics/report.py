@@ -116,8 +116,8 @@ def _by_spec(summary: Summary, graph: Graph, graph_of: Callable[[str], Graph]) -
 
 
 def _identity(place: lineage.Place) -> NodePlace:
-    spec = place.spec
-    return {"spec": spec.id, "name": spec.name, "kind": spec.kind, "within": [list(one) for one in place.branches]}
+    spec, within = place.spec, [list(branch) for branch in place.branches]
+    return {"spec": spec.id, "name": spec.name, "label": lineage.label(spec), "kind": spec.kind, "within": within}
 
 
 def _node(place: lineage.Place, rows: Rows) -> NodeStats:

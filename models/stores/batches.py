@@ -1,13 +1,13 @@
 """The files that were started: which run each of their rows got."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ledgerflow.common.errors import NotFound
 from ledgerflow.models.documents import base
 from ledgerflow.models.documents.results import Batch, BatchSummary
 from ledgerflow.models.postgres.core import Expression, Query, compiled, epoch, id_text, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries import run_ids
 from ledgerflow.models.queries.scope import Scope
 
 
@@ -23,19 +23,23 @@ def latest(db: Database, scope: Scope, workflow: str | None, limit: int) -> list
     return [_summary(*row) for row in db.query(sql, {**scope.params, "value": workflow, "most": limit})]
 
 
-def get(db: Database, scope: Scope, id: str) -> Batch:
+def whole_id(db: Database, given: str) -> str | None:
+    """From a whole id or a short one. None if it is neither, or if several batches end so."""
+    digits = run_ids.short(given)
+    found = db.query(_select_ending(), {"digits": digits}) if digits else []
+    return found[0][0] if len(found) == 1 else run_ids.whole(given)
+
+
+def get(db: Database, scope: Scope, given: str) -> Batch:
+    id = whole_id(db, given)
     for row in db.query(_select("id", _limits(scope)), {**scope.params, "value": id, "most": 1}):
         return {**_summary(*row), "statuses": dict(db.query(_count_statuses(), {"batch": id}))}
-    raise no_such_batch(id)
+    raise NotFound(f"There is no batch {given[:60]!r}. `ledgerflow batches` lists them.")
 
 
-def no_such_batch(id: str) -> NotFound:
-    return NotFound(f"There is no batch {id[:60]!r}. `ledgerflow batches` lists them.")
-
-
-def fields(db: Database, id: str) -> list[list[str]]:
-    """The path of the input's field for each of the file's columns."""
-    return [path for (paths,) in db.query(_select_fields(), {"batch": id}) for path in paths]
+def layout(db: Database, id: str) -> tuple[str, list[str]]:
+    """Its workflow, and the input's field for each of the file's columns."""
+    return next(iter(db.query(_select_layout(), {"batch": id})), ("", []))
 
 
 def prune(db: Database, before: float) -> None:
@@ -83,6 +87,12 @@ def _select(by: str | None, limits: str | None) -> Query:
 
 
 @compiled
+def _select_ending() -> Query:
+    id, digits = sa.cast(tables.batches.c.id, sa.Text), param("digits", sa.Text)
+    return sa.select(id).where(sa.func.right(id, sa.func.length(digits)) == digits).limit(2)
+
+
+@compiled
 def _count_statuses() -> Query:
     row, r = tables.batch_rows.c, tables.runs.c
     status = sa.func.coalesce(sa.select(r.status).where(r.id == row.run_id).scalar_subquery(), "deleted")
@@ -91,8 +101,9 @@ def _count_statuses() -> Query:
 
 
 @compiled
-def _select_fields() -> Query:
-    return sa.select(tables.batches.c.fields).where(tables.batches.c.id == param("batch"))
+def _select_layout() -> Query:
+    b = tables.batches.c
+    return sa.select(b.workflow, b.fields).where(b.id == param("batch"))
 
 
 @compiled

@@ -11,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel
 
 from ledgerflow import Workflow, step
-from ledgerflow.batches import csv_files, reading, starting
+from ledgerflow.batches import csv_files, reading
 from ledgerflow.batches.records import Options
 from ledgerflow.common.errors import InvalidInput
 from tests.support.command import Command
@@ -123,7 +123,7 @@ def test_nothing_starts_twice_and_identical_rows_stay_distinct(start, kit):
 
 
 def test_a_key_with_two_inputs_starts_nothing_however_far_down(start, kit, monkeypatch):
-    monkeypatch.setattr(starting, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("ledgerflow.client.batches.ROWS_AT_ONCE", 2)
     text, options = "customer_name,count\nAna,1\nBen,1\nCy,1\nAna,%d\n", ("--key-column", "customer_name")
     assert "Line 5 of" in start(text % 2, *options, code=6)["error"]["message"]
     assert kit.client.runs().runs == []

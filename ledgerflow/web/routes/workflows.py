@@ -4,16 +4,28 @@ from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import Query
+from pydantic import BaseModel, ConfigDict, Field
 
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.graphs.kinds import TRAITS
-from ledgerflow.models.queries.statistics import DEFAULT_RUNS, MAX_RUNS
+from ledgerflow.models.queries.filters import FILTERS
 from ledgerflow.web import access, shapes
 from ledgerflow.web.access import Follower, ScopedClient, TheClient, Viewer
+from ledgerflow.web.filters import Moment
+from ledgerflow.web.forms import Label
 from ledgerflow.web.replies import Json
 
 router = access.router("workflows", "/api/workflows")
+
+
+class Period(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    since: Moment | None = Field(default=None, description=FILTERS["since"].help)
+    until: Moment | None = Field(default=None, description=FILTERS["until"].help)
+    tenant: Label | None = Field(default=None, description=FILTERS["tenant"].help)
+    version: Label | None = Field(default=None, description=FILTERS["version"].help)
+    runs: int | None = Field(default=None, ge=1, description="Only this many of the most recent.")
 
 
 def _summary(graph: Graph) -> shapes.WorkflowSummary:
@@ -35,8 +47,6 @@ def get_workflow(_: Follower, client: ScopedClient, name: str, version: str | No
 
 
 @router.get("/{name}/stats", response_model=documents.Stats)
-def get_stats(
-    _: Viewer, client: TheClient, name: str, runs: Annotated[int, Query(ge=1, le=MAX_RUNS)] = DEFAULT_RUNS
-) -> Json:
-    """Figures over the most recent `runs`."""
-    return Json(client.stats(name, runs=runs))
+def get_stats(_: Viewer, client: ScopedClient, name: str, query: Annotated[Period, Query()]) -> Json:
+    """Figures over all its runs, or those that the query leaves."""
+    return Json(client.stats(name, **dict(query)))

@@ -29,7 +29,6 @@ def upgrade() -> None:
         sa.Column("run_id", id, nullable=False),
         schema="ledgerflow",
     )
-    op.create_index("batch_rows_by_run", "batch_rows", ["batch_id", "run_id"], schema="ledgerflow")
     op.create_table(
         "run_summaries",
         sa.Column("workflow", key, primary_key=True),

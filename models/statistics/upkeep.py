@@ -1,0 +1,38 @@
+"""Summarises runs before anyone asks. The figures do not depend on it, only the time that a reader waits."""
+
+import threading
+import time
+
+from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.statistics import cache
+
+SECONDS = 30  # Between passes.
+RECENT_SECONDS = 2 * 86_400  # Most passes look no further back.
+FULL_PASS_SECONDS = 1800
+REST_FACTOR = 24  # It rests this many times as long as it has worked, so it takes at most 4% of one core.
+MAX_REST_SECONDS = 60
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Upkeep:
+    def __init__(self, db: Database, stop: threading.Event) -> None:
+        self._db, self._stop = db, stop
+        self._woke = self._next_full_pass = 0.0
+
+    def sweep(self) -> None:
+        self._woke = time.monotonic()
+        is_full = self._woke >= self._next_full_pass
+        try:
+            cache.refresh(self._db, 0 if is_full else self._db.now() - RECENT_SECONDS, self._rest)
+        except _Stopped:
+            return
+        if is_full:
+            self._next_full_pass = time.monotonic() + FULL_PASS_SECONDS
+
+    def _rest(self) -> None:
+        if self._stop.wait(min((time.monotonic() - self._woke) * REST_FACTOR, MAX_REST_SECONDS)):
+            raise _Stopped
+        self._woke = time.monotonic()
