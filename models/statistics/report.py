@@ -8,7 +8,15 @@ from itertools import islice
 from typing import cast
 
 from ledgerflow.models.documents import base, model_calls
-from ledgerflow.models.documents.statistics import BranchStats, NodePlace, NodeStats, PeopleStats, RunStats, Stats, Trend
+from ledgerflow.models.documents.statistics import (
+    BranchStats,
+    NodePlace,
+    NodeStats,
+    PeopleStats,
+    RunStats,
+    Stats,
+    Trend,
+)
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.graphs.kinds import TRAITS, Kind
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RUN_STATUSES, RunStatus

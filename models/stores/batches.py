@@ -48,7 +48,9 @@ def prune(db: Database, before: float) -> None:
 
 
 def _summary(id: str, workflow: str, name: str, by: str, at: float, rows: int, started: int) -> BatchSummary:
-    return BatchSummary(id=id, workflow=workflow, name=name, by=by, created_at=base.time(at), rows=rows, started=started)
+    return BatchSummary(
+        id=id, workflow=workflow, name=name, by=by, created_at=base.time(at), rows=rows, started=started
+    )
 
 
 def _limits(scope: Scope) -> str | None:

@@ -124,6 +124,7 @@ def get_results(
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk
 
-    name = "-".join(re.findall(r"[A-Za-z0-9_]+", f"{query.workflow or ''} results {(query.batch or '')[-12:]}"))
-    headers = {"Content-Length": str(file.tell()), "Content-Disposition": f'attachment; filename="{name}.{query.format}"'}
+    about = f"{selection.filters.get('workflow', '')} results {selection.filters.get('batch', '')[-12:]}"
+    name = f"{'-'.join(re.findall('[A-Za-z0-9_]+', about))}.{query.format}"
+    headers = {"Content-Length": str(file.tell()), "Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingResponse(chunks(), headers=headers, media_type=files.MEDIA_TYPES[query.format])

@@ -11,7 +11,7 @@ from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.graphs.kinds import TRAITS
 from ledgerflow.models.queries.filters import FILTERS
 from ledgerflow.web import access, shapes
-from ledgerflow.web.access import Follower, ScopedClient, TheClient, Viewer
+from ledgerflow.web.access import Follower, ScopedClient, Viewer
 from ledgerflow.web.filters import Moment
 from ledgerflow.web.forms import Label
 from ledgerflow.web.replies import Json
