@@ -148,7 +148,7 @@ def _count(where: str) -> Query:
     return sa.select(*keys, *lists, *(sa.func.sum(buckets[name]) for name in sums)).group_by(*keys)
 
 
-def _the_run(run: "sa.FromClause") -> "sa.Select[Any]":
+def _the_run(run: "sa.FromClause") -> "sa.Select[*tuple[Any, ...]]":
     n = tables.nodes.alias("root").c
     is_root = (n.run_id == run.c.id, n.base == ROOT, n.round == 1)
     amounts = sa.select(json_value(n.state, NodeState, "spent")).where(*is_root).correlate(run).scalar_subquery()
@@ -164,7 +164,7 @@ def _the_run(run: "sa.FromClause") -> "sa.Select[Any]":
     ).correlate(run)
 
 
-def _its_nodes(run: "sa.FromClause") -> "sa.Select[Any]":
+def _its_nodes(run: "sa.FromClause") -> "sa.Select[*tuple[Any, ...]]":
     n = tables.nodes.c
     is_person = n.kind.in_(kinds_where(lambda traits: traits.needs_person))
     outcome = sa.case(

@@ -67,10 +67,8 @@ def _insert() -> Query:
     names = {"id": "id", "workflow": "workflow", "name": "name", "started_by": "by", "size": "rows"}
     values = {column: param(name) for column, name in (names | {"started": "started", "fields": "fields"}).items()}
     batch = sa.insert(tables.batches).values(**values, created_at=param("created_at")).cte("batch")
-    lists = (
-        sa.cast(sa.func.string_to_array(param(name), ","), pg.ARRAY(type_))
-        for name, type_ in {"numbers": sa.Integer(), "runs": sa.Uuid()}.items()
-    )
+    numbers, runs = (sa.func.string_to_array(param(name), ",") for name in ("numbers", "runs"))
+    lists = sa.cast(numbers, pg.ARRAY(sa.Integer)), sa.cast(runs, pg.ARRAY(sa.Uuid))
     listed = sa.func.unnest(*lists).table_valued("number", "run_id", with_ordinality="position").render_derived("one")
     rows = sa.select(param("id", sa.Uuid), listed)
     return sa.insert(tables.batch_rows).from_select(["batch_id", "number", "run_id", "position"], rows).add_cte(batch)
