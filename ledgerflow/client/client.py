@@ -6,9 +6,11 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ledgerflow.client import acceptance, connections, inspection, listening, scoping
+from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows, Options
+from ledgerflow.client import acceptance, batches as batch_files, connections, inspection, listening, scoping
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.reviews import outcomes, requests
 from ledgerflow.client.run import Run
@@ -18,11 +20,11 @@ from ledgerflow.common import settings
 from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
-from ledgerflow.models.queries import listings, reads, statistics
-from ledgerflow.models.queries.filters import Filters, Labels
+from ledgerflow.models.queries import listings, reads
+from ledgerflow.models.queries.filters import Filters, Labels, Moment
 from ledgerflow.models.queries.scope import Scope
 from ledgerflow.models.queries.selection import Criteria
-from ledgerflow.models.stores import artifacts, refusals
+from ledgerflow.models.stores import artifacts, batches, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine.controls import starts
@@ -134,6 +136,53 @@ class Client:
             conn,
         )
 
+    def start_batch(
+        self,
+        workflow: "str | Workflow",
+        file: str | Path | bytes,
+        *,
+        name: str | None = None,
+        format: Format | None = None,
+        key: str | None = None,
+        key_column: str | None = None,
+        ignore_columns: Sequence[str] = (),
+        decimal_mark: DecimalMark | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        hidden_rows: HiddenRows | None = None,
+        priority: int = 0,
+        tenant: str | None = None,
+        labels: Labels | None = None,
+        by: str | None = None,
+    ) -> batch_files.StartedBatch:
+        """Start a run for each row of a CSV, XLSX or JSON Lines file that has none yet. If a row is bad, none starts.
+
+        `file` is a path, or else bytes with a `name` or a `format`. The other options are those of `ledgerflow start`.
+        `select(batch=batch.id).results()` gives the answers in the file's order.
+        """
+        layout = Options(
+            format=format,
+            encoding=encoding,
+            sheet=sheet,
+            hidden_rows=hidden_rows,
+            decimal_mark=decimal_mark,
+            date_order=date_order,
+            key_column=key_column,
+            ignored=[ignore_columns] if isinstance(ignore_columns, str) else ignore_columns,
+        )
+        contents = batch_files.read(self, _name(workflow), file, name, layout)
+        options = {"priority": priority, "tenant": tenant, "labels": labels, "by": by}
+        return batch_files.start(self, _name(workflow), contents, layout, key, **options)
+
+    def batch(self, id: str) -> documents.Batch:
+        """The batch with this id, whole or short, and how far its runs have come."""
+        return batches.get(self.session.db, self.session.scope, str(id))
+
+    def batches(self, *, workflow: str | None = None, limit: int = 20) -> list[documents.BatchSummary]:
+        """The files that were started, newest first."""
+        return batches.latest(self.session.db, self.session.scope, payloads.storable(workflow), checked_limit(limit))
+
     def run(self, id: str) -> Run:
         """The run with this id, whole or short. Raises `NotFound` if there is none."""
         scoping.check_run(self.session, id := self.session.run_id(id))
@@ -188,11 +237,30 @@ class Client:
             raise NotFound(f"{workflow[:100]!r} has no version {version!r}: that is a version of {owner}.")
         return graph
 
-    def stats(self, workflow: "str | Workflow", *, runs: int = statistics.DEFAULT_RUNS) -> documents.Stats:
-        """Completion, cost, each node's success and time, and each branch's hits, over the most recent `runs`."""
-        if not 1 <= runs <= statistics.MAX_RUNS:
-            raise InvalidInput(f"runs must be from 1 to {statistics.MAX_RUNS}.")
-        return statistics.of_workflow(self.session.ledger.db, self.graph(_name(workflow)), runs)
+    def stats(
+        self,
+        workflow: "str | Workflow",
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        tenant: str | None = None,
+        version: str | None = None,
+        runs: int | None = None,
+    ) -> documents.Stats:
+        """Completion, cost, each node's success and time, each branch's hits, people's decisions, and trends.
+
+        They cover all of the workflow's runs, unless the filters narrow them as in `select`. With `runs`, only that
+        many of the most recent count.
+        """
+        from ledgerflow.models.statistics import counting, report
+
+        if runs is not None and not (type(runs) is int and 1 <= runs < 2**31):
+            raise InvalidInput("runs must be a whole number, 1 or more. Leave it out to count all.")
+        criteria = self.select(tenant=tenant, version=version).criteria
+        graph, period = self.graph(_name(workflow), version), self.select(since=since, until=until).filters
+        counted = counting.Runs(self.session.db, graph.workflow, criteria.where, criteria.params)
+        graph_of = self.session.ledger.registry.graph
+        return report.of_workflow(counted, graph, graph_of, period.get("since"), period.get("until"), runs)
 
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
         """Open approvals and questions of all runs, nearest deadline first.

@@ -52,9 +52,7 @@ def _add_sheet(book: Any, name: str, header: list[Cell], rows: Iterator[list[Cel
         look = text if number else title
         for place, cell in enumerate(row):
             if isinstance(cell, str):
-                if cell.startswith("<r>") and cell.endswith(
-                    "</r>"
-                ):  # XlsxWriter would take this for its own XML.
+                if cell.startswith("<r>") and cell.endswith("</r>"):  # XlsxWriter would take this for its own XML.
                     sheet.write_rich_string(number, place, cell[0], cell[1], cell[2:], look)
                 elif cell:
                     sheet.write_string(number, place, cell, look)

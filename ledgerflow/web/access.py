@@ -73,7 +73,7 @@ class _OpenRoute(APIRoute):
         async def checked(request: Request) -> Response:
             request = bodies.ReadRequest(request.scope, request.receive)
             await self.admit(request)
-            await request.read(self.max_bytes, batch=batch)
+            await request.read(self.max_bytes, batch=batch, is_file=self.openapi_extra is bodies.FILE)
             return await handle(request)
 
         return checked

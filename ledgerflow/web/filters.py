@@ -13,12 +13,12 @@ from ledgerflow.models.documents import RunStatus
 from ledgerflow.models.queries.filters import FILTERS, parse_age, parse_labels
 from ledgerflow.web.forms import Label
 
-_Time = Annotated[
+Moment = Annotated[
     datetime,
     BeforeValidator(lambda text: parse_age(str(text)) or text),
     AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC)),
 ]
-_TYPES: dict[str, Any] = {"text": Label, "status": RunStatus, "time": _Time, "labels": list[str]}
+_TYPES: dict[str, Any] = {"text": Label, "status": RunStatus, "time": Moment, "labels": list[str]}
 _REPEATED = ("labels", "label")
 
 if TYPE_CHECKING:

@@ -328,7 +328,7 @@ run_summaries = sa.Table(
     *_required(Id, "low", "high"),
     *_required(sa.Numeric, "checksum"),
     *_required(sa.Text, "summary"),
-    sa.PrimaryKeyConstraint("workflow", "subset", "low", "high"),
+    sa.PrimaryKeyConstraint("workflow", "low", "high", "subset"),
 )
 
 # The workflows that are paused. A single run's pause is in its `state`.

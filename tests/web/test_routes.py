@@ -169,7 +169,7 @@ def test_workflows_and_their_statistics(kit, api):
     assert "text" in flow["input_schema"]["properties"] and flow["specs"]["by_size"]["kind"] == "route"
     assert api.get("/api/workflows/echo", params={"version": flow["version"]}).status_code == 404
     stats = fits(api.get("/api/workflows/routed/stats"), documents.Stats)
-    assert (stats["completion_rate"], stats["scope"]) == (0.75, "From the 4 most recent runs.")
+    assert (stats["completion_rate"], stats["scope"]) == (0.75, "From all 4 runs.")
     nodes = {node["name"]: (node["count"], node["success_rate"]) for node in stats["nodes"][:4]}
     assert nodes == {"by_size": (4, 0.75), "shout": (3, 1), "broken": (1, 0), "book": (0, None)}
     branches = {one["case"]: (one["rate"], one["never_taken"]) for one in stats["branches"]}
@@ -177,13 +177,18 @@ def test_workflows_and_their_statistics(kit, api):
     assert api.get("/api/workflows/routed/stats?runs=1").json()["statuses"] == {"failed": 1}
 
 
-def test_statistics_read_a_bounded_number_of_nodes_and_say_so(kit, monkeypatch):
-    monkeypatch.setattr("ledgerflow.models.queries.statistics.NODE_ROWS", 8)
-    for _ in range(3):
-        kit.run(service.fan, {"numbers": [2, 4, 6]})
-    stats = kit.client.stats("fan")
-    assert stats["scope"] == "From the 3 most recent runs; nodes and branches from the 2 most recent runs."
-    assert [node["count"] for node in stats["nodes"]] == [2, 6]
+def test_statistics_take_a_period_and_keep_to_the_callers_tenants(kit, api):
+    for tenant in ("acme", "acme", "globex"):
+        kit.run(service.fan, {"numbers": [2, 4, 6]}, tenant=tenant)
+
+    def counts(query, **headers):
+        stats = api.get(f"/api/workflows/fan/stats?{query}", headers=headers).json()
+        return [node["count"] for node in stats["nodes"]]
+
+    assert (counts("since=1h"), counts("until=1h"), counts("tenant=acme")) == ([3, 9], [0, 0], [2, 6])
+    limited = f"Bearer {kit.client.tokens.create('bo', roles=['view'], tenants=['globex'])}"
+    assert (counts("", Authorization=limited), counts("tenant=acme", Authorization=limited)) == ([1, 3], [0, 0])
+    assert api.get("/api/workflows/fan/stats?tenent=acme").status_code == 422
 
 
 def test_percentiles_are_measured_times(kit):
