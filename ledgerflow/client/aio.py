@@ -6,7 +6,7 @@ import contextvars
 import functools
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -15,6 +15,7 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
 from ledgerflow.client.selection import MAX_LIST, Selection
+from ledgerflow.models import documents
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.queries.filters import Filters
 
@@ -22,6 +23,7 @@ P = ParamSpec("P")
 S = TypeVar("S")
 R = TypeVar("R")
 T = TypeVar("T")
+RESULTS_AT_ONCE = 20  # Each may be megabytes.
 MAX_POLL_SECONDS = 4  # A notification ends the wait. Polls only cover a lost one, so they can slow down.
 
 
@@ -169,14 +171,22 @@ def _run_if_any(run: Run | None) -> AsyncRun | None:
     return None if run is None else AsyncRun(run)
 
 
+async def _in_threads(items: Iterator[T], at_once: int) -> AsyncIterator[T]:
+    while some := await asyncio.to_thread(lambda: list(itertools.islice(items, at_once))):
+        for item in some:
+            yield item
+
+
 class AsyncSelection(_Async[Selection]):
     """`Selection`, with `await` and `async for`."""
 
     async def __aiter__(self) -> AsyncIterator[AsyncRun]:
-        runs = iter(self.blocking)
-        while some := await asyncio.to_thread(lambda: list(itertools.islice(runs, MAX_LIST))):
-            for run in some:
-                yield AsyncRun(run)
+        async for run in _in_threads(iter(self.blocking), MAX_LIST):
+            yield AsyncRun(run)
+
+    def results(self) -> AsyncIterator[documents.Result]:
+        """For `async for`. See `Selection.results`."""
+        return _in_threads(self.blocking.results(), RESULTS_AT_ONCE)
 
     def select(self, **filters: Unpack[Filters]) -> "AsyncSelection":
         """Those of its runs that also match these filters."""
@@ -184,6 +194,7 @@ class AsyncSelection(_Async[Selection]):
 
     count = _threaded(Selection.count)
     page = _threaded(Selection.page)
+    save_results = _threaded(Selection.save_results)
 
 
 class AsyncClient(_Async[Client]):
@@ -215,6 +226,9 @@ class AsyncClient(_Async[Client]):
     close = _threaded(Client.close)
     start = _wrapping(Client.start, _run)
     start_many = _wrapping(Client.start_many, _runs)
+    start_batch = _threaded(Client.start_batch)
+    batch = _threaded(Client.batch)
+    batches = _threaded(Client.batches)
     run = _wrapping(Client.run, _run)
     find = _wrapping(Client.find, _run_if_any)
     find_many = _wrapping(Client.find_many, _runs_by_key)

@@ -37,8 +37,17 @@ from ledgerflow.models.documents.operations import (
     Token,
     Webhook,
 )
+from ledgerflow.models.documents.results import Batch, BatchSummary, Result
 from ledgerflow.models.documents.runs import Artifact, Caveat, CaveatCode, Overview, Record, State, Summary
-from ledgerflow.models.documents.statistics import BranchStats, NodeStats, Stats
+from ledgerflow.models.documents.statistics import (
+    BranchStats,
+    NodePlace,
+    NodeStats,
+    PeopleStats,
+    RunStats,
+    Stats,
+    Trend,
+)
 from ledgerflow.models.ledger.events import EventType
 from ledgerflow.models.ledger.state import Decision, RollbackStatus
 from ledgerflow.models.ledger.statuses import NodeStatus, RunStatus
@@ -48,6 +57,8 @@ __all__ = [
     "ApprovalOutcome",
     "ApprovalStatus",
     "Artifact",
+    "Batch",
+    "BatchSummary",
     "BranchStats",
     "Cause",
     "Caveat",
@@ -76,10 +87,12 @@ __all__ = [
     "NodeDetail",
     "NodeError",
     "NodeKind",
+    "NodePlace",
     "NodeRecord",
     "NodeStats",
     "NodeStatus",
     "Overview",
+    "PeopleStats",
     "PreviousRound",
     "Process",
     "Record",
@@ -87,7 +100,9 @@ __all__ = [
     "Repair",
     "Response",
     "ResponseKind",
+    "Result",
     "RollbackStatus",
+    "RunStats",
     "RunStatus",
     "Schedule",
     "SetAside",
@@ -99,6 +114,7 @@ __all__ = [
     "Time",
     "Token",
     "ToolCall",
+    "Trend",
     "UnknownOutcome",
     "Vote",
     "Webhook",

@@ -10,6 +10,7 @@ from ledgerflow.common.errors import LedgerUnavailable
 from ledgerflow.common.service import every, with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.statistics import upkeep
 from ledgerflow.models.stores import retention
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.beat import deadlines, schedules
@@ -36,6 +37,7 @@ def _start_sweeps(database_url: str, stop: threading.Event) -> None:
     ledger = Ledger(database_url, connections=3)
     every(SWEEP_SECONDS, "firing of schedules", lambda: schedules.fire_due(ledger), stop)
     every(SWEEP_SECONDS, "sending of webhooks", WebhookSender(ledger.db).sweep, stop)
+    every(upkeep.SECONDS, "summing of statistics", upkeep.Upkeep(Database(database_url, size=1), stop).sweep, stop)
     if days := settings.retention_days():
         db = Database(database_url, size=1)
         every(PRUNE_SECONDS, "pruning", lambda: _prune(db, days, stop), stop, first=SWEEP_SECONDS)

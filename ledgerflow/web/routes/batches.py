@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows
 from ledgerflow.client.selection import MAX_LIST
-from ledgerflow.models import documents
 from ledgerflow.models.documents import Document
 from ledgerflow.models.queries.filters import parse_labels
 from ledgerflow.results import files
