@@ -184,17 +184,12 @@ class AsyncSelection(_Async[Selection]):
         async for run in _in_threads(iter(self.blocking), MAX_LIST):
             yield AsyncRun(run)
 
-    def results(self) -> AsyncIterator[documents.Result]:
-        """For `async for`. See `Selection.results`."""
-        return _in_threads(self.blocking.results(), RESULTS_AT_ONCE)
-
     def select(self, **filters: Unpack[Filters]) -> "AsyncSelection":
         """Those of its runs that also match these filters."""
         return AsyncSelection(self.blocking.select(**filters))
 
     count = _threaded(Selection.count)
     page = _threaded(Selection.page)
-    save_results = _threaded(Selection.save_results)
 
 
 class AsyncClient(_Async[Client]):
