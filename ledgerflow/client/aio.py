@@ -15,7 +15,6 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
 from ledgerflow.client.selection import MAX_LIST, Selection
-from ledgerflow.models import documents
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.queries.filters import Filters
 

@@ -44,7 +44,7 @@ def test_stats_command(kit, command):
     kit.run(service.routed, {"text": "a"})
     assert json.loads(command("stats routed --json").stdout) == kit.client.stats("routed")
     text = command("stats").stdout
-    assert "From the most recent run." in text and "Completion rate 100.0%" in text and text.count("never taken") == 2
+    assert "From the only run." in text and "Completion rate 100.0%" in text and text.count("never taken") == 2
 
 
 def test_a_real_server_and_starts_from_plain_celery():
