@@ -8,6 +8,7 @@ from operator import attrgetter
 import oidc_provider_mock
 import pytest
 from authlib.oauth2 import OAuth2Request
+from oidc_provider_mock._app import OpenIDCode
 from werkzeug.serving import make_server
 
 GROUPS = {"Legal": ["approve", "group:legal"], "Platform": ["operate"], "Board": ["group:board"]}
@@ -52,13 +53,19 @@ class Provider:
         }
 
 
+def _fit_to_authlib(patch):
+    """The provider's last release for Python 3.11 uses names that Authlib's server side has since changed."""
+    for moved in ("redirect_uri", "data"):
+        patch.setattr(OAuth2Request, moved, property(attrgetter(f"payload.{moved}")), raising=False)
+    patch.setattr(OpenIDCode, "get_client_claims", lambda self, _: {"iss": self.get_jwt_config(None)["iss"]})
+    patch.setattr(OpenIDCode, "resolve_client_private_key", lambda self, _: self.get_jwt_config(None)["key"])
+
+
 @contextlib.contextmanager
 def provider():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")  # For the provider, which speaks plain HTTP.
-        # Its last release for Python 3.11 reads two fields that Authlib's server side has since moved.
-        for moved in ("redirect_uri", "data"):
-            patch.setattr(OAuth2Request, moved, property(attrgetter(f"payload.{moved}")), raising=False)
+        _fit_to_authlib(patch)
         running = Provider()
         try:
             yield running
