@@ -175,7 +175,7 @@ class Client:
         options = {"priority": priority, "tenant": tenant, "labels": labels, "by": by}
         return batch_files.start(self, _name(workflow), contents, layout, key, **options)
 
-    def batch(self, id: str) -> documents.Batch:
+    def batch(self, id: str) -> documents.BatchProgress:
         """The batch with this id, whole or short, and how far its runs have come."""
         return batches.get(self.session.db, self.session.scope, str(id))
 

@@ -37,7 +37,7 @@ from ledgerflow.models.documents.operations import (
     Token,
     Webhook,
 )
-from ledgerflow.models.documents.results import Batch, BatchSummary, Result
+from ledgerflow.models.documents.results import BatchProgress, BatchSummary, Result
 from ledgerflow.models.documents.runs import Artifact, Caveat, CaveatCode, Overview, Record, State, Summary
 from ledgerflow.models.documents.statistics import (
     BranchStats,
@@ -57,7 +57,7 @@ __all__ = [
     "ApprovalOutcome",
     "ApprovalStatus",
     "Artifact",
-    "Batch",
+    "BatchProgress",
     "BatchSummary",
     "BranchStats",
     "Cause",

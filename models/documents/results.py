@@ -39,7 +39,7 @@ class BatchSummary(Document):
     """How many rows got a new run. The others kept the run of an earlier start, or share that of a row above."""
 
 
-class Batch(BatchSummary):
+class BatchProgress(BatchSummary):
     """A file that was started, and how far its runs have come."""
 
     statuses: dict[RunStatus | Literal["deleted"], int]

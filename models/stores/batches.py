@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ledgerflow.common.errors import NotFound
 from ledgerflow.models.documents import base
-from ledgerflow.models.documents.results import Batch, BatchSummary
+from ledgerflow.models.documents.results import BatchProgress, BatchSummary
 from ledgerflow.models.postgres.core import Expression, Query, compiled, epoch, id_text, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import run_ids
@@ -30,7 +30,7 @@ def whole_id(db: Database, given: str) -> str | None:
     return found[0][0] if len(found) == 1 else run_ids.whole(given)
 
 
-def get(db: Database, scope: Scope, given: str) -> Batch:
+def get(db: Database, scope: Scope, given: str) -> BatchProgress:
     id = whole_id(db, given)
     for row in db.query(_select("id", _limits(scope)), {**scope.params, "value": id, "most": 1}):
         return {**_summary(*row), "statuses": dict(db.query(_count_statuses(), {"batch": id}))}
