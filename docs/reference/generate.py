@@ -20,9 +20,10 @@ PUBLIC = [
     *(f"{module.__name__}.{name}" for module in (ledgerflow, ledgerflow.documents) for name in module.__all__),
     "ledgerflow.authoring.context.Artifacts",
     "ledgerflow.authoring.hooks.NodeCall",
-    "ledgerflow.client.Page",
+    *(f"ledgerflow.client.{name}" for name in ("Cause", "Left", "Page", "Report", "Selection")),
     "ledgerflow.client.aio.AsyncApproval",
     "ledgerflow.client.aio.AsyncRun",
+    "ledgerflow.client.aio.AsyncSelection",
     "ledgerflow.client.operations.Operations",
     "ledgerflow.models.stores.tokens.Tokens",
     "ledgerflow.web.signin.link",
@@ -34,7 +35,7 @@ PUBLIC = [
 ]
 PAGES = {
     "authoring.md": ("Writing workflows", ("authoring", "models.graphs")),
-    "client.md": ("The client", ("client", "models.stores", "web")),
+    "client.md": ("The client", ("client", "models.queries", "models.stores", "orchestrator", "web")),
     "documents.md": ("Documents", ("models.documents", "models.ledger")),
     "errors.md": ("Errors", ("common.errors",)),
     "testing.md": ("The test kit and the embedded stack", ("testing", "stack")),
@@ -46,11 +47,13 @@ HANDED_OUT = {
     "Artifacts",
     "AsyncApproval",
     "AsyncRun",
+    "AsyncSelection",
     "Element",
     "Graph",
     "KitRun",
     "Operations",
     "Run",
+    "Selection",
     "Tokens",
 }
 

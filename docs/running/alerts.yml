@@ -7,6 +7,7 @@ groups:
       - {alert: LedgerflowQueueUnserved, expr: "max by (queue) (ledgerflow_unserved_backlog) > 0", for: 5m}
       - {alert: LedgerflowBacklogOld, expr: "max by (queue) (ledgerflow_oldest_ready_seconds) > 300", for: 10m}
       - {alert: LedgerflowRunsStranded, expr: "max by (workflow) (ledgerflow_stranded_runs) > 0", for: 15m}
+      - {alert: LedgerflowFailureSurge, expr: "max by (workflow) (ledgerflow_failure_surge) > 0"}
       - {alert: LedgerflowSetAside, expr: "max by (kind) (ledgerflow_set_aside) > 0"}
       - {alert: LedgerflowUnknownOutcome, expr: "max(ledgerflow_unknown_outcomes) > 0", for: 5m}
       - {alert: LedgerflowWebhookGivenUp, expr: 'max(ledgerflow_webhook_deliveries{state="failed"}) > 0'}

@@ -14,7 +14,7 @@ from ledgerflow.common.errors import LedgerflowError
 # Help section, then module, then its commands.
 COMMANDS = {
     "Try and develop": {"develop": "demo dev check draw"},
-    "Start and look": {"start": "start", "look": "runs show inbox", "stats": "stats"},
+    "Start and look": {"start": "start", "look": "runs failures show inbox", "stats": "stats"},
     "Decide": {"decide": "approve reject answer decline"},
     "Steer a run": {"steer": "retry skip supply resolve signal cancel rollback fork stop-waiting request-cancel"},
     "Run the engine": {"processes": "migrate worker orchestrator beat", "web": "serve", "ops": "flower"},

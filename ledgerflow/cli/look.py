@@ -1,15 +1,17 @@
-"""Commands that change nothing: `runs`, `show` and `inbox`."""
+"""Commands that change nothing: `runs`, `failures`, `show` and `inbox`."""
 
 import shlex
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ledgerflow.cli import decide, display, next_steps, output, progress
 from ledgerflow.cli.filters import filter_options
+from ledgerflow.models.queries.filters import as_flags
 
 if TYPE_CHECKING:
-    from ledgerflow.client import Approval, Client
+    from ledgerflow.client import Approval, Cause, Client
     from ledgerflow.models.documents import Summary
 
 
@@ -67,6 +69,34 @@ def _print_refused(client: "Client", limit: int, as_json: bool) -> None:
         output.table(["at", "workflow", "key", "why"], rows)
     else:
         output.note("No start was refused.")
+
+
+@click.command()
+@filter_options(without=("status",))
+@click.option("--limit", type=int, default=50, show_default=True)
+@output.json_option
+def failures(limit: int, as_json: bool, filters: dict[str, Any]) -> None:
+    """Group failed runs by workflow, node and reason, largest group first."""
+    causes = output.connect().select(**filters).causes(limit=limit)
+    if as_json:
+        output.print_json([asdict(cause) for cause in causes])
+        return
+    if not causes:
+        output.note("No failed runs match." if filters else "No run has failed.")
+        return
+    output.table(["runs", "workflow", "node", "reason", "first", "last", "example", "message"], map(_cause_row, causes))
+    if len(causes) == limit:
+        output.note("There may be more: raise --limit.")
+    largest = {"workflow": causes[0].workflow, "node": causes[0].node, "reason": causes[0].reason}
+    output.note(f"Once the first is mended: ledgerflow retry {as_flags({**filters, **largest})}")
+
+
+def _cause_row(cause: "Cause") -> list[Any]:
+    from ledgerflow.models.queries import run_ids
+
+    times = map(display.local, (cause.first_at, cause.last_at))
+    what = [cause.workflow, cause.node, cause.reason]
+    return [f"{cause.count:,}", *what, *times, run_ids.shortened(cause.example), output.line(cause.message, 80)]
 
 
 @click.command()

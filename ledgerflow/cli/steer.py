@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ledgerflow.cli import output
+from ledgerflow.cli import bulk, output
 from ledgerflow.cli.progress import How, change_options, conclude, if_accepted
 from ledgerflow.common.errors import BuildError, InvalidState
 
@@ -43,19 +43,34 @@ def _budget(amounts: tuple[str, ...]) -> "Budget | None":
 
 
 @click.command()
-@click.argument("id")
-@click.argument("node", required=False)
+@click.argument("id", required=False)
+@click.argument("path", metavar="[NODE]", required=False)
 @click.option("--cause", help="Only the failures of this cause, as `show` lists them, or with this code.")
 @click.option("--add-budget", metavar="NAME=N", multiple=True, help="Allow more requests, tokens or cost.")
 @_shown_option
+@bulk.selection_options
 @change_options
 def retry(
-    id: str, node: str | None, cause: str | None, add_budget: tuple[str, ...], shown: str | None, how: How
+    id: str | None,
+    path: str | None,
+    cause: str | None,
+    add_budget: tuple[str, ...],
+    shown: str | None,
+    how: How,
+    **many: Any,
 ) -> None:
-    """Run what failed again, keeping all other results."""
+    """Run what failed again, keeping all other results.
+
+    With filters in place of ID, it retries each failed run that matches, after asking.
+    """
     budget = _budget(add_budget)
+    if (id := bulk.one_id(id, many["filters"], many["dry_run"])) is None:
+        if cause is not None:
+            raise click.UsageError("--cause is for the failures inside one run. To choose runs, use --reason.")
+        bulk.act("retry", how=how, shown=shown, add_budget=budget, **many)
+        return
     run = _run(id, how)
-    run.retry(node, cause=cause, add_budget=budget, shown=shown)
+    run.retry(path, cause=cause, add_budget=budget, shown=shown)
     conclude(run, how, "Retrying.")
 
 
@@ -117,12 +132,19 @@ def signal(id: str, name: str, payload: str, key: str | None, shown: str | None,
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", required=False)
 @click.option("--abandon-jobs", is_flag=True, help="Do not wait for remote jobs to stop. They may go on.")
 @_shown_option
+@bulk.selection_options
 @change_options
-def cancel(id: str, abandon_jobs: bool, shown: str | None, how: How) -> None:
-    """Stop a run. Only its clean-up still starts."""
+def cancel(id: str | None, abandon_jobs: bool, shown: str | None, how: How, **many: Any) -> None:
+    """Stop a run. Only its clean-up still starts.
+
+    With filters in place of ID, it cancels each live run that matches, after asking.
+    """
+    if (id := bulk.one_id(id, many["filters"], many["dry_run"])) is None:
+        bulk.act("cancel", how=how, shown=shown, wait_for_jobs=not abandon_jobs, **many)
+        return
     run = _run(id, how)
     run.cancel(wait_for_jobs=not abandon_jobs, shown=shown)
     conclude(run, how, "Cancel requested.")

@@ -3,6 +3,6 @@
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import Run
-from ledgerflow.client.selection import Page, Selection
+from ledgerflow.client.selection import Cause, Left, Page, Report, Selection
 
-__all__ = ["Approval", "Client", "Page", "Run", "Selection"]
+__all__ = ["Approval", "Cause", "Client", "Left", "Page", "Report", "Run", "Selection"]

@@ -59,6 +59,30 @@ def _threaded(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_A
     return _wrapping(method, lambda result: result)
 
 
+def _stoppable(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_Async[S], P], Coroutine[Any, Any, R]]:
+    """For a long call that takes `progress`. Cancelling the task stops its thread at the next report."""
+    threaded = _threaded(method)
+
+    async def call(self: _Async[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        progress: Any = kwargs.get("progress")
+        is_awaited = True
+
+        def report(so_far: object) -> None:
+            if not is_awaited:
+                raise InterruptedError
+            if progress:
+                progress(so_far)
+
+        kwargs["progress"] = report
+        try:
+            return await threaded(self, *args, **kwargs)
+        finally:
+            is_awaited = False
+
+    functools.update_wrapper(call, method)
+    return call
+
+
 class AsyncApproval(_Async[Approval]):
     """`Approval`, with `await` for its decisions."""
 
@@ -189,6 +213,10 @@ class AsyncSelection(_Async[Selection]):
 
     count = _threaded(Selection.count)
     page = _threaded(Selection.page)
+    causes = _threaded(Selection.causes)
+    preview = _threaded(Selection.preview)
+    retry = _stoppable(Selection.retry)
+    cancel = _stoppable(Selection.cancel)
 
 
 class AsyncClient(_Async[Client]):

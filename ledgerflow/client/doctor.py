@@ -6,12 +6,15 @@ from ledgerflow.client.session import Session
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable, PendingMigration
 from ledgerflow.models.documents import Finding
+from ledgerflow.models.documents.base import time
 from ledgerflow.models.ledger import set_aside
-from ledgerflow.models.queries import fleet
+from ledgerflow.models.queries import failures, fleet
+from ledgerflow.models.queries.filters import as_flags
 from ledgerflow.models.stores import processes, schedules
 from ledgerflow.orchestrator.deploys import deploys
 
 LATE_SECONDS = 30
+MAX_SURGES = 5
 _WITHOUT = {
     "worker": "no node runs",
     "orchestrator": "no node is sent to a worker, and no crash is recovered from",
@@ -32,7 +35,7 @@ def examine(session: Session) -> list[Finding]:
             findings.append(_warning("blocking_async", f"{name} blocked a worker's event loop. {remedy}"))
         if routes := {route for process in alive for route in process.routes}:
             findings += [*_queues(session, routes), *_stranded(session), *_undeclared_schedules(session)]
-        findings += [*_database(session), *_set_aside(session), *_unfinished_work(session)]
+        findings += [*_database(session), *_set_aside(session), *_surges(session), *_unfinished_work(session)]
     except LedgerUnavailable as error:
         findings.append(
             _error("pending_migration" if isinstance(error, PendingMigration) else "no_database", str(error))
@@ -122,6 +125,22 @@ def _set_aside(session: Session) -> Iterator[Finding]:
                 f"Schedule {one.name!r} of {one.workflow!r} is set aside, because of {error}. "
                 "It is tried again every minute. The beat's log has the details.",
             )
+
+
+def _surges(session: Session) -> Iterator[Finding]:
+    """The day is for an outage that ended in the night, and left its runs failed."""
+    surges: dict[tuple[str | None, ...], tuple[failures.Recent, str]] = {}
+    for seconds, period in ((failures.HOUR, "hour"), (failures.DAY, "day")):
+        surges |= {one[:3]: (one, period) for one in failures.recent(session.db, seconds) if one.is_surge}
+    for one, period in sorted(surges.values(), key=lambda found: -found[0].failures)[:MAX_SURGES]:
+        flags = as_flags({"workflow": one.workflow, "node": one.node, "reason": one.reason})
+        at = f" at {one.node!r}" if one.node else ""
+        yield _warning(
+            "failure_surge",
+            f"{one.failures:,} runs of {one.workflow!r} failed{at} with {one.reason} in the last {period}, far more "
+            f"than usual. The first was at {time(one.first_at)[:16]} UTC. See `ledgerflow failures`, and once the "
+            f"cause is mended, run `ledgerflow retry {flags}`.",
+        )
 
 
 def _unfinished_work(session: Session) -> Iterator[Finding]:

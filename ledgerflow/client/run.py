@@ -19,6 +19,7 @@ from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger import rows
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.shown import check as check_shown
+from ledgerflow.models.ledger.state import Amounts
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.ledger.view import INPUT, RunView
 from ledgerflow.models.queries import items, listings, reads
@@ -187,7 +188,7 @@ class Run:
 
     def cancel(self, *, wait_for_jobs: bool = True, shown: str | None = None, by: str | None = None) -> None:
         """Start nothing more but clean-up. Remote jobs are asked to cancel, and waited for unless you say not to."""
-        _check_flag("wait_for_jobs", wait_for_jobs)
+        check_flag("wait_for_jobs", wait_for_jobs)
         self._change(_if_unchanged(cancels.cancel, shown), wait_for_jobs, by=by)
 
     def retry(
@@ -204,13 +205,10 @@ class Run:
         `cause` keeps to the failures of one group of `failures()`, or to those with one code.
         `add_budget` is added to the budget that ran out.
         """
-        if add_budget is not None and not hasattr(add_budget, "amounts"):
-            raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
         if cause is not None and not (isinstance(cause, str) and cause):
             raise InvalidInput("cause= takes the `cause` of a group from failures(), or a code such as 'timeout'.")
-        amounts = add_budget.amounts() if add_budget else {}
         retry = partial(retries.retry, cause=cause)
-        self._change(_if_unchanged(retry, shown, path), path and _path(path), amounts, by=by)
+        self._change(_if_unchanged(retry, shown, path), path and _path(path), amounts_of(add_budget), by=by)
 
     def skip(self, path: str, *, shown: str | None = None, by: str | None = None) -> None:
         """Go on without a node that failed, waits or has not started."""
@@ -234,7 +232,7 @@ class Run:
         If it did not, a non-idempotent action runs again, and an idempotent one, which has had its attempts, fails.
         """
         if happened is not None:
-            _check_flag("happened", happened)
+            check_flag("happened", happened)
         given = output is not _NOT_GIVEN
         if (happened is None and not given) or (happened is False and given):
             raise InvalidInput("Give either output=, if the action took effect, or happened=False, if it did not.")
@@ -313,6 +311,12 @@ def _if_unchanged(change: Change, shown: str | None, path: str | None = None) ->
     return checked
 
 
+def amounts_of(add_budget: "Budget | None") -> Amounts:
+    if add_budget is not None and not hasattr(add_budget, "amounts"):
+        raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
+    return add_budget.amounts() if add_budget else {}
+
+
 def deadline_after(timeout: Timeout) -> float:
     return time.monotonic() + _seconds(timeout)
 
@@ -323,7 +327,7 @@ def _seconds(timeout: Timeout) -> float:
     return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
 
 
-def _check_flag(name: str, value: object) -> None:
+def check_flag(name: str, value: object) -> None:
     """0 or "false" must not be taken for a yes."""
     if not isinstance(value, bool):
         raise InvalidInput(f"{name}= takes True or False, not {repr(value)[:40]}. Nothing was changed.")

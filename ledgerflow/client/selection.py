@@ -1,19 +1,29 @@
 """The runs that match some filters: list them, count them, and act on them all."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 from ledgerflow.client import describe
-from ledgerflow.client.run import Run
+from ledgerflow.client.run import Run, amounts_of, check_flag
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models import documents
-from ledgerflow.models.queries import run_ids, selection
+from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.queries import failures, run_ids, selection
+from ledgerflow.models.queries.candidates import Action as Action
+from ledgerflow.models.queries.failures import Cause as Cause
 from ledgerflow.models.queries.filters import Filters, checked
 from ledgerflow.models.queries.selection import Criteria
+from ledgerflow.orchestrator.engine.controls import bulk
+from ledgerflow.orchestrator.engine.controls.bulk import Left as Left, Report as Report
+
+if TYPE_CHECKING:
+    from ledgerflow.authoring.options import Budget
 
 MAX_LIST = 1000
+Progress = Callable[[Report], object]
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,71 @@ class Selection:
         """A page of summaries, newest first."""
         found = selection.page(self.session.db, self.criteria, checked_limit(limit) + 1, _before(cursor))
         return Page([describe.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
+
+    def causes(self, *, limit: int = MAX_LIST) -> list[Cause]:
+        """Its failed runs, grouped by workflow, node and reason, largest group first."""
+        return failures.causes(self.session.db, self.criteria, checked_limit(limit))
+
+    def preview(self, action: Action, *, shown: str | None = None) -> Report:
+        """How many runs "retry" or "cancel" would try, as `eligible`, and which it would leave. Nothing is changed."""
+        if action not in get_args(Action):
+            raise InvalidInput('preview takes "retry" or "cancel".')
+        return bulk.preview(self.session.db, self.criteria, action, shown)
+
+    def retry(
+        self,
+        *,
+        add_budget: "Budget | None" = None,
+        shown: str | None = None,
+        progress: Progress | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        by: str | None = None,
+    ) -> Report:
+        """Retry each of its failed runs once, as `Run.retry` does. They go behind all other work.
+
+        It can be interrupted at any moment. With the `shown` of a preview or a report, it leaves runs that failed after
+        that, so repeating it retries none twice. `progress` gets the report so far after each batch of runs. With
+        `limit` it stops after that many, and goes on from the report's `next_cursor`, given as `cursor`.
+        """
+        change = partial(bulk.retry, add_budget=amounts_of(add_budget), by=self.session.actor(by))
+        return self._walk("retry", change, shown, progress, limit, cursor)
+
+    def cancel(
+        self,
+        *,
+        wait_for_jobs: bool = True,
+        shown: str | None = None,
+        progress: Progress | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        by: str | None = None,
+    ) -> Report:
+        """Cancel each of its live runs, as `Run.cancel` does. With `shown`, it leaves those that started after that.
+
+        The other options are those of `retry`.
+        """
+        check_flag("wait_for_jobs", wait_for_jobs)
+        status, actor = self.filters.get("status"), self.session.actor(by)
+        change = partial(bulk.cancel, status=status, wait=wait_for_jobs, by=actor)
+        return self._walk("cancel", change, shown, progress, limit, cursor)
+
+    def _walk(
+        self,
+        action: Action,
+        change: Callable[[RunView], None],
+        shown: str | None,
+        progress: Progress | None,
+        limit: int | None,
+        cursor: str | None,
+    ) -> Report:
+        if limit is not None and not (type(limit) is int and limit > 0):
+            raise InvalidInput("limit must be a whole number above 0.")
+        walk = bulk.Walk(self.session.ledger, self.session.db, self.criteria, action, change)
+        for report in walk.reports(shown, _before(cursor), limit):
+            if progress:
+                progress(report)
+        return report
 
 
 def checked_limit(limit: int) -> int:

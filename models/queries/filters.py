@@ -1,6 +1,7 @@
 """The filters of a selection of runs. The client, the CLI's flags and the HTTP query are all made from `Filters`."""
 
 import re
+import shlex
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -96,6 +97,18 @@ def parse_time(text: str) -> datetime:
         return parse_age(text) or datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):
         raise ValueError("Give a time such as 2031-12-24T09:00, or an age such as 30m, 2h or 7d.") from None
+
+
+def as_flags(filters: Mapping[str, Any]) -> str:
+    """The filters as a shell has to be given them."""
+    words = []
+    for name, value in filters.items():
+        if name == "labels":
+            words += [word for pair in value.items() for word in ("--label", "=".join(pair))]
+        elif value is not None:
+            text = value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
+            words += [f"--{name.replace('_', '-')}", text]
+    return shlex.join(words)
 
 
 def parse_labels(texts: Iterable[str]) -> dict[str, str]:

@@ -9,10 +9,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from ledgerflow.models.graphs.graph import DEFAULT_QUEUE
 from ledgerflow.models.postgres.database import Database
-from ledgerflow.models.queries import fleet
+from ledgerflow.models.queries import failures, fleet
 from ledgerflow.models.stores import processes
 
 ROLES = ("worker", "orchestrator", "beat")
+MAX_CAUSES = 200  # Users choose reason codes, and each would be a series.
 
 
 def text(db: Database) -> str:
@@ -24,7 +25,7 @@ class _Collector:
     db: Database
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._queues(), *self._runs(), *self._periodic_work(), *self._spend()]
+        return [*self._queues(), *self._runs(), *self._failures(), *self._periodic_work(), *self._spend()]
 
     def _queues(self) -> Iterator[Metric]:
         alive, slots = processes.alive(self.db), Counter[str]()
@@ -60,6 +61,17 @@ class _Collector:
             "waiting_approvals", "Approvals and questions that wait for a person.", nodes.get("waiting_human", 0)
         )
         yield _one("unknown_outcomes", "Actions whose outcome a person has to resolve.", nodes.get("unknown", 0))
+
+    def _failures(self) -> Iterator[Metric]:
+        causes, surges = failures.recent(self.db, failures.HOUR), Counter[str]()
+        meaning = "Runs that failed in the last hour and have not been retried."
+        failed = GaugeMetricFamily("ledgerflow_recent_failures", meaning, labels=("workflow", "node", "reason"))
+        for one in causes[:MAX_CAUSES]:
+            failed.add_metric((one.workflow, one.node or "", one.reason or ""), one.failures)
+        for one in causes:
+            surges[one.workflow] += one.failures * one.is_surge
+        yield failed
+        yield _by("workflow", "failure_surge", "Those of them whose cause is far more frequent than usual.", surges)
 
     def _spend(self) -> Iterator[Metric]:
         rows = fleet.recent_spend(self.db, fleet.id_at(self.db.now() - 3600))

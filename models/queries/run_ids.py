@@ -20,6 +20,10 @@ def short(text: str) -> str | None:
     return found[0] if (found := _SHORT.fullmatch(text.strip().lower())) else None
 
 
+def shortened(id: str) -> str:
+    return id[-12:]
+
+
 def ending_with(digits: str) -> list[str]:
     """Conditions on the runs `r`, for a parameter that holds a short id: one for ended runs, one for live ones.
 

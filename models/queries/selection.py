@@ -18,6 +18,7 @@ from ledgerflow.common import traces
 from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Run
+from ledgerflow.models.ledger.statuses import ENDED_RUN, RUN_STATUSES
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import run_ids, run_status
 from ledgerflow.models.queries.fleet import id_at
@@ -78,6 +79,17 @@ class Criteria:
         for name, value in filters.items():
             getattr(new, name)(payloads.storable(value))
         return new.criteria
+
+    def live(self) -> "Criteria":
+        """Narrowed to the runs that have not ended."""
+        new = _Builder(self)
+        stored = (status for status in RUN_STATUSES if status not in ENDED_RUN)
+        new.add(5, *(new.equal("status", status) for status in stored))
+        return new.criteria
+
+    def tested(self, sql: str, **params: Any) -> "Criteria":
+        """Narrowed by any condition on the runs `r`. It never leads a page's search."""
+        return Criteria((*self.conditions, _Condition((_Way(sql),), 12)), {**self.params, **params})
 
     @classmethod
     def within(cls, scope: Scope) -> "Criteria":

@@ -14,7 +14,12 @@ Time = sa.DateTime(timezone=True)
 Key = sa.Text(collation="C")  # Compared by bytes: quick, and a prefix is a range.
 Id = sa.Uuid(as_uuid=False)
 # A run's trace id. One that is a whole traceparent holds the id after its version.
-_TRACE = "(CASE WHEN trace_id ~ '^..-.{32}-.{16}-..' THEN lower(substr(trace_id, 4, 32)) ELSE trace_id END)"
+# The lines are broken as Postgres prints them, since Alembic compares the text.
+_TRACE = """(
+CASE
+    WHEN trace_id ~ '^..-.{32}-.{16}-..' THEN lower(substr(trace_id, 4, 32))
+    ELSE trace_id
+END)"""
 
 
 def _required(type_: Any, *names: str) -> list[sa.Column[Any]]:

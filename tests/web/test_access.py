@@ -20,6 +20,7 @@ NEEDS = {
     **dict.fromkeys(["approve", "reject", "answer", "decline"], ("approve",)),
     **dict.fromkeys(CONTROLS.split(), ("operate",)),
     **dict.fromkeys(["erase_run", "get_checkup"], ("admin",)),
+    **dict.fromkeys(["retry_runs", "cancel_runs"], ("operate",)),
     "signal": ("start", "operate"),
     **dict.fromkeys(
         ["get_session", "sign_out", "get_inbox", "get_approval", "get_approval_outcome", "download_artifact"], ROLES
