@@ -3,14 +3,18 @@
 import json
 from collections.abc import Mapping
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
 from starlette.exceptions import HTTPException
 
 from ledgerflow.common import errors
 from ledgerflow.models.values.redaction import scrub
+
+PAGE = Path(__file__).with_name("static") / "index.html"
 
 
 class NotSignedIn(errors.LedgerflowError):
@@ -54,8 +58,15 @@ def problem(status: int, code: str, message: str, headers: Mapping[str, str] | N
     return Json({"error": {"code": code, "message": message}}, status, headers or _HEADERS.get(status))
 
 
-async def _refused(request: Request, error: errors.LedgerflowError) -> Json:
+def _wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/")
+
+
+async def _refused(request: Request, error: errors.LedgerflowError) -> Response:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
+    if status == 503 and request.method == "GET" and _wants_page(request):
+        # Someone followed a sign-in link. The workbench tells of the outage, and the browser asks again by itself.
+        return FileResponse(PAGE, status, {"Refresh": "3"})
     if status == 503 and not hasattr(request.state, "identity"):
         # The cause names the database's host and user, which are not for strangers.
         return problem(status, error.code, "The ledger's database is not available. `ledgerflow doctor` says why.")

@@ -3,12 +3,18 @@
 from fastapi import Response
 from fastapi.responses import PlainTextResponse
 
+from ledgerflow.models.documents import Document
 from ledgerflow.web import access, shapes
-from ledgerflow.web.access import Admin, ScopedClient, TheClient, TheRun, Viewer
+from ledgerflow.web.access import Admin, Anyone, ScopedClient, TheClient, TheRun, Viewer
 from ledgerflow.web.replies import Json
 
 router = access.router("operations")
 open_router = access.router("operations", open=True)
+
+
+class EngineStatus(Document):
+    missing: list[str]
+    """Those of `worker`, `orchestrator` and `beat` of which no process is alive."""
 
 
 @open_router.get("/healthz", response_model=shapes.Health)
@@ -16,6 +22,12 @@ def get_health(client: TheClient) -> Json:
     """200 if the server can read the ledger, or else 503. It needs no credential."""
     client.workflows()
     return Json({"status": "ok"})
+
+
+@router.get("/api/status", response_model=EngineStatus)
+def get_engine_status(_: Anyone, client: ScopedClient) -> Json:
+    """Which of the engine's processes are not running. It says nothing of any run."""
+    return Json({"missing": client.ops.missing_roles()})
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {"schema": {}}}}})

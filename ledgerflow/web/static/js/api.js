@@ -14,6 +14,16 @@ export class ApiError extends Error {
     super(message);
     Object.assign(this, { status, code: refusal?.code, refusal });
   }
+
+  /** Whether the server, or its database, was away. 502 and 504 come from a proxy. */
+  get isOutage() {
+    return [0, 502, 503, 504].includes(this.status);
+  }
+}
+
+function reported(error) {
+  if (error.isOutage) dispatchEvent(new Event("unavailable"));
+  return error;
 }
 
 export function withQuery(path, query = {}) {
@@ -21,26 +31,27 @@ export function withQuery(path, query = {}) {
   return text ? `${path}?${text}` : path;
 }
 
-async function call(method, path, body, headers) {
+async function call(method, path, body, headers, signal) {
   let response, text;
   try {
     headers = { "X-CSRF-Token": session.csrf, ...(body && { "Content-Type": "application/json" }), ...headers };
     const sentAt = Date.now();
-    response = await fetch(`/api${path}`, { method, headers, body: body && JSON.stringify(body) });
+    response = await fetch(`/api${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
     setClock(response, sentAt);
     text = await response.text();
   } catch {
-    throw new ApiError(t("The server cannot be reached. Check your connection and try again."), 0);
+    throw reported(new ApiError(t("The server cannot be reached. Check your connection and try again."), 0));
   }
   const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
   if (response.ok) return data;
   const sameSession = session.name && headers["X-CSRF-Token"] === session.csrf; // A late refusal must not end a newer one.
   if (response.status === 401 && sameSession) dispatchEvent(new Event("signedout"));
   const { status } = response, refusal = data?.error;
-  throw new ApiError(refusal ? refusalText(refusal.code, refusal.message) : t("The server answered with status {status}.", { status }), status, refusal);
+  const message = refusal ? refusalText(refusal.code, refusal.message) : t("The server answered with status {status}.", { status });
+  throw reported(new ApiError(message, status, refusal));
 }
 
-export const get = (path, query) => call("GET", withQuery(path, query));
+export const get = (path, query, signal) => call("GET", withQuery(path, query), undefined, {}, signal);
 export const post = (path, body = {}, headers = {}) => call("POST", path, body, headers);
 export const remove = (path) => call("DELETE", path);
 

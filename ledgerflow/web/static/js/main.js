@@ -2,6 +2,7 @@
 
 import { disarmLinks, homePath } from "./access.js";
 import { get, may, remove, session } from "./api.js";
+import { checkHealth, healthBanner, showTrouble, watchHealth } from "./health.js";
 import { fill, h } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
 import { wordLocale } from "./lib/language.js";
@@ -36,6 +37,8 @@ function switchTheme() {
   localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
 }
 
+const brand = (href) => h("a.brand", { href }, h("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }), "ledgerflow");
+
 function navigation(signal) {
   const waiting = h("span.count");
   const links = [
@@ -55,7 +58,8 @@ function navigation(signal) {
   return h("nav", { "aria-label": t("Main") }, links);
 }
 
-function enter(who) {
+async function enter(who) {
+  await checkHealth(); // First, so that its banner does not push the page down as someone aims at a button.
   Object.assign(session, who);
   signedIn = new AbortController();
   askWhoNextTime(false);
@@ -69,9 +73,8 @@ function enter(who) {
     iconButton(t("Switch between light and dark"), "theme", switchTheme),
     iconButton(t("Sign out"), "leave", signOut),
   );
-  const brand = h("a.brand", { href: homePath() }, h("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }), "ledgerflow");
   const skip = h("button.button.skip", { onclick: () => main.focus() }, t("Skip to the content"));
-  fill(frame, skip, h("header.topbar", brand, navigation(signedIn.signal), account), main);
+  fill(frame, skip, h("header.topbar", brand(homePath()), navigation(signedIn.signal), account), healthBanner, main);
   startRouter(main, ROUTES);
 }
 
@@ -94,4 +97,24 @@ guardPresses();
 addEventListener("signedout", () => leave(t("You were signed out. Sign in again to go on.")));
 
 const refusal = takeRefusal();
-get("/session").then(enter, (error) => leave(error.status !== 401 ? error.message : refusal));
+
+const drawBareFrame = () => fill(frame, h("header.topbar", brand("/")), healthBanner);
+
+/** An outage says nothing about the session, so it is waited out. */
+function begin() {
+  get("/session").then(enter, (error) => {
+    if (!error.isOutage) return leave(error.status !== 401 ? error.message : refusal);
+    drawBareFrame();
+    addEventListener("recovered", begin, { once: true });
+    checkHealth();
+  });
+}
+
+if (performance.getEntriesByType("navigation")[0]?.responseStatus === 503) {
+  // A sign-in link that met an outage. The server has told the browser to follow it again.
+  drawBareFrame();
+  showTrouble(["database"]);
+} else {
+  watchHealth();
+  begin();
+}

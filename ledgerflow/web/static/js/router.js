@@ -37,7 +37,9 @@ async function show(fresh = false) {
     const params = pattern.exec(location.pathname).slice(1).map(decodeURIComponent);
     element = await (page === missing || mayOpen(location.pathname) ? page : closedPage)({ params, query: new URLSearchParams(location.search), signal });
   } catch (error) {
-    element = h(".narrow", notice("failed", t("This page cannot be shown"), h("p.text", error.message), h(".row", button(t("Try again"), () => show()))));
+    if (error.isOutage) addEventListener("recovered", () => show(), { signal });
+    const why = error.isOutage ? t("It will appear by itself as soon as it can be loaded.") : error.message;
+    element = h(".narrow", notice("failed", t("This page cannot be shown"), h("p.text", why), h(".row", button(t("Try again"), () => show()))));
   }
   if (signal.aborted) return;
   fill(outlet, element);

@@ -5,7 +5,7 @@ import { t } from "../words/shell.js";
 const MIN_PAUSE_MS = 120;
 
 /**
- * Run `load` every `seconds` while the tab is visible, and whenever the returned function is called.
+ * Run `load` every `seconds` while the tab is visible, after an outage, and whenever the returned function is called.
  * Loads never overlap, and the pause between them grows with the time that they take.
  */
 export function keepFresh(load, seconds, signal, onproblem = () => {}) {
@@ -31,11 +31,12 @@ export function keepFresh(load, seconds, signal, onproblem = () => {}) {
   const ifVisible = () => document.hidden || refresh();
   const timer = setInterval(() => (signal.aborted ? clearInterval(timer) : ifVisible()), seconds * 1000);
   document.addEventListener("visibilitychange", ifVisible, { signal });
+  addEventListener("recovered", ifVisible, { signal });
   return () => void refresh();
 }
 
 /** An `onproblem` that says in `line` that what is shown may be stale. */
 export const reportTo = (line) => (error) => {
-  const text = error ? t("This page is not up to date. {why}", { why: error.message }) : "";
+  const text = error?.isOutage ? t("This page is not up to date.") : error ? t("This page is not up to date. {why}", { why: error.message }) : "";
   if (line.textContent !== text) line.textContent = text;
 };
