@@ -20,8 +20,8 @@ def caller(kit, url):
     kit.register(*service.ALL)
     with contextlib.ExitStack() as exits:
 
-        def connect(*roles, name="ana", groups=()):
-            token = roles and kit.client.tokens.create(name, roles=roles, groups=groups)
+        def connect(*roles, name="ana", groups=(), **limits):
+            token = roles and kit.client.tokens.create(name, roles=roles, groups=groups, **limits)
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             # The server speaks plain HTTP, so loading the trusted certificates would only cost time.
             return exits.enter_context(httpx.Client(base_url=url, headers=headers, timeout=30, verify=False))

@@ -1,0 +1,129 @@
+"""What each role and limit does reach. `test_route_walk.py` shows that it reaches nothing else."""
+
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from ledgerflow.web import access
+from ledgerflow.web.app import create_app
+from tests.apps import service, tenants
+from tests.web.route_walk import Target
+
+
+def listed(http, **filters):
+    return [run["id"] for run in http.get("/api/runs", params=filters).json()["runs"]]
+
+
+def test_a_route_that_does_not_say_who_may_call_it_cannot_be_built():
+    with pytest.raises(TypeError, match="who may call it"):
+
+        @access.router("new").get("/api/new")
+        def careless(client: access.TheClient) -> None: ...
+
+
+def test_only_these_routes_need_no_credential_or_are_left_out_of_the_walk(kit):
+    routes = [one for one in iter_route_contexts(create_app(kit.client).routes) if one.methods]
+    unchecked = {
+        one.path
+        for one in routes
+        if not (isinstance(one.original_route, access._ClosedRoute) and one.include_in_schema)
+    }
+    signing_in = {"/api/session", "/api/sign-in-options", "/signin", "/signin/sso", "/signin/callback"}
+    assert unchecked == {"/openapi.json", "/healthz", *signing_in}
+
+
+def test_start_follows_and_signals_only_the_runs_of_its_name(kit, caller):
+    ana, bob, start = caller("start"), caller("start", name="bob"), {"workflow": "patient"}
+    hers, his = (http.post("/api/runs", json=start).json()["id"] for http in (ana, bob))
+    kit.drain()
+    assert (listed(ana), listed(bob), listed(caller("start", "view"))) == ([hers], [his], [his, hers])
+    assert listed(caller("start")) == [hers]  # A token that replaces hers.
+    signals = [ana.post(f"/api/runs/{id}/signal", json={"name": "go", "payload": "x"}) for id in (hers, his)]
+    assert [reply.status_code for reply in signals] == [200, 404]
+    kit.drain()
+    assert ana.get(f"/api/runs/{hers}/result").json()["output"] == "x"
+    assert "event: end" in ana.get(f"/api/runs/{hers}/stream").text
+    assert [ana.get(f"/api/runs/{id[-8:]}").status_code for id in (hers, his)] == [200, 404]
+
+
+def test_a_run_out_of_reach_looks_like_none_at_all(kit, caller):
+    run, ana = kit.run(service.echo, by="bob"), caller("start")
+    hidden = ana.get(f"/api/runs/{run.id}").json()
+    kit.client.ops.erase(run.id)
+    assert ana.get(f"/api/runs/{run.id}").json() == hidden
+
+
+def test_a_key_that_another_caller_used_gives_away_nothing(kit, caller):
+    ana, bob = caller("start"), caller("start", name="bob")
+
+    def start(http, text):
+        return http.post("/api/runs", json={"workflow": "echo", "input": {"text": text}, "key": "order-1"})
+
+    his = start(bob, "a").json()["id"]
+    same, different = start(ana, "a"), start(ana, "b")
+    assert (same.status_code, same.json()["error"]["code"], same.json()) == (409, "key_conflict", different.json())
+    batch = {"workflow": "echo", "runs": [{"key": "order-2"}, {"key": "order-1", "input": {"text": "a"}}]}
+    assert ana.post("/api/runs/batch", json=batch).status_code == 409
+    assert (start(bob, "a").json()["id"], listed(ana)) == (his, [])
+
+
+def test_a_key_that_another_caller_takes_meanwhile_gives_away_nothing(kit, caller, monkeypatch):
+    monkeypatch.setattr("ledgerflow.client.scoping.check_keys", lambda *_: kit.start(service.echo, key="k", by="bob"))
+    assert caller("start").post("/api/runs", json={"workflow": "echo", "key": "k"}).status_code == 409
+
+
+def test_approve_sees_its_requests_with_their_evidence_and_no_more(kit, caller):
+    target, lee = Target(kit, "waits"), caller("approve", name="lee", groups=["legal"])
+    inbox = {one["node"]: one for one in lee.get("/api/inbox").json()["approvals"]}
+    assert set(inbox) == {"check", "amount"}
+    assert inbox["check"]["evidence"]["invoice"]["digest"] == target.files["invoice"]
+    files = [lee.get(f"/api/artifacts/{target.files[name]}").status_code for name in ("invoice", "ledger")]
+    assert files == [200, 404]
+    board = f"/api/approvals/{target.requests['board']}"
+    replies = [lee.get(board), lee.get(f"{board}/outcome"), lee.post(f"{board}/approve")]
+    assert [reply.status_code for reply in replies] == [404] * 3
+    check = f"/api/approvals/{target.requests['check']}"
+    assert lee.post(f"{check}/approve").json() == {"id": target.run.id}
+    assert (lee.post(f"{check}/approve").status_code, lee.get(f"{check}/outcome").status_code) == (409, 200)
+    assert lee.get(f"/api/artifacts/{target.files['invoice']}").status_code == 404
+
+
+def test_evidence_that_a_fork_reuses_can_be_opened(kit, caller):
+    target = Target(kit, "waits")
+    target.run.resolve("pay", output="paid")
+    target.run.cancel(wait_for_jobs=False)
+    kit.drain()
+    target.run.fork("last")
+    kit.drain()
+    assert caller("approve", groups=["legal"]).get(f"/api/artifacts/{target.files['invoice']}").status_code == 200
+
+
+def test_a_tenant_is_matched_whether_it_was_given_or_came_from_the_input(kit, caller):
+    owners = [("shop", "acme"), ("payroll", "acme"), ("shop", 42), ("shop", "globex")]
+    ids = [Target(kit, "ends", workflow, tenant).run.id for workflow, tenant in owners]
+    assert set(listed(caller("view", tenants=["acme", "42"]))) == set(ids[:3])
+    assert listed(caller("view", tenants=["acme"], workflows=["payroll"])) == [ids[1]]
+
+
+def test_a_limited_token_starts_runs_only_within_its_limits(kit, caller):
+    kit.register(tenants.shop, tenants.payroll)
+    one, two = (caller("start", tenants=names, workflows=["shop", "payroll"]) for names in (["acme"], ["acme", "b"]))
+    attempts = [
+        (one, {"workflow": "payroll"}, 200),
+        (one, {"workflow": "payroll", "tenant": "globex"}, 403),
+        (one, {"workflow": "shop", "input": {"customer": "acme"}}, 200),
+        (one, {"workflow": "shop", "input": {"customer": "globex"}, "tenant": "acme"}, 403),
+        (one, {"workflow": "echo"}, 403),
+        (one, {"workflow": "ecko"}, 403),
+        (two, {"workflow": "payroll"}, 403),
+        (two, {"workflow": "payroll", "tenant": "b"}, 200),
+    ]
+    assert [http.post("/api/runs", json=body).status_code for http, body, _ in attempts] == [a[2] for a in attempts]
+    assert (len(listed(one)), len(listed(two))) == (2, 3)
+    assert [one["name"] for one in one.get("/api/workflows").json()["workflows"]] == ["payroll", "shop"]
+
+
+def test_a_session_keeps_the_limits_of_its_token(kit, caller):
+    kit.run(service.echo)
+    browser, token = caller(), kit.client.tokens.create("ana", roles=["admin"], workflows=["review"])
+    assert browser.post("/api/session", json={"token": token}).json()["workflows"] == ["review"]
+    assert (listed(browser), browser.get("/metrics").status_code) == ([], 403)
