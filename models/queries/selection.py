@@ -102,6 +102,8 @@ class Criteria:
             new.add(9, *(new.equal("workflow", name) for name in scope.workflows))
         if scope.tenants is not None:
             new.tenant(*scope.tenants)
+        if scope.started_by:
+            new.add(6, _listed("events", "l.seq = 1 AND l.data->>'by' = %(scope_started_by)s"))
         return new.criteria
 
 

@@ -150,6 +150,8 @@ events = sa.Table(
     *_optional(JSON, "data"),
     *_optional(sa.Text, "payload"),
     sa.PrimaryKeyConstraint("run_id", "seq"),
+    # Lists the runs that one name started, which are all that the role `start` sees.
+    sa.Index("events_by_starter", sa.text("(data ->> 'by'::text)"), "run_id", postgresql_where=sa.text("seq = 1")),
     # For models/ledger/signal_log.py. With the id as text, its queries cannot be planned on the primary key.
     sa.Index(
         "signals_by_key",

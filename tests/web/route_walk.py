@@ -6,6 +6,7 @@ A parameter or field is filled by its name, from `Target.values`. A new route th
 
 import secrets
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from tests.apps import tenants
@@ -16,6 +17,7 @@ EXAMPLES = {
     **{name: {"then": "fails", "path": "broken"} for name in ("retry", "skip", "supply")},
     **{name: {"path": "build"} for name in ("stop_waiting", "request_cancel")},
     **{name: {"request": "amount"} for name in ("answer", "decline")},
+    **{name: {"workflow": attrgetter("workflow")} for name in ("retry_runs", "cancel_runs")},
     "resolve": {"path": "pay", "happened": False},
     "signal": {"name": "go", "payload": "now"},
 }

@@ -46,15 +46,16 @@ def counts_in(reply):
     return reply.status_code, numbers
 
 
-def test_the_walk_makes_a_valid_request_of_every_route(kit, api, routes):
+def test_the_walk_makes_a_valid_request_of_every_route(kit, caller, routes):
     """Or a refusal in the walk would prove nothing."""
-    unchanged, refused = {then: Target(kit, then) for then in STATES}, {}
+    admin, refused = caller("admin", groups=["legal"]), {}
+    unchanged = {then: Target(kit, then) for then in STATES}
     for route in routes:
         target = unchanged[route.then] if route.method == "get" else Target(kit, route.then)
-        reply = api.request(**next(route.requests(target)))
+        reply = admin.request(**next(route.requests(target)))
         if not reply.is_success:
             refused[route.name] = reply.text
-    assert refused == {}, "Give these routes an entry in EXAMPLES, in route_walk.py."
+    assert not refused, f"Give these routes an entry in EXAMPLES, in route_walk.py: {refused}"
 
 
 @pytest.mark.parametrize(("role", "limit"), CALLERS)
