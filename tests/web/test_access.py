@@ -25,6 +25,7 @@ NEEDS = {
     **dict.fromkeys(
         ["get_session", "sign_out", "get_inbox", "get_approval", "get_approval_outcome", "download_artifact"], ROLES
     ),
+    "get_engine_status": ROLES,
     **dict.fromkeys(["get_metrics", "get_stats"], ("view", "operate")),
 }
 
