@@ -13,7 +13,7 @@ from ledgerflow.models.stores.tokens import ROLES
 from ledgerflow.web import signin
 from tests.apps import service
 
-OPEN = {"get_health", "sign_in"}
+OPEN = {"get_health", "sign_in", "get_sign_in_options"}
 CONTROLS = "cancel retry skip supply resolve stop_waiting request_cancel rollback fork"
 NEEDS = {
     **dict.fromkeys(["start_run", "start_runs"], ("start",)),

@@ -81,7 +81,7 @@ def follow_link(request: Request, client: TheClient, code: str = "", next: str =
     return RedirectResponse(page, 303)
 
 
-@open_router.get("/api/sign-in-options", response_model=shapes.SignInOptions, include_in_schema=False)
+@open_router.get("/api/sign-in-options", response_model=shapes.SignInOptions)
 async def get_sign_in_options(request: Request) -> Json:
     """How a browser can sign in, besides with a token. It needs no credential."""
     provider: oidc.Provider | None = request.app.state.provider
