@@ -78,6 +78,8 @@ class EventData(Document, total=False):
     name: str
     """The name or path that a signal was sent to."""
     key: str
+    queued: bool
+    """The signal came early behind many others. A `signal.taken` event says which node took it."""
     signal: int
     offer: int
     """The `seq` of the event that holds the value which was accepted or refused."""

@@ -20,7 +20,7 @@ EventType = Literal[
     "route.chosen", "loop.round", "loop.judged", "guard.failed",
     "approval.approved", "approval.rejected", "approval.edited", "approval.offered", "approval.refused",
     "approval.escalated", "approval.timed_out", "approval.evidence",
-    "signal.received", "signal.refused", "value.offered", "value.accepted", "value.refused",
+    "signal.received", "signal.taken", "signal.refused", "value.offered", "value.accepted", "value.refused",
     "job.submitted", "job.poll_failed", "job.cancel_requested", "job.cancel_sent", "job.stopped_waiting",
     "model.requested", "model.replied", "model.failed", "model.noted", "budget.added",
 ]  # fmt: skip
@@ -68,6 +68,7 @@ class EventData(Record):
     until: float | None = None  # When the wait ends.
     name: str | None = None  # The name or path that a signal was sent to.
     key: str | None = None  # The caller's key for a signal, or for a run whose input was refused.
+    queued: bool | None = None  # The signal came early behind many others. `signal.taken` will say where it went.
     signal: int | None = None  # The event that received the signal.
     offer: int | None = None  # The event that holds the value which was accepted or refused.
     confirmed: bool | None = None  # Whether the remote side said that the job was cancelled.

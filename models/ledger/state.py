@@ -286,6 +286,7 @@ class RunState(Record):
     input_refused: bool = stored(False, key="refused")  # By its validators, so it never began.
     held: str | None = None  # The path of the row for which an operator's output is being checked.
     early_signals: Sequence[tuple[str, int]] = stored((), key="mail")  # The address and event of each, oldest first.
+    queued_signals: int = 0  # How many more early signals there are, which only the events hold.
 
     # Concurrency limits.
     limit_keys: Mapping[str, str] = stored(EMPTY, key="keys")  # A digest of the input's value at each limit's key.

@@ -7,9 +7,9 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, get_args
 
-from ledgerflow.models.ledger.events import Event, EventData
+from ledgerflow.models.ledger.events import Event
 from ledgerflow.models.ledger.rows import COLUMN_NAMES, Node, Run
-from ledgerflow.models.record import Record, json_key
+from ledgerflow.models.record import Record
 
 SMALL_RUN = 64  # A run with no more rows than this is read whole.
 RECENT_EVENTS = 12  # Their small payloads come along, since the next node most likely reads one of them.
@@ -114,10 +114,10 @@ SELECT_NODES = f"SELECT {NODE} FROM ledgerflow.nodes n WHERE n.run_id = %(run)s 
 SELECT_PATHS = f"""
     SELECT {NODE} FROM json_to_recordset($2::json) AS x(base text, round int), LATERAL (
         SELECT * FROM ledgerflow.nodes WHERE run_id = $1 AND base = x.base COLLATE "C" AND round = x.round LIMIT 1) n"""
-PAYLOADS = "SELECT seq, payload FROM ledgerflow.events WHERE run_id = %s AND seq = ANY (%s::int[])"
-_NAME, _KEY, _SIGNAL = (f"data->>'{json_key(EventData, field)}'" for field in ("name", "key", "signal"))
-SIGNAL_BY_KEY = f"""SELECT seq, {_NAME}, payload FROM ledgerflow.events e
-    WHERE run_id = %s AND type = 'signal.received' AND {_KEY} = %s AND NOT EXISTS (
-        SELECT FROM ledgerflow.events WHERE run_id = e.run_id AND seq > e.seq
-            AND type = 'signal.refused' AND ({_SIGNAL})::int = e.seq)"""
+SELECT_LATEST = f"""
+    SELECT {NODE} FROM json_array_elements_text($2::json) AS x(base), LATERAL (
+        SELECT * FROM ledgerflow.nodes WHERE run_id = $1 AND base = x.base COLLATE "C" ORDER BY round DESC LIMIT 1) n"""
+# With `seq = ANY`, a plan made for a short run would compare each of the run's events with the whole list.
+PAYLOADS = """SELECT e.* FROM (SELECT %s::uuid AS run, unnest(%s::int[]) AS seq) x, LATERAL (
+    SELECT seq, payload FROM ledgerflow.events WHERE run_id = x.run AND seq = x.seq LIMIT 1) e"""
 BY_KEY = "SELECT key, id::text, input_digest FROM ledgerflow.runs WHERE workflow = %s AND key = ANY (%s)"

@@ -13,6 +13,7 @@ from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger import statements
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData, EventType
+from ledgerflow.models.ledger.rounds import Round, outlines
 from ledgerflow.models.ledger.rows import Node, Run, split_path
 from ledgerflow.models.ledger.state import RunState
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
@@ -23,6 +24,7 @@ from ledgerflow.models.values.payloads import storable
 
 INPUT = 1  # The first event holds the run's input.
 KEPT_PAYLOADS = 8
+_LIVE_UNDER = "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.status = ANY (%(live)s)"
 _ACTIONS = kinds_where(lambda traits: traits.has_effects)
 
 # What the planner has yet to do with a row: start it, go on from its end, see whether it can go on, or retry its next
@@ -64,9 +66,11 @@ class RunView:
         self.todo: deque[tuple[Task, Node]] = deque()
         self.readied: list[Node] = []  # The rows that became ready.
         self.opened_fan_outs: set[str] = set()  # By path.
+        self.failed_unsettled: list[Node] | None = None  # All the run's, if the transition will ask for many paths.
         self._complete = nodes is not None
         self._rows: dict[str, Node] = {}
         self._latest: dict[str, Node | None] = {}
+        self._rounds: dict[str, list[Round]] = {}
         self._counted: dict[str, tuple[bool, bool]] = {}
         for node in nodes or ():
             self._remember(node)
@@ -100,9 +104,16 @@ class RunView:
     def latest(self, base: str) -> Node | None:
         """The newest row of a name."""
         if base not in self._latest and not self._complete:
-            found = self._read(statements.SELECT_NODES + "n.base = %(base)s ORDER BY n.round DESC LIMIT 1", base=base)
-            self._latest[base] = found[0] if found else None
+            self.prefetch_latest([base])
         return self._latest.get(base)
+
+    def prefetch_latest(self, bases: Iterable[str]) -> None:
+        if not self._complete and (missing := [base for base in bases if base not in self._latest]):
+            self.reads += 1
+            self._latest.update(dict.fromkeys(missing))
+            for fields in call(self.conn, statements.SELECT_LATEST, self.run.id, orjson.dumps(missing)):
+                node = self._remember(Node(*fields))
+                self._latest[node.base] = node
 
     def previous(self, node: Node) -> Node | None:
         """The row of the same name one round earlier."""
@@ -114,6 +125,18 @@ class RunView:
         paths = [base, *(f"{base}@{round}" for round in range(2, latest.round + 1))] if latest else []
         self.prefetch(paths)
         return [self._rows[path] for path in paths]
+
+    def history(self, base: str) -> list[Round]:
+        """Like `rounds`, but cheap to ask for in every round. The list is the view's own."""
+        known, latest = self._rounds.setdefault(base, []), self.latest(base)
+        new = {n: base if n == 1 else f"{base}@{n}" for n in range(len(known) + 1, latest.round + 1 if latest else 0)}
+        stored = {}
+        if any(path not in self._rows for path in new.values()):
+            self.reads += 1
+            stored = outlines(self.conn, self.run.id, base, after=len(known))
+            self.prefetch(path for round, path in new.items() if round not in stored)
+        known.extend(self._rows.get(path) or stored[round] for round, path in new.items())
+        return known
 
     def ancestors(self, node: Node) -> Iterator[Node]:
         while node.parent is not None:
@@ -138,11 +161,17 @@ class RunView:
     def live(self, prefix: str = "") -> list[Node]:
         """The rows that have not ended and whose path starts with `prefix`."""
         return self.select(
-            "n.base >= %(prefix)s AND n.base < %(prefix)s || chr(1114111) AND n.status = ANY (%(live)s)",
+            _LIVE_UNDER,
             lambda node: node.status in LIVE and node.base.startswith(prefix),
             prefix=prefix,
             live=list(LIVE),
         )
+
+    def count_live(self, prefix: str) -> int:
+        """Of the stored rows, without loading them."""
+        self.reads += 1
+        sql = f"SELECT count(*) FROM ledgerflow.nodes n WHERE n.run_id = %(run)s AND {_LIVE_UNDER}"
+        return int(self.conn.execute(sql, {"run": self.run.id, "prefix": prefix, "live": list(LIVE)}).fetchall()[0][0])
 
     def actions(self, prefix: str, test: Callable[[Node], bool]) -> list[Node]:
         """The actions that pass `test` and whose path starts with `prefix`."""
@@ -152,6 +181,16 @@ class RunView:
             prefix=prefix,
             kinds=_ACTIONS,
         )
+
+    def expect_long_work(self, rows: int) -> None:
+        """Go on only under the run's row lock, since other writers would win every race against work of this size.
+
+        Postgres ends a transaction that stays silent, so this one is given the time that its rows may take.
+        """
+        if self.conn.info.transaction_status != TransactionStatus.INTRANS:
+            raise NeedsLock
+        sql = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"
+        self.conn.execute(sql, (f"{10_000 + rows}ms",))
 
     def lock_forks(self) -> None:
         """Go on only in a transaction that holds this run's row lock and the lock on its workflow's forks."""
@@ -210,11 +249,6 @@ class RunView:
         found = self.conn.execute(sql, {"run": run_id, "base": base, "round": round}).fetchone()
         return Node(*found[0]) if found else None
 
-    def signal_by_key(self, key: str) -> tuple[int, str, str] | None:
-        """The event, name and payload of the signal that was sent with this key, unless it was refused."""
-        self.reads += 1
-        return self.conn.execute(statements.SIGNAL_BY_KEY, (self.run.id, key)).fetchone()
-
     def add(self, node: Node) -> Node:
         self.run.size += 1
         node.ordinal = self.run.size
@@ -263,6 +297,7 @@ class RunView:
     def written(self) -> None:
         self.changed, self.events = {}, []
         self.freed_slots.clear()
+        self.failed_unsettled = None
         while len(self.payloads) > KEPT_PAYLOADS:
             del self.payloads[next(filter(INPUT.__ne__, self.payloads))]  # The oldest, but never the input.
 

@@ -27,7 +27,7 @@ class Position(NamedTuple):
 def position(run: Run, rows: Iterable[Node]) -> Position:
     rows = [row for row in rows if not row.traits.undoes]
     as_sent = any(row.base == ROOT and row.data == INPUT for row in rows)
-    borrows = run.state.fork is not None or bool(run.state.early_signals)
+    borrows = run.state.fork is not None or bool(run.state.early_signals or run.state.queued_signals)
     failed_unsettled = any(row.status == "failed" and unsettled.of(row) for row in rows)
     return Position(frozenset(map(mark, rows)), as_sent, borrows, failed_unsettled)
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ledgerflow.models.graphs.graph import Ref
+from ledgerflow.models.ledger.rounds import Round
 from ledgerflow.models.ledger.rows import Node, outer_scope, scope_owner
 from ledgerflow.models.ledger.statuses import LIVE
 from ledgerflow.models.ledger.view import RunView
@@ -36,8 +37,8 @@ def locate(view: RunView, reader: Node, ref: Ref, as_of: int | None = None) -> S
     loop = _latest(view, scope + ref.since, as_of) if ref.since else None
     since = loop.ordinal if loop else 0
     if ref.history:
-        rows = (row for row in view.rounds(base) if since < row.ordinal <= as_of and _counts(row, ref))
-        return Source(rounds=tuple(row.output for row in rows))
+        outputs = [row.output for row in view.history(base) if since < row.ordinal <= as_of and _counts(row, ref)]
+        return Source(rounds=tuple(outputs))
     row = _latest(view, base, as_of)
     if row and ref.earlier and (row.status in LIVE or row is reader):
         row = view.previous(row)
@@ -51,7 +52,7 @@ def _latest(view: RunView, base: str, as_of: int) -> Node | None:
     return row
 
 
-def _counts(row: Node, ref: Ref) -> bool:
+def _counts(row: Round, ref: Ref) -> bool:
     if row.status != "succeeded" or (row.output is None and ref.optional):
         return False
     return ref.decision is None or (row.state.decision == "approved") == (ref.decision == "approved")

@@ -4,22 +4,51 @@ What has not started is cancelled. What is running is told, and its true outcome
 starts afterwards: a guard's `always`, a job's `cancel`, a `reconcile` and a rollback that is under way.
 """
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import OPEN
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine import offers, unknowns
+from ledgerflow.orchestrator.engine import offers, unknowns, unsettled
 from ledgerflow.orchestrator.engine.kinds import kind_of
+
+MANY_ROWS = 1000
 
 
 def stop_inside(view: RunView, block: Node) -> None:
-    path = block.path
     offers.withdraw(view, block.scope)
+    if view.run.size > MANY_ROWS and (count := view.count_live(block.scope)) > MANY_ROWS:
+        view.expect_long_work(count)
+        view.failed_unsettled = unsettled.failed_in(view)
+        with _collector_paused():
+            _stop_live(view, block)
+    else:
+        _stop_live(view, block)
+
+
+def _stop_live(view: RunView, block: Node) -> None:
+    path = block.path
     targets = [node for node in view.live(block.scope) if _is_reached(view, node, path)]
+    view.prefetch_latest(base for node in targets for base in kind_of(node).looked_up_at_end(view, node))
     for node in targets:
         node.state.stopping = True
         view.save(node)
     for node in targets:
         stop(view, node)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """While many rows are loaded, Python's search for cycles finds none, and takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def stop(view: RunView, node: Node) -> None:

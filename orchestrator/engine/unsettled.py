@@ -29,6 +29,8 @@ def note(node: Node, error: Error, *, over: bool) -> None:
 
 def fail(view: RunView, node: Node, error: Error) -> None:
     view.run.state.has_unsettled = True
+    if view.failed_unsettled is not None and not any(row is node for row in view.failed_unsettled):
+        view.failed_unsettled.append(node)
     nodes.fail_with(view, node, error)
 
 
@@ -36,7 +38,13 @@ def failed_in(view: RunView, prefix: str = "") -> list[Node]:
     """The rows under a path that failed unsettled."""
     if not view.run.state.has_unsettled:
         return []
-    return view.actions(prefix, lambda node: node.status == "failed" and node.state.unsettled is not None)
+    if view.failed_unsettled is None:
+        return view.actions(prefix, _failed_unsettled)
+    return [node for node in view.failed_unsettled if node.base.startswith(prefix) and _failed_unsettled(node)]
+
+
+def _failed_unsettled(node: Node) -> bool:
+    return node.status == "failed" and node.state.unsettled is not None
 
 
 def may_fail(view: RunView, node: Node) -> bool:

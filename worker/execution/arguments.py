@@ -93,10 +93,7 @@ def _rounds(attempt: Attempt, parameter: Parameter, ref: Ref, source: Source) ->
     values, claim, code = attempt.host.values, attempt.claim, attempt.workflow.code
     if source.rounds is None:
         return [values.stored(claim, code, ref, source, parameter.source)]
-    seqs = list(source.rounds)
-    texts = values.texts(claim.node.run_id, seqs, claim.payloads)  # In one query.
-    claim.payloads.update((seq, text) for seq, text in zip(seqs, texts, strict=True) if seq is not None)
-    return [values.stored(claim, code, ref, Source(seq), parameter.source) for seq in seqs]
+    return values.rounds(claim, code, ref, source.rounds, parameter.source)
 
 
 def _is_none(stored: Stored) -> bool:
@@ -107,8 +104,12 @@ def _restored(attempt: Attempt, parameter: Parameter, rounds: list[Stored], what
     codec = parameter.codec
     if not (parameter.converts or parameter.history) and rounds[0].shape is codec.shape and not rounds[0].has_notes:
         return codec.restore_bare(rounds[0].data, what)
-    is_undeclared = any(one.shape.name == "any" for one in rounds) and not codec.shape.has_any
+    shapes = {one.shape for one in rounds}
+    is_undeclared = any(shape.name == "any" for shape in shapes) and not codec.shape.has_any
     if not (parameter.converts or is_undeclared):
+        is_bare = len(shapes) == 1 and not (rounds[0].shape.runs_users_code or any(one.has_notes for one in rounds))
+        if parameter.history and is_bare:
+            return codec.restore_all_bare([one.data for one in rounds], what, *shapes)
         values = [codec.restore(one.data, what, one.shape) for one in rounds]
         return values if parameter.history else values[0]
     # The reader asks for another type. Those of its validators that the producers have too are not run again.

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ledgerflow.authoring.building.builder import Code
@@ -44,7 +44,7 @@ class Values:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._parsed: OrderedDict[tuple[str, int | None], tuple[Parsed, int]] = OrderedDict()
+        self._parsed: OrderedDict[tuple[str, Hashable], tuple[Parsed, int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
         self._parsing = threading.RLock()
@@ -80,10 +80,33 @@ class Values:
             raise InvalidInput(f"The stored value of {ref.name!r} cannot be read: {misfit}") from None
         return Stored(shape, notes.copied(data), whole.has_notes or type(data) is Noted, whole.has_secrets)
 
+    def rounds(
+        self, claim: Claim, code: dict[str, Code], ref: Ref, seqs: Sequence[int | None], codec: Codec
+    ) -> list[Stored]:
+        """What a `History` reads. Each round parses the values anew, since a function may change what it is given."""
+        texts = self._texts_of_rounds(claim, seqs)
+        as_list = f"[{','.join(texts)}]"
+        if not (ref.fields or codec.shape.runs_users_code or notes.OPENING in as_list):
+            return [Stored(codec.shape, data, False, False) for data in notes.parse(as_list)]
+        claim.payloads.update((seq, text) for seq, text in zip(seqs, texts, strict=True) if seq is not None)
+        return [self.stored(claim, code, ref, Source(seq), codec) for seq in seqs]
+
+    def _texts_of_rounds(self, claim: Claim, seqs: Sequence[int | None]) -> list[str]:
+        """Reads only those that the last round in this process did not."""
+        key = claim.node.run_id, ("rounds", *seqs[:1])
+        entry = self._recall(key)
+        earlier_seqs, earlier = entry[0].data if entry else ((), [])
+        if seqs[: len(earlier)] != earlier_seqs:
+            earlier = []
+        texts = earlier + self.texts(key[0], list(seqs[len(earlier) :]), claim.payloads)
+        self._keep(key, (Parsed((seqs, texts), False, False), sum(map(len, texts))))
+        return texts
+
     def load(self, claim: Claim, code: dict[str, Code], ref: Ref, source: Source) -> Any:
         """What a parameter reads, as plain data for people to see."""
         if source.rounds is not None:
-            return [self.load(claim, code, ref, Source(seq)) for seq in source.rounds]
+            rounds = self.rounds(claim, code, ref, source.rounds, _UNDECLARED)
+            return [notes.plain(one.data, masked=True) for one in rounds]
         return notes.plain(self.stored(claim, code, ref, source, _UNDECLARED).data, masked=True)
 
     def input(self, claim: Claim, workflow: Code, seq: int | None) -> Parsed:
@@ -116,16 +139,16 @@ class Values:
                     entry = self._keep(key, (parse(text), len(text)))
         return entry[0]
 
-    def _recall(self, key: tuple[str, int | None]) -> tuple[Parsed, int] | None:
+    def _recall(self, key: tuple[str, Hashable]) -> tuple[Parsed, int] | None:
         with self._lock:
             if (entry := self._parsed.get(key)) is not None:
                 self._parsed.move_to_end(key)
             return entry
 
-    def _keep(self, key: tuple[str, int | None], entry: tuple[Parsed, int]) -> tuple[Parsed, int]:
+    def _keep(self, key: tuple[str, Hashable], entry: tuple[Parsed, int]) -> tuple[Parsed, int]:
         with self._lock:
+            self._bytes += entry[1] - (self._parsed[key][1] if key in self._parsed else 0)
             self._parsed[key] = entry
-            self._bytes += entry[1]
             while len(self._parsed) > KEPT_ENTRIES or (self._bytes > KEPT_BYTES and len(self._parsed) > 4):
                 self._bytes -= self._parsed.popitem(last=False)[1][1]
         return entry

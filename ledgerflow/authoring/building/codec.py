@@ -158,6 +158,13 @@ class Codec:
             return data
         return self.restore(data, what) if self.shape.runs_users_code else self._validate(data, what)
 
+    def restore_all_bare(self, items: list[Any], what: str, shape: Shape) -> list[Any]:
+        """Like `restore` for each, of data that is known to have no notes, and whose type has no code of its own."""
+        try:
+            return list(map(shape.check, items))
+        except Misfit as misfit:
+            raise self._unfit(what, misfit) from None
+
     def convert(self, parts: list[tuple[Shape, Any]], what: str, seen: Seen, *, as_list: bool) -> Any:
         """For a reader that asks for this type: the data that another shape has stored, or a list of such."""
 

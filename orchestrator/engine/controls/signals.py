@@ -5,7 +5,7 @@ from typing import Any
 
 from ledgerflow.common.errors import InvalidState, KeyConflict, NotFound, suggest
 from ledgerflow.models.graphs.graph import Spec
-from ledgerflow.models.ledger import shown
+from ledgerflow.models.ledger import shown, signal_log
 from ledgerflow.models.ledger.rows import Node, split_path
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE
 from ledgerflow.models.ledger.view import RunView
@@ -37,23 +37,23 @@ def send(
             (spec.output, spec.options.has_validators) if spec.traits.outputs_signal else ({}, False)
         )
         text, needs_worker = offer(payload, schema, f"The payload of {name!r}", has_validators=has_validators)
-    if key is not None and (earlier := view.signal_by_key(key)):
+    if key is not None and (earlier := signal_log.by_key(view, key)):
         seq, earlier_address, earlier_text = earlier
         if earlier_address != address or not _is_same(earlier_text, text):
             raise KeyConflict(f"The key {key!r} was already used for a different signal. Choose a new key.")
-        return _checking(view, seq) if needs_worker else None
+        return _checking(view, address, seq) if needs_worker else None
     if seen is not None and listener is None:
         raise shown.stale(repr(address))
     if run.status in ENDED_RUN:
         raise InvalidState(f"Run {run.id} has ended ({run.status}), so it cannot take the signal {name!r}.")
-    if listener is None and len(run.state.early_signals) >= early_signals.MAX_KEPT:
+    if listener is None and early_signals.count(view) >= early_signals.MAX_KEPT:
         raise InvalidState(
             f"Run {run.id} already keeps {early_signals.MAX_KEPT} early signals. Send this one again later."
         )
-    seq = view.log("signal.received", None, text, name=address, key=key, by=by)
     if listener is None:
-        early_signals.keep(view, address, seq)
+        seq = early_signals.receive(view, address, text, key=key, by=by)
         return Pending(None, seq) if needs_worker else None
+    seq = view.log("signal.received", None, text, name=address, key=key, by=by)
     kind_of(listener).signalled(view, listener, address, seq)
     if (pending := listener.state.offer) is None or pending.seq != seq:
         return None
@@ -65,9 +65,9 @@ def _is_same(one: str, other: str) -> bool:
     return bool(payloads.loads(one, reveal=True) == payloads.loads(other, reveal=True))
 
 
-def _checking(view: RunView, seq: int) -> Pending | None:
+def _checking(view: RunView, address: str, seq: int) -> Pending | None:
     """Of a signal that is sent again, and was not refused."""
-    if any(kept == seq for _, kept in view.run.state.early_signals):
+    if early_signals.is_kept(view, address, seq):
         return Pending(None, seq)
     rows = view.select("n.phase = 'verify'", lambda node: node.state.offer is not None and node.state.offer.seq == seq)
     return Pending(rows[0].path, seq) if rows else None

@@ -94,6 +94,10 @@ class Behaviour:
         """The row is told to stop. True if it sees to its own end; otherwise it is cancelled once nothing runs."""
         return False
 
+    def looked_up_at_end(self, view: RunView, node: Node) -> list[str]:
+        """The bases whose latest rows it reads as it ends. When many rows are stopped, these are read together."""
+        return []
+
     def is_cleanup(self, child: Node) -> bool:
         """Whether this row directly inside it has to go on when the block is stopped."""
         return False

@@ -44,6 +44,10 @@ class Guard(Behaviour):
     def catches_failures(self, spec: Spec, branch: int | None = None) -> bool:
         return "fallback" in spec.lists and branch in (DO, None)
 
+    def looked_up_at_end(self, view: RunView, node: Node) -> list[str]:
+        ids = [id for ids in view.spec(node).lists.values() for id in ids]
+        return [node.scope + spec.name for spec in view.graph.within(ids)]
+
     def is_cleanup(self, child: Node) -> bool:
         return child.branch == ALWAYS
 

@@ -1,0 +1,48 @@
+"""Finds a run's signals among its events, by key or by address, without reading the others.
+
+The events of a transition that is not written yet count too.
+"""
+
+from collections.abc import Iterator
+
+from ledgerflow.models.ledger.events import EventData, EventType
+from ledgerflow.models.ledger.view import RunView
+
+
+def _having(type: EventType, field: str, value: str) -> str:
+    """As the indexes `signals_by_key` and `signals_by_address` need it. They hold hashes, which cannot be too long."""
+    return (
+        f"FROM ledgerflow.events WHERE run_id::text = %(run)s AND type = '{type}'"
+        f" AND hashtext(data->>'{field}') = hashtext({value}) AND data->>'{field}' = {value}"
+    )
+
+
+_BY_KEY = f"""SELECT seq, data->>'name', payload {_having("signal.received", "key", "%(key)s")} AND seq NOT IN (
+    SELECT (data->>'signal')::int FROM ledgerflow.events
+    WHERE run_id::text = %(run)s AND type = 'signal.refused' AND data->>'signal' IS NOT NULL)"""
+_LAST_TAKEN = f"""SELECT (data->>'signal')::int {_having("signal.taken", "name", "%(address)s")}
+    ORDER BY seq DESC LIMIT 1"""
+_NEXT_QUEUED = f"""SELECT seq {_having("signal.received", "name", "%(address)s")} AND data->>'queued' IS NOT NULL
+    AND seq > greatest(%(after)s, ({_LAST_TAKEN})) ORDER BY seq LIMIT 1"""
+
+
+def by_key(view: RunView, key: str) -> tuple[int, str, str] | None:
+    """The event, address and payload of the stored signal that was sent with this key, unless it was refused."""
+    view.reads += 1
+    return view.conn.execute(_BY_KEY, {"run": view.run.id, "key": key}).fetchone()
+
+
+def next_queued(view: RunView, address: str, after: int = 0) -> int | None:
+    """The event of the oldest signal that is queued for this address, and later than `after`. They go in order."""
+    after = max([after, *(data.signal or 0 for _, data in _unwritten(view, "signal.taken", address))])
+    view.reads += 1
+    if stored := view.conn.execute(_NEXT_QUEUED, {"run": view.run.id, "address": address, "after": after}).fetchone():
+        return int(stored[0])
+    received = _unwritten(view, "signal.received", address)
+    return next((seq for seq, data in received if data.queued and seq > after), None)
+
+
+def _unwritten(view: RunView, type: EventType, address: str) -> Iterator[tuple[int, EventData]]:
+    for event in view.events:
+        if event.type == type and event.data and event.data.name == address:
+            yield event.seq, event.data
