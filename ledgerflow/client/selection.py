@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack, get_args
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Unpack, get_args
 
 from ledgerflow.client import describe
 from ledgerflow.client.run import Run, amounts_of, check_flag
@@ -128,6 +129,24 @@ class Selection:
             if progress:
                 progress(report)
         return report
+
+    def results(self) -> Iterator[documents.Result]:
+        """Each run's input, status and output, with secrets masked. It holds only a few at a time.
+
+        For a `batch` there is one for each row, in the file's order. Otherwise the oldest comes first.
+        """
+        from ledgerflow.client import results
+
+        return results.read(self)
+
+    def save_results(self, file: str | Path | IO[bytes], *, format: str | None = None) -> int:
+        """Write `results` to a path or a binary file, and return how many there were.
+
+        `format` is "xlsx", "csv" or "jsonl". By default it is the end of the file's name.
+        """
+        from ledgerflow.client import results
+
+        return results.save(self, file, format)
 
 
 def checked_limit(limit: int) -> int:
