@@ -27,7 +27,8 @@ function reported(error) {
 }
 
 export function withQuery(path, query = {}) {
-  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")).toString();
+  const pairs = Object.entries(query).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  const text = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")).toString();
   return text ? `${path}?${text}` : path;
 }
 
@@ -36,8 +37,9 @@ async function call(method, path, body, headers, signal) {
   try {
     headers = { "X-CSRF-Token": session.csrf, ...(body && { "Content-Type": "application/json" }), ...headers };
     const sentAt = Date.now();
-    response = await fetch(`/api${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
+    response = await fetch(`/api${path}`, { method, headers, signal, body: body instanceof ArrayBuffer ? body : body && JSON.stringify(body) });
     setClock(response, sentAt);
+    if (response.ok && response.headers.has("Content-Disposition")) return await asFile(response);
     text = await response.text();
   } catch {
     throw reported(new ApiError(t("The server cannot be reached. Check your connection and try again."), 0));
@@ -51,9 +53,20 @@ async function call(method, path, body, headers, signal) {
   throw reported(new ApiError(message, status, refusal));
 }
 
+const asFile = async (response) => new File([await response.blob()], /filename="(.*)"/.exec(response.headers.get("Content-Disposition"))[1]);
+
 export const get = (path, query, signal) => call("GET", withQuery(path, query), undefined, {}, signal);
 export const post = (path, body = {}, headers = {}) => call("POST", path, body, headers);
 export const remove = (path) => call("DELETE", path);
+export const upload = (path, query, bytes) => call("POST", withQuery(path, query), bytes, { "Content-Type": "application/octet-stream" });
+
+/** Unlike a link, this can tell when the file has come, or why it has not. */
+export async function download(path, query) {
+  const file = await get(path, query);
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: file.name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
 
 /** The path of a run or a workflow, which is the same in the API and in the address bar. */
 export const runPath = (id) => `/runs/${encodeURIComponent(id)}`;

@@ -7,10 +7,16 @@ import { formatLocale, wordLocale } from "./language.js";
 
 export const count = (number) => number.toLocaleString(formatLocale);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const percent = (share) => (share == null ? "–" : share.toLocaleString(formatLocale, { style: "percent", maximumFractionDigits: 1 }));
 export const cost = (amount) => amount.toLocaleString(formatLocale, amount < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
 export const listOf = (names) => new Intl.ListFormat(wordLocale).format(names);
 export const shortId = (id) => id.slice(-8);
+
+/** With as many decimals as it takes to tell nearly all from all, and nearly none from none. */
+export function percent(share) {
+  if (share == null) return "–";
+  const places = [1, 2, 3, 4, 5, 6, 7, 8].find((n) => ![0, 100].includes(+(share * 100).toFixed(n))) ?? 1;
+  return share.toLocaleString(formatLocale, { style: "percent", maximumFractionDigits: places });
+}
 
 export function sentence(name) {
   const words = String(name).replaceAll("_", " ");
