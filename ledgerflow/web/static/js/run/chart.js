@@ -2,13 +2,14 @@
 
 import { h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { caseText, traitsOf } from "../lib/vocabulary.js";
+import { caseText, kindText, traitsOf } from "../lib/vocabulary.js";
+import { t } from "../words/node.js";
 import { helperRows, itemTray, nodeBox, roundPicker } from "./chart-parts.js";
 import { itemScope, rounds } from "./rounds.js";
 
 const MIN_ZOOM = 0.72;
-const GUARD_LANES = { do: "try", fallback: "if that fails" };
-const HANDLERS = { on_reject: "if rejected", on_timeout: "if nobody decides" };
+const GUARD_LANES = { do: t("try"), fallback: t("if that fails") };
+const HANDLERS = { on_reject: t("if rejected"), on_timeout: t("if nobody decides") };
 
 /** `view` is a RunView; without one, the chart shows the bare workflow. */
 export function flowChart(specs, view) {
@@ -16,11 +17,11 @@ export function flowChart(specs, view) {
   const place = { specs, view, scope, siblings: scope.filter((row) => !row.parent), key: "", absent: view?.ended ? "unreached" : "idle" };
   return h(
     ".sequence",
-    h("span.terminal", "Start"),
+    h("span.terminal", t("Start")),
     sequence(specs[""].lists.do, place),
     rollback(place),
     edge(),
-    h("span.terminal", "End"),
+    h("span.terminal", t("End")),
   );
 }
 
@@ -51,7 +52,7 @@ const edge = () => h(".edge");
 /** The rollback of the run, or of the sub-workflow that `place` is in. */
 function rollback(place) {
   const row = place.siblings.find((row) => traitsOf(row).undoes);
-  return row && [edge(), nodeBox({ name: row.kind, kind: row.kind, options: {} }, row, place), helperRows(row, place)];
+  return row && [edge(), nodeBox({ name: kindText(row.kind), kind: row.kind, options: {} }, row, place), helperRows(row, place)];
 }
 
 /** `place.siblings` are the rows of the enclosing block; `place.absent` is the status of a node that has no row. */
@@ -90,7 +91,7 @@ function handlers(spec, rest, rows, place) {
   const taken = { approved: "rest", rejected: "on_reject", timed_out: "on_timeout" }[decision];
   const inLane = (label) => (taken && taken !== label ? { ...place, absent: "skipped" } : place);
   return lanes([
-    lane("if approved", taken === "rest", rest.length > 0 && steps(rest, rows, inLane("rest"))),
+    lane(t("if approved"), taken === "rest", rest.length > 0 && steps(rest, rows, inLane("rest"))),
     Object.entries(spec.lists).map(([label, ids]) => lane(HANDLERS[label], taken === label, sequence(ids, inLane(label)))),
   ]);
 }
@@ -98,7 +99,7 @@ function handlers(spec, rest, rows, place) {
 const lanes = (children) => h(".lanes", children);
 
 function lane(label, taken, body) {
-  const caption = label != null && [h(".wire.short"), h("span.case", { class: taken && "taken" }, taken && [icon("check"), h("span.unseen", "Taken: ")], label)];
+  const caption = label != null && [h(".wire.short"), h("span.case", { class: taken && "taken" }, taken && [icon("check"), h("span.unseen", t("Taken:"), " ")], label)];
   return h(".sequence", caption, body, h(".wire"));
 }
 
@@ -131,7 +132,7 @@ const oneList = (spec, row, place) => [sequence(spec.lists.do, place), rollback(
 const branches = (spec, row, place) => lanes(Object.values(spec.lists).map((ids) => lane(null, false, sequence(ids, place))));
 
 function repeated(spec, row, place) {
-  const back = h(".return.whole", h("span", "repeat"));
+  const back = h(".return.whole", h("span", t("repeat")));
   return h(".steps.returning", h(".sequence", sequence(spec.lists.do, place)), back);
 }
 
@@ -140,7 +141,7 @@ function guarded(spec, row, place) {
   const fellBack = place.siblings.some((child) => tried.do.includes(child.spec) && child.status === "failed");
   return [
     lanes(Object.entries(tried).map(([label, ids]) => lane(GUARD_LANES[label], label === "fallback" && fellBack, sequence(ids, place)))),
-    always && [h(".wire.short"), h("span.case", "always"), sequence(always, place)],
+    always && [h(".wire.short"), h("span.case", t("always")), sequence(always, place)],
   ];
 }
 

@@ -3,13 +3,15 @@
 import { typeText } from "../forms/schema.js";
 import { fields } from "../forms/value.js";
 import { h } from "../lib/dom.js";
-import { duration, plural, spending } from "../lib/format.js";
+import { duration, listOf, spending } from "../lib/format.js";
 import { calledText, traitsOf } from "../lib/vocabulary.js";
+import { t } from "../words/node.js";
 
 function origin({ source, name, fields: rest, history, optional }) {
   const path = [name, ...rest].filter(Boolean).join(".");
-  const from = { node: path, input: `the input's ${path}`, item: "the item", failure: "the failure", data: "its caller", owner: "the action" }[source];
-  return ` from ${from}${history ? ", every round" : ""}${optional ? ", if there is one" : ""}`;
+  const from = { node: path, input: t("the input's {path}", { path }), item: t("the item"), failure: t("the failure"), data: t("its caller"), owner: t("the action") }[source];
+  if (history) return t("from {from}, every round", { from });
+  return optional ? t("from {from}, if there is one", { from }) : t("from {from}", { from });
 }
 
 export function contract({ kind, reads, options, output, attempts, timeout, attached }) {
@@ -19,19 +21,19 @@ export function contract({ kind, reads, options, output, attempts, timeout, atta
   const givesDecision = traits.needs_person && !traits.takes_answer;
   const gives = Object.entries(output.properties ?? {}).map(([name, schema]) => h("div", h("code", name), h("span.muted", ` ${typeText(schema, output)}`)));
   return fields([
-    ["Takes", takes.length ? takes.map(([name, ref]) => h("div", h("code", name), h("span.muted", origin(ref)))) : "Nothing"],
-    ["Gives", [h("div", typeText(output)), !givesDecision && gives]],
-    ["Limits", runsCode && `${plural(attempts, "attempt")}, ${duration(timeout)} each`],
-    ["Repeating", traits.has_effects && (options.harmless ? "Harmless: it may be repeated or lost" : options.idempotent ? "Safe: it uses the same key each time" : "Never on a guess")],
-    ["Undoing", traits.has_effects && (attached.compensate ? "A rollback undoes it" : "It cannot be rolled back")],
-    ["Model", typeof options.model === "string" && options.model],
+    [t("Takes"), takes.length ? takes.map(([name, ref]) => h("div", h("code", name), h("span.muted", " ", origin(ref)))) : t("Nothing")],
+    [t("Gives"), [h("div", typeText(output)), !givesDecision && gives]],
+    [t("Limits"), runsCode && t("{n} attempt of {time}|{n} attempts, {time} each", { n: attempts, time: duration(timeout) })],
+    [t("Repeating"), traits.has_effects && (options.harmless ? t("Harmless: it may be repeated or lost") : options.idempotent ? t("Safe: it uses the same key each time") : t("Never on a guess"))],
+    [t("Undoing"), traits.has_effects && (attached.compensate ? t("A rollback undoes it") : t("It cannot be rolled back"))],
+    [t("Model"), typeof options.model === "string" && options.model],
     [calledText(kind).list, traits.calls_nodes && Object.keys(attached).join(", ")],
-    ["Turns", options.max_turns && `At most ${options.max_turns}`],
-    ["Handoffs", options.max_handoffs != null && `At most ${options.max_handoffs}`],
-    ["Decided by", traits.needs_person && (options.approvers?.join(", ") ?? "Anyone who may approve")],
-    ["Waits up to", !runsCode && options.timeout && duration(options.timeout)],
-    ["At a time", options.limit && plural(options.limit, "item")],
-    ["Rounds", options.max_rounds && `At most ${options.max_rounds}`],
-    ["Budget", options.budget && spending(options.budget)],
+    [t("Turns"), options.max_turns && t("At most {n}", { n: options.max_turns })],
+    [t("Handoffs"), options.max_handoffs != null && t("At most {n}", { n: options.max_handoffs })],
+    [t("Decided by"), traits.needs_person && (options.approvers ? listOf(options.approvers) : t("Anyone who may approve"))],
+    [t("Waits up to"), !runsCode && options.timeout && duration(options.timeout)],
+    [t("At a time"), options.limit && t("{n} item|{n} items", { n: options.limit })],
+    [t("Rounds"), options.max_rounds && t("At most {n}", { n: options.max_rounds })],
+    [t("Budget"), options.budget && spending(options.budget)],
   ]);
 }

@@ -2,7 +2,10 @@
 
 import { showText } from "../forms/value.js";
 import { h } from "../lib/dom.js";
-import { duration, plural, sentence, spending } from "../lib/format.js";
+import { duration, spending } from "../lib/format.js";
+import { t } from "../words/node.js";
+
+const ROLES = { system: t("System"), user: t("User"), assistant: t("Assistant"), tool: t("Tool result") };
 
 const asText = (content) => (typeof content === "string" ? content : JSON.stringify(content, null, 2));
 const message = (role, content, look) => content && h(".message", { class: look }, h("span.role", role), showText(asText(content)));
@@ -10,17 +13,17 @@ const message = (role, content, look) => content && h(".message", { class: look 
 export const modelCalls = (calls) => calls.map((call, index) => modelCall(call, index, index === calls.length - 1));
 
 function modelCall(call, index, open) {
-  const facts = [`Request ${index + 1}`, call.model, spending(call), call.seconds != null && duration(call.seconds), call.error && "failed"];
+  const facts = [t("Request {n}", { n: index + 1 }), call.model, spending(call), call.seconds != null && duration(call.seconds), call.error && t("failed")];
   return h(
     "details",
     { "data-key": `call ${call.seq}`, open },
     h("summary", facts.filter(Boolean).join(" · ")),
     h(
       ".stack",
-      call.earlier_messages > 0 && h("p.muted.small", `After ${plural(call.earlier_messages, "earlier message")}:`),
-      call.messages.map(({ role, content, tool_calls: tools }) => message(role === "tool" ? "Tool result" : sentence(role), content || tools)),
-      message("Reply", call.text, "reply"),
-      call.tool_calls?.map((tool) => message(`Calls ${tool.name}`, tool.arguments, "reply")),
+      call.earlier_messages > 0 && h("p.muted.small", t("After {n} earlier message:|After {n} earlier messages:", { n: call.earlier_messages })),
+      call.messages.map(({ role, content, tool_calls: tools }) => message(ROLES[role] ?? role, content || tools)),
+      message(t("Reply"), call.text, "reply"),
+      call.tool_calls?.map((tool) => message(t("Calls {name}", tool), tool.arguments, "reply")),
       call.error && h("p.problem", asText(call.error.message ?? call.error)),
     ),
   );

@@ -29,9 +29,10 @@ export function runStream(view, signal, { onchange, ontoken }) {
 
   /** A browser has few connections to one server, so a hidden tab gives its own up. */
   function follow() {
-    if (view.ended || document.hidden || signal.aborted) return close();
+    const isOver = view.ended && view.run.status !== "failed"; // A retry's model text is sent only if someone is already listening.
+    if (isOver || document.hidden || signal.aborted) return close();
     if (source && source.readyState !== EventSource.CLOSED) return;
-    source = new EventSource(`/api${view.path}/stream?after=${view.run.last_event}`);
+    source = new EventSource(`/api${view.path}/stream?after=${view.run.last_event}&through_failure=true`);
     source.addEventListener("change", changed);
     source.addEventListener("token", receive);
     source.addEventListener("end", () => (close(), onchange()));

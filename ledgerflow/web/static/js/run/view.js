@@ -1,12 +1,13 @@
 // What the run page knows and what it is looking at. It loads only the items on show, so width costs nothing.
 
-import { get, runPath, withQuery } from "../api.js";
-import { hasEnded, traitsOf } from "../lib/vocabulary.js";
+import { get, runPath, withQuery, workflowPath } from "../api.js";
+import { hasEnded, learnKinds, traitsOf } from "../lib/vocabulary.js";
 import { rowsWithButtons } from "./attention.js";
 import { itemScope, itemsOf } from "./rounds.js";
 
 const REVIEWS_SHOWN = 3;
 const ATTENTION_ROWS = 20;
+const MAX_PAGE = 10_000;
 
 /** It runs code, here or elsewhere, and does not just wait or hold other nodes. */
 function doesWork(row) {
@@ -14,9 +15,17 @@ function doesWork(row) {
   return traits.polls || !(traits.is_block || traits.waits);
 }
 
+/** The state lists the latest round of each of these rows, and then the items that need attention. */
+function pageSize(rowsOutsideItems) {
+  const names = new Set(rowsOutsideItems.map((row) => row.path.replace(/@\d+$/, "")));
+  return Math.min(MAX_PAGE, names.size + ATTENTION_ROWS);
+}
+
 export class RunView {
   run = null;
+  workflow = null; // The version that the run follows now, which a deploy can change.
   approvals = [];
+  failures = []; // Failed items, by cause.
   stopped = []; // The nodes that may need a notice, each with the `controls` that apply to it.
   detail = null; // The document of the node on show.
   rounds = new Map(); // Where an earlier round than the latest is on show.
@@ -30,6 +39,10 @@ export class RunView {
 
   get ended() {
     return hasEnded(this.run);
+  }
+
+  get specs() {
+    return this.workflow.specs;
   }
 
   get rows() {
@@ -84,18 +97,22 @@ export class RunView {
 
   /** Everything that the chart and the timeline are drawn from. */
   get signature() {
-    return [this.rows, this.shown, this.ended, [...this.rounds], [...this.#scopes.keys()]];
+    return [this.run.version, this.rows, this.shown, this.ended, [...this.rounds], [...this.#scopes.keys()]];
   }
 
   async load() {
-    const run = await get(this.path, { limit: this.rowsIn("").length + ATTENTION_ROWS });
+    // The state comes first: the stream goes on from its last event, so no later change is missed.
+    const run = await get(this.path, { limit: pageSize(this.rowsIn("")) });
     const [top, approvals] = await Promise.all([this.#fetchScope(""), this.#fetchApprovals()]);
-    if (run.next_offset !== null && run.nodes.length <= top.length) run.nodes = (await get(this.path, { limit: top.length + ATTENTION_ROWS })).nodes;
-    this.run = run;
+    if (run.next_offset !== null && run.nodes.length < pageSize(top)) run.nodes = (await get(this.path, { limit: pageSize(top) })).nodes;
+    const workflow = run.version === this.run?.version ? this.workflow : await get(workflowPath(run.workflow), { version: run.version });
+    learnKinds(workflow);
+    [this.run, this.workflow] = [run, workflow];
     const scopes = new Map([["", top]]);
     await this.#fetchItems(top, scopes);
-    const stopped = await this.#fetchStopped(run, [...run.nodes, ...[...scopes.values()].flat()]);
-    [this.#scopes, this.approvals, this.stopped] = [scopes, approvals, stopped];
+    const rows = [...run.nodes, ...[...scopes.values()].flat()];
+    const [stopped, failures] = await Promise.all([this.#fetchStopped(run, rows), this.#fetchFailures(rows)]);
+    [this.#scopes, this.approvals, this.stopped, this.failures] = [scopes, approvals, stopped, failures];
   }
 
   async loadDetail() {
@@ -126,10 +143,15 @@ export class RunView {
 
   async #fetchStopped(run, rows) {
     const known = [...new Map(rows.map((row) => [row.path, row])).values()];
-    const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status) || row.details.late_results);
+    const stopped = known.filter((row) => ["failed", "unknown", "waiting"].includes(row.status));
     const paths = rowsWithButtons(run, stopped).map((row) => ["path", row.path]);
     const { controls } = paths.length ? await get(`${this.path}/controls?${new URLSearchParams(paths)}`) : { controls: {} };
     return stopped.map((row) => ({ ...row, controls: Object.hasOwn(controls, row.path) ? controls[row.path] : [] }));
+  }
+
+  async #fetchFailures(rows) {
+    const mayHaveSome = rows.some((row) => row.details.failed || (row.error && itemsOf(row.path).length));
+    return mayHaveSome ? (await get(`${this.path}/failures`)).failures : [];
   }
 
   async #fetchApprovals() {

@@ -15,6 +15,7 @@ export const t = catalogue({
   "Rejected": "已驳回",
   "Timed out": "已超时",
   "Failed": "失败",
+  "Not confirmed": "未获确认",
   "Ended early": "提前结束",
   "Skipped": "已跳过",
   "Cancelling": "取消中",
