@@ -42,7 +42,12 @@ class Selection:
     """
 
     def __init__(self, session: Session, criteria: Criteria, filters: Mapping[str, Any]) -> None:
-        self.session, self.criteria, self.filters = session, criteria, filters
+        self.session, self._criteria, self.filters = session, criteria, filters
+
+    @property
+    def criteria(self) -> Criteria:
+        """Its conditions as SQL, for one query."""
+        return selection.simplified(self.session.db, self._criteria)
 
     def __repr__(self) -> str:
         return f"<Selection {dict(self.filters)}>"
@@ -54,7 +59,7 @@ class Selection:
     def select(self, **filters: Unpack[Filters]) -> "Selection":
         """Those of its runs that also match these filters."""
         given = checked(filters)
-        return Selection(self.session, self.criteria.matching(given), {**self.filters, **given})
+        return Selection(self.session, self._criteria.matching(given), {**self.filters, **given})
 
     def count(self) -> int:
         """How many runs match."""

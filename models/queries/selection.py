@@ -10,7 +10,8 @@ It is raw SQL, since `ledgerflow runs` reads it. A query in Core takes it as tex
     db.query(_sum_sizes(criteria.where), criteria.params)
 """
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +26,8 @@ from ledgerflow.models.queries.fleet import id_at
 from ledgerflow.models.queries.scope import Scope, stored_tenants
 from ledgerflow.models.values import payloads
 
+SAMPLE = 3000  # Of two filters, up to this many matches are counted to see which is the narrower.
+_PERIOD, _UNINDEXED = 11, 12  # The ranks of conditions that lead no search if another can.
 _ENDED, _LIVE = "r.ended_at IS NOT NULL", "r.ended_at IS NULL"
 # The expression and the predicate of the index `runs_by_trace`. A traceparent holds its trace's id after the version.
 _TRACE = "(CASE WHEN r.trace_id ~ '^..-.{32}-.{16}-..' THEN lower(substr(r.trace_id, 4, 32)) ELSE r.trace_id END)"
@@ -50,8 +53,13 @@ class _Condition:
     breadth: int  # How many runs such a filter tends to match, as a rank. The narrowest leads a page's search.
 
     @property
+    def is_mixed(self) -> bool:
+        """Its ways are in several tables, as those of a search are."""
+        return len(self.ways) > 1 and any(way.listed for way in self.ways)
+
+    @property
     def sql(self) -> str:
-        if len(self.ways) > 1 and any(way.listed for way in self.ways):  # With OR, Postgres would test every run.
+        if self.is_mixed:  # With OR, Postgres would test every run.
             found = (
                 f"SELECT l.run_id FROM ledgerflow.{way.listed[0]} l WHERE {way.listed[1]}"
                 if way.listed
@@ -89,14 +97,14 @@ class Criteria:
 
     def tested(self, sql: str, **params: Any) -> "Criteria":
         """Narrowed by any condition on the runs `r`. It never leads a page's search."""
-        return Criteria((*self.conditions, _Condition((_Way(sql),), 12)), {**self.params, **params})
+        return Criteria((*self.conditions, _Condition((_Way(sql),), _UNINDEXED)), {**self.params, **params})
 
     @classmethod
     def within(cls, scope: Scope) -> "Criteria":
         """All the runs that a caller may reach."""
         new = _Builder(cls(params=scope.params))
         if not scope.is_everything:
-            new.add(12, _Way(scope.sql("r")))
+            new.add(_UNINDEXED, _Way(scope.sql("r")))
         # The scope says these too. Said so, they can lead a page's search.
         if scope.workflows is not None:
             new.add(9, *(new.equal("workflow", name) for name in scope.workflows))
@@ -165,10 +173,10 @@ class _Builder:
         self.add(7, self.equal("version", version, _LIVE), self.equal("version", version, _ENDED))
 
     def since(self, time: Any) -> None:
-        self.add(11, _Way(f"r.id >= {self.param(id_at(time.timestamp()))}::uuid"))
+        self.add(_PERIOD, _Way(f"r.id >= {self.param(id_at(time.timestamp()))}::uuid"))
 
     def until(self, time: Any) -> None:
-        self.add(11, _Way(f"r.id < {self.param(id_at(time.timestamp()))}::uuid"))
+        self.add(_PERIOD, _Way(f"r.id < {self.param(id_at(time.timestamp()))}::uuid"))
 
     def search(self, text: str) -> None:
         text = text.strip()
@@ -206,16 +214,29 @@ class _Builder:
             yield _Way(f"r.id = {self.param(run)}::uuid AND r.trace_id = {self.param(trace)}")
 
 
+def simplified(db: Database, criteria: Criteria) -> Criteria:
+    """Without the readings of a search that match nothing now. Usually one is left, which Postgres plans far better."""
+    conditions = []
+    for condition in criteria.conditions:
+        if condition.is_mixed:
+            sizes = _sizes(db, criteria, condition.ways, 1)
+            condition = replace(condition, ways=tuple(itertools.compress(condition.ways, sizes)))
+        conditions.append(condition)
+    return replace(criteria, conditions=tuple(conditions))
+
+
 def page(db: Database, criteria: Criteria, limit: int, before: str | None = None) -> list[Run]:
     """The newest runs that match, as people are shown them."""
-    sql = _select_newest(criteria, run_status.COLUMNS, limit, before)
+    newest = _select_newest(_narrowest_first(db, criteria), limit, before)
+    sql = f"SELECT {run_status.COLUMNS} FROM ledgerflow.runs r WHERE r.id = ANY (ARRAY({newest})) ORDER BY r.id DESC"
     return [run_status.as_shown(*row) for row in db.query(sql, {**criteria.params, "before": before})]
 
 
 def ids(db: Database, criteria: Criteria, at_once: int, before: str | None = None) -> Iterator[list[str]]:
     """The id of each run that matches, once, newest first, in lists. Runs may change or go in between."""
+    conditions = _narrowest_first(db, criteria)
     while True:
-        sql = _select_newest(criteria, "r.id::text AS text", at_once, before)
+        sql = f"SELECT n.id::text FROM ({_select_newest(conditions, at_once, before)}) n ORDER BY n.id DESC"
         if found := [id for (id,) in db.query(sql, {**criteria.params, "before": before})]:
             yield found
         if len(found) < at_once:
@@ -224,28 +245,50 @@ def ids(db: Database, criteria: Criteria, at_once: int, before: str | None = Non
 
 
 def count(db: Database, criteria: Criteria) -> int:
-    return int(db.query(f"SELECT count(*) FROM ledgerflow.runs r WHERE {criteria.where}", criteria.params)[0][0])
+    sql = f"SELECT count(*) FROM ledgerflow.runs r WHERE {criteria.where}"
+    match criteria.conditions:
+        case [_Condition(ways=[_Way(listed=("labels", row))])]:  # A label is deleted with its run, so none is needed.
+            sql = f"SELECT count(*) FROM (SELECT DISTINCT l.run_id FROM ledgerflow.labels l WHERE {row}) found"
+    return int(db.query(sql, criteria.params)[0][0])
 
 
-def _select_newest(criteria: Criteria, columns: str, limit: int, before: str | None) -> str:
-    """Walks the index of the narrowest filter, and tests the others on what it finds.
+def _narrowest_first(db: Database, criteria: Criteria) -> list[_Condition]:
+    """By their matches where those are few, and otherwise by rank."""
+    conditions = sorted(criteria.conditions, key=lambda one: one.breadth)
+    indexed = [one for one in conditions if one.breadth < _PERIOD]
+    if len(indexed) > 1:
+        sizes = iter(_sizes(db, criteria, [way for one in indexed for way in one.ways], SAMPLE))
+        totals = {one: min(SAMPLE, sum(itertools.islice(sizes, len(one.ways)))) for one in indexed}
+        conditions.sort(key=lambda one: totals.get(one, SAMPLE))
+    return conditions or [_Condition((_Way("true"),), 0)]
+
+
+def _sizes(db: Database, criteria: Criteria, ways: Sequence[_Way], most: int) -> list[int]:
+    counts = (f"(SELECT count(*) FROM ({_walk(way, [], None)} LIMIT {most:d}) some_runs)" for way in ways)
+    return list(db.query(f"SELECT {', '.join(counts)}", criteria.params)[0])
+
+
+def _select_newest(conditions: Sequence[_Condition], limit: int, before: str | None) -> str:
+    """Walks the index of the first condition, and tests the others on what it finds.
 
     Left to itself, Postgres walks all runs from the newest down, which takes seconds if those that match are old. The
     limit is a constant, since Postgres plans for a tenth of the table if it cannot see it.
     """
-    leader, *others = sorted(criteria.conditions, key=lambda one: one.breadth) or [_Condition((_Way("true"),), 0)]
-    rest = " AND ".join([*(condition.sql for condition in others), "true"])
-    branches = [f"({_walk(way, rest, before)} LIMIT {limit:d})" for way in leader.ways or [_Way("false")]]
-    newest = f"SELECT DISTINCT id FROM ({' UNION ALL '.join(branches)}) found ORDER BY id DESC LIMIT {limit:d}"
-    return f"SELECT {columns} FROM ledgerflow.runs r WHERE r.id = ANY (ARRAY({newest})) ORDER BY r.id DESC"
+    leader, *others = conditions
+    branches = [f"({_walk(way, others, before)} LIMIT {limit:d})" for way in leader.ways or [_Way("false")]]
+    return f"SELECT DISTINCT id FROM ({' UNION ALL '.join(branches)}) found ORDER BY id DESC LIMIT {limit:d}"
 
 
-def _walk(way: _Way, rest: str, before: str | None) -> str:
-    id = "l.run_id" if way.listed else "r.id"
-    rest += f" AND {id} < %(before)s::uuid" if before else ""
-    if way.listed:  # OFFSET keeps Postgres from turning the join around.
-        run = "LATERAL (SELECT * FROM ledgerflow.runs WHERE id = l.run_id OFFSET 0) r"
-        table, row = way.listed
-        return f"SELECT DISTINCT {id} AS id FROM ledgerflow.{table} l, {run} WHERE {row} AND {rest} ORDER BY 1 DESC"
-    order = f"{way.column} DESC, {id} DESC" if way.column else f"{id} DESC"
-    return f"SELECT {id} FROM ledgerflow.runs r WHERE {way.sql} AND {rest} ORDER BY {order}"
+def _walk(way: _Way, others: Sequence[_Condition], before: str | None) -> str:
+    """The ids of the runs that match, newest first."""
+    bounds = [one.sql for one in others if one.breadth == _PERIOD] + ["r.id < %(before)s::uuid"] * bool(before)
+    tests = [one.sql for one in others if one.breadth != _PERIOD]
+    if way.listed is None:
+        order = f"{way.column} DESC, r.id DESC" if way.column else "r.id DESC"
+        return f"SELECT r.id FROM ledgerflow.runs r WHERE {' AND '.join([way.sql, *bounds, *tests])} ORDER BY {order}"
+    table, row = way.listed
+    where = [row, *(bound.replace("r.id", "l.run_id") for bound in bounds)]
+    if tests or table != "labels":  # A batch's row outlives its run. OFFSET keeps Postgres from turning this around.
+        run = f"SELECT FROM ledgerflow.runs r WHERE {' AND '.join(['r.id = l.run_id', *tests])} OFFSET 0"
+        where.append(f"EXISTS ({run})")
+    return f"SELECT DISTINCT l.run_id AS id FROM ledgerflow.{table} l WHERE {' AND '.join(where)} ORDER BY 1 DESC"
