@@ -64,7 +64,7 @@ class Session:
     def __init__(self, url: str, by: str | None, connections: int, check_timeout: float) -> None:
         self.ledger = Ledger(url, connections=connections)
         # Lists and pages get plans made for their own filters, unlike the ledger's lookups by key.
-        self.db = Database(url, size=connections)
+        self.db = Database(url, size=connections, reports=True)
         self.watcher = Watcher(self.ledger.db)
         self.verdicts = Verdicts(self.ledger.db, check_timeout)
         self.scope = EVERYTHING

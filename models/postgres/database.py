@@ -30,6 +30,8 @@ LOOKUP_PLANS = (
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off;"
     "SET jit = off; SET plan_cache_mode = force_generic_plan"
 )
+# A plan that suits a rare label is a hundred times too slow for a common one, and compiling takes longer than it saves.
+REPORT_PLANS = "SET jit = off; SET plan_cache_mode = force_custom_plan"
 _STATE = """SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_backend_pid(),
     date_part('epoch', clock_timestamp())"""
 _TUPLES_OK = ExecStatus.TUPLES_OK
@@ -74,18 +76,24 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class Database:
-    """A pool of autocommit connections, opened on demand. `lookups` tunes them for the engine's own statements."""
+    """A pool of autocommit connections, opened on demand.
+
+    `lookups` tunes them for the engine's own statements, and `reports` for lists and counts with people's filters.
+    """
 
     # Not psycopg_pool (3.3), although its checkout is nearly as cheap: 3 microseconds against 2. It connects in
     # background threads, so a wrong password or a stopped server shows only as a timeout with no cause, where this
     # names the cause in under 10 ms. Its back-off added 7 s to an outage of 8 s. A forked child is handed the
     # parent's connections, and cannot open its own.
 
-    def __init__(self, url: str, *, size: int = 8, lookups: bool = False, durable: bool = True) -> None:
+    def __init__(
+        self, url: str, *, size: int = 8, lookups: bool = False, reports: bool = False, durable: bool = True
+    ) -> None:
         self.url = url
         self.pooled = False  # A pooler such as PgBouncer stands between us and Postgres.
         self.skew = 0.0  # Seconds that a test has skipped ahead.
-        self._session = [LOOKUP_PLANS] * lookups + ["SET synchronous_commit = off"] * (not durable)
+        self._session = [LOOKUP_PLANS] * lookups + [REPORT_PLANS] * reports
+        self._session += ["SET synchronous_commit = off"] * (not durable)
         self._idle: list[tuple[Connection, float]] = []
         self._pid = os.getpid()
         self._permits: SimpleQueue[None] = SimpleQueue()  # A semaphore, at a tenth of the cost.
