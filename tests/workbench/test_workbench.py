@@ -127,7 +127,7 @@ def test_retry_a_failed_node(visit, client):
 
 def test_the_slower_of_two_reviewers_is_told_and_keeps_their_text(visit, client):
     run = in_review(client)
-    ana, ben = (visit(f"/runs/{run.id}", name, ["approve"]) for name in ("ana", "ben"))
+    ana, ben = (visit(f"/runs/{run.id}", name, ["view", "approve"]) for name in ("ana", "ben"))
     ben.get_by_label("Comment").fill("Half a thou")
     expect(ben.get_by_role("button", name="Cancel run")).to_have_count(0)
     press(ana, "Approve")
