@@ -86,6 +86,7 @@ def _report_batch(batch: "StartedBatch", how: progress.How) -> None:
         output.print_json([entry | {"batch": batch.id} for entry in report])
     else:
         output.table(list(report[0]), ({**entry, "new": "yes" if entry["new"] else "no"}.values() for entry in report))
+    output.note(f"Get its results with: ledgerflow results --batch {batch.id} --out results.xlsx")
     if how.wait:
         statuses = Counter(entry["status"] for entry in report)
         output.note(", ".join(f"{count} {status}" for status, count in statuses.most_common()))

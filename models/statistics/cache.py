@@ -51,8 +51,8 @@ def refresh(db: Database, since: float, rest: Callable[[], object]) -> None:
         db.query(_delete_before(), {"workflow": workflow, "id": uuid(oldest or ALL_IDS[1])})
         if oldest is None or newest is None or newest < low:
             continue
-        low = max(low, oldest)
-        wanted = [part for week in spans.cut(low, newest + 1, spans.WEEK) for part in week.whole_parts()]
+        low, high = spans.around(max(low, oldest), newest, spans.DAY)
+        wanted = [part for week in spans.cut(low, high, spans.WEEK) for part in week.whole_parts()]
         summaries(runs, wanted, rest)
         for (tenant,) in db.query(_select_large_tenants(), {"workflow": workflow, "low": uuid(low)}):
             summaries(Runs(db, workflow, "r.tenant = %(tenant)s AND r.tenant <> ''", {"tenant": tenant}), wanted, rest)

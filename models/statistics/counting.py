@@ -28,7 +28,7 @@ from ledgerflow.models.statistics.summary import BUCKET_GROWTH, BUCKET_OFFSET, U
 RULES = 1  # Raise it when runs are counted in a new way. That changes every checksum, so no old summary is used.
 MEASURES = ("requests", "tokens", "cost")
 # Postgres cannot tell how narrow the spans are. It would compile these statements, or scan a table for each span.
-_BY_INDEX = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
+_BY_INDEX = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off"
 
 
 class Weight(NamedTuple):

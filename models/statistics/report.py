@@ -40,11 +40,12 @@ def of_workflow(
     """Nodes are listed as `graph` has them. With `most`, only that many of the period's latest runs count."""
     low = _first_id(since) if since else cache.ALL_IDS[0]
     high = _first_id(until) if until else cache.ALL_IDS[1]
-    newest = runs.edge(low, high, newest=True)
-    oldest = (most and runs.edge(low, high, newest=True, skip=most - 1)) or runs.edge(low, high, newest=False)
-    low, high = (oldest, newest + 1) if oldest and newest else (0, 0)
-    size = next((size for size, length in _STEPS.items() if spans.time_of(high - low) <= length), spans.WEEK)
-    parts = {step: step.whole_parts() for step in spans.cut(low, high, size)}
+    if most and (oldest := runs.edge(low, high, newest=True, skip=most - 1)):
+        low = oldest
+    first, last = (runs.edge(low, high, newest=newest) or 0 for newest in (False, True))
+    size = next((size for size, length in _STEPS.items() if spans.time_of(last - first) <= length), spans.WEEK)
+    start, end = spans.around(first, last, size) if first and last else (0, 0)
+    parts = {step: step.whole_parts() for step in spans.cut(max(low, start), min(high, end), size)}
     found = iter(cache.summaries(runs, [span for some in parts.values() for span in some]))
     steps = {step: Summary.of(list(islice(found, len(some)))) for step, some in parts.items()}
     whole = Summary.of(list(steps.values()))

@@ -21,6 +21,11 @@ def start_of(milliseconds: int, size: int) -> int:
     return milliseconds - (milliseconds - _MONDAY) % size
 
 
+def around(first: int, last: int, size: int) -> tuple[int, int]:
+    """A range that holds two ids. It ends soon after the last, so that new runs change none of the spans in it."""
+    return first_id(start_of(time_of(first), size)), first_id(start_of(time_of(last), SIZES[-1]) + SIZES[-1])
+
+
 class Span(NamedTuple):
     low: int
     high: int  # The first id after it.

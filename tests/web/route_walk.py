@@ -4,11 +4,13 @@ A parameter or field is filled by its name, from `Target.values`. A new route th
 `EXAMPLES`.
 """
 
+import json
 import secrets
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
+from ledgerflow.models.stores import batches
 from tests.apps import tenants
 
 # By operation: `then` is how the run stands, `request` names the approval, and the rest are parameters and fields.
@@ -49,7 +51,11 @@ class Target:
         self.requests = {one.node: one.id for one in self.run.approvals()}
         self.files = {one["path"]: one["digest"] for one in self.run.artifacts()}
         self.private, self.shown = [private, self.files["ledger"]], [shown, self.files["invoice"], self.run.id]
+        batch = {"id": self.run.id[:-12] + secrets.token_hex(6), "workflow": workflow, "name": private, "by": by}
+        batch |= {"created_at": self.run.state(limit=0)["created_at"], "rows": 1, "started": 1}
+        batches.add(kit.client.session.db, batch, "[]", [(1, self.run.id)])
         self.values = {
+            **dict.fromkeys(["batch", "batch_id"], batch["id"]),
             **dict.fromkeys(["workflow", "name"], workflow),
             **dict.fromkeys(["key", "trace_id", "search"], private),
             **dict.fromkeys(["output", "value"], "text"),
@@ -93,6 +99,8 @@ class Route:
                 for place in ("path", "query", "body")
             }
             body = {"json": given["body"]} if "requestBody" in self.operation else {}
+            if body and "application/octet-stream" in self.operation["requestBody"]["content"]:
+                body = {"content": json.dumps(values["input"])}
             yield {"method": self.method, "url": self.path.format(**given["path"]), "params": given["query"], **body}
 
     def _parameters(self):
