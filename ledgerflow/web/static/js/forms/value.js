@@ -1,10 +1,12 @@
 // Any JSON value as readable fields, lists and tables. Long ones are drawn a page at a time.
 
 import { h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
 import { isRecord, scalarText } from "../lib/json.js";
 import { table } from "../lib/widgets.js";
-import { fieldLabel, resolve } from "./schema.js";
+import { t } from "../words/forms.js";
+import { shownNumber } from "./numbers.js";
+import { isDecimal, keyLabel, resolve } from "./schema.js";
+import { shownTime } from "./times.js";
 
 const PAGE = 25;
 const TEXT_PAGE = 20_000;
@@ -14,28 +16,32 @@ const OPEN_DEPTH = 4;
 export function showValue(value, schema = {}, root = schema, depth = 0) {
   schema = resolve(schema, root);
   const inner = (part, partSchema) => showValue(part, partSchema ?? {}, root, depth + 1);
-  if (value == null || value === "") return h("span.muted", value === "" ? "Empty" : "No value");
-  if (typeof value === "boolean") return h("span", value ? "Yes" : "No");
-  if (!Array.isArray(value) && !isRecord(value)) return showText(scalarText(value));
+  if (value == null || value === "") return h("span.muted", value === "" ? t("Empty") : t("No value"));
+  if (typeof value === "boolean") return h("span", value ? t("Yes") : t("No"));
+  if (!Array.isArray(value) && !isRecord(value)) return showScalar(scalarText(value), schema);
   const size = Object.keys(value).length;
-  if (!size) return h("span.muted", "Empty");
-  if (depth > OPEN_DEPTH) return onDemand(`Show ${count(size)} more`, () => showValue(value, schema, root));
+  if (!size) return h("span.muted", t("Empty"));
+  if (depth > OPEN_DEPTH) return onDemand(t("Show {n} more", { n: size }), () => showValue(value, schema, root));
   return Array.isArray(value) ? showList(value, resolve(schema.items, root), inner) : showRecord(value, schema, inner);
+}
+
+/** Whole numbers are left as they are, since many are years or ids. */
+function showScalar(text, schema) {
+  if (isDecimal(schema) || schema.type === "number") return showText(shownNumber(text));
+  const time = shownTime(text, schema);
+  return time ? h("time", { datetime: text, title: text }, time) : showText(text);
 }
 
 export function showText(text) {
   const part = (shown) => h(".text", shown.length > 400 ? { class: "long", tabindex: 0 } : {}, shown);
   if (text.length <= TEXT_PAGE) return part(text);
-  const all = h("button.link", { type: "button", onclick: () => box.replaceChildren(part(text)) }, `Show all ${count(text.length)} characters`);
+  const all = h("button.link", { type: "button", onclick: () => box.replaceChildren(part(text)) }, t("Show all {n} characters", { n: text.length }));
   const box = h(".stack", part(`${text.slice(0, TEXT_PAGE)}…`), all);
   return box;
 }
 
 /** Pairs of a label and what to show beside it. */
 export const fields = (pairs) => h("dl.fields", pairs.filter((pair) => pair && pair[1]).map(([label, shown]) => [h("dt", label), h("dd", shown)]));
-
-// Keys of a mapping are data, so only a record's declared fields are reworded.
-const keyLabel = (name, schema) => (schema.additionalProperties && !schema.properties ? name : fieldLabel(name, schema.properties?.[name]));
 
 function showRecord(record, schema, inner) {
   const pair = ([name, value]) => [keyLabel(name, schema) || '""', inner(value, schema.properties?.[name] ?? schema.additionalProperties)];
@@ -58,7 +64,7 @@ function showList(list, itemSchema, inner) {
 export function paged(items, draw, size = PAGE) {
   if (items.length <= size) return draw(items);
   const onclick = () => box.replaceWith(paged(items, draw, size * 4));
-  const box = h(".stack", draw(items.slice(0, size)), h("button.link", { type: "button", onclick }, `Show more (${count(size)} of ${count(items.length)} shown)`));
+  const box = h(".stack", draw(items.slice(0, size)), h("button.link", { type: "button", onclick }, t("Show more ({n} of {total} shown)", { n: size, total: items.length })));
   return box;
 }
 

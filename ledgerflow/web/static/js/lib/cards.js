@@ -1,12 +1,13 @@
 // A list of cards with buttons that can be refreshed at any moment, and in which no card takes another's place.
 // New cards join the end. One that has closed leaves a receipt of its own height, until no card is open.
 
+import { t } from "../words/review.js";
 import { h } from "./dom.js";
 import { statusIcon } from "./vocabulary.js";
 import { button } from "./widgets.js";
 
 const LINGER_MS = 3000;
-export const GONE = "This is no longer waiting for you.";
+export const GONE = t("This is no longer waiting for you.");
 
 /**
  * `make(item, close)` gives a card: `{element, title, refresh(item), isSending(), outlive()}`. The card calls `close(text)` once it
@@ -17,7 +18,7 @@ export const GONE = "This is no longer waiting for you.";
 export function cardList(make, maxReceipts) {
   const element = h(".stack");
   const places = new Map();
-  const clearButton = button("Clear finished", () => remove((place) => !place.open), { look: "quiet clear" });
+  const clearButton = button(t("Clear finished"), () => remove((place) => !place.open), { look: "quiet clear" });
   let sweep = null;
 
   function add(item) {

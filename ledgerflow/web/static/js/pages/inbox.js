@@ -3,12 +3,13 @@
 import { get, may, runPath, withQuery } from "../api.js";
 import { cardList } from "../lib/cards.js";
 import { h, update } from "../lib/dom.js";
-import { shortId, when } from "../lib/format.js";
+import { count, shortId, when } from "../lib/format.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
-import { empty, linkButton, notice, pageHead, problemLine } from "../lib/widgets.js";
+import { disclosure, empty, linkButton, notice, pageHead, problemLine } from "../lib/widgets.js";
+import { hasVoted, reviewCard } from "../review/card.js";
 import { noticeCard, setAsideNotice, unknownItem } from "../run/attention.js";
 import { controls } from "../run/controls.js";
-import { reviewCard } from "../run/review.js";
+import { t } from "../words/review.js";
 import { runTable } from "./runs.js";
 
 const LIMIT = 50;
@@ -17,38 +18,47 @@ const FAILURES_SHOWN = 5;
 export const loadInbox = () => get("/inbox", { limit: LIMIT });
 
 export function inboxSize({ approvals, unknowns = [] }) {
-  return `${approvals.length + unknowns.length || ""}${Math.max(approvals.length, unknowns.length) >= LIMIT ? "+" : ""}`;
+  const open = approvals.filter((request) => !hasVoted(request));
+  return `${open.length + unknowns.length || ""}${Math.max(open.length, unknowns.length) >= LIMIT ? "+" : ""}`;
 }
 
 export async function inboxPage({ signal }) {
   const changed = () => (refresh(), dispatchEvent(new Event("inboxchanged")));
+  const card = (request, close) => reviewCard(request, close, changed, { linked: true, closesOnVote: true });
   // One list for both kinds, or a new approval would push the unknown outcomes down.
-  const cards = cardList((item, close) => (item.draw ? noticeCard(item) : reviewCard(item, close, changed, { linked: true })), LIMIT);
+  const cards = cardList((item, close) => (item.draw ? noticeCard(item) : card(item, close)), LIMIT);
+  const votedCards = cardList(card, 0);
+  const voted = disclosure(t("Approved by you, waiting for others"), votedCards.element);
+  const votedCount = voted.querySelector("summary").appendChild(h("span.tag"));
+  voted.classList.add("voted");
   const [note, rest, problem] = [h(".slot"), h(".stack"), problemLine()];
 
   async function load() {
     const recentFailures = may("operate") ? get("/runs", { status: "failed", limit: FAILURES_SHOWN }) : { runs: [] };
-    const [{ approvals, unknowns = [], set_aside: aside = [], refused_starts: refused = [] }, { runs: failed }] = await Promise.all([loadInbox(), recentFailures]);
+    const [{ approvals: requests, unknowns = [], set_aside: aside = [], refused_starts: refused = [] }, { runs: failed }] = await Promise.all([loadInbox(), recentFailures]);
+    const [approvals, approved] = [requests.filter((request) => !hasVoted(request)), requests.filter(hasVoted)];
     const [none, full] = [!approvals.length && !unknowns.length, approvals.length >= LIMIT];
     const crowdedOut = (item) => full && !item.draw && dueAt(item) > dueAt(approvals.at(-1));
     cards.show([...approvals, ...unknowns.map((row) => unknown(row, changed))], crowdedOut);
+    votedCards.show(approved);
+    votedCount.textContent = count(approved.length);
     update(note, [none, full], () => [
-      none && h(".card", empty("check", "Nothing waits for you", "Approvals and questions that you may decide appear here.")),
-      full && h("p.muted", `These are the ${LIMIT} most urgent. More appear as you decide them.`),
+      none && h(".card", empty("check", t("Nothing waits for you"), t("Approvals and questions that you may decide appear here."))),
+      full && h("p.muted", t("These are the {n} most urgent. More appear as you decide them.", { n: LIMIT })),
     ]);
     update(rest, [aside, refused, failed], () => [
-      aside.length > 0 && [h("h3", "Set aside"), aside.slice(0, FAILURES_SHOWN).map((row) => setAsideNotice(row, h("a", { href: runPath(row.run_id) }, `Run ${shortId(row.run_id)}`)))],
+      aside.length > 0 && [h("h3", t("Set aside")), aside.slice(0, FAILURES_SHOWN).map((row) => setAsideNotice(row, h("a", { href: runPath(row.run_id) }, t("Run {id}", { id: shortId(row.run_id) }))))],
       failed.length > 0 && [
-        h(".row.spread", h("h3", "Latest failed runs"), h("a.small", { href: "/runs?status=failed" }, "All failed runs")),
+        h(".row.spread", h("h3", t("Latest failed runs")), h("a.small", { href: "/runs?status=failed" }, t("All failed runs"))),
         h(".card.flush.compact", runTable(failed)),
       ],
-      refused.length > 0 && [h("h3", "Refused starts"), refused.map(refusal)],
+      refused.length > 0 && [h("h3", t("Refused starts")), refused.map(refusal)],
     ]);
   }
 
   const refresh = keepFresh(load, 5, signal, reportTo(problem));
   await load();
-  return h(".page.narrow", pageHead("Inbox", "Nearest deadline first.", cards.clearButton), problem, cards.element, note, rest);
+  return h(".page.reviews", pageHead(t("Inbox"), t("Nearest deadline first."), cards.clearButton), problem, cards.element, note, voted, rest);
 }
 
 const dueAt = ({ deadline }) => (deadline ? Date.parse(deadline) : Infinity);
@@ -59,5 +69,5 @@ function unknown(row, changed) {
 }
 
 function refusal({ at, workflow, key, message }) {
-  return notice("cancelled", `A start of ${workflow} was refused`, h("p.text", message), h("p.muted.small", when(at), key && ` · key ${key}`));
+  return notice("cancelled", t("A start of {workflow} was refused", { workflow }), h("p.text", message), h("p.muted.small", when(at), key && [" · ", t("key {key}", { key })]));
 }
