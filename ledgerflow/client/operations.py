@@ -56,6 +56,10 @@ class Operations:
             for one in processes.alive(self._db)
         ]
 
+    def served_versions(self) -> set[str]:
+        """The versions of workflows that a live worker has. A run of any other waits."""
+        return {route.partition(":")[0] for one in processes.alive(self._db) for route in one.routes}
+
     def healthy(self, role: str) -> bool:
         """Whether a process of this role on this host is renewing its lease."""
         host = socket.gethostname()

@@ -100,6 +100,8 @@ class WorkflowSummary(Document):
     name: str
     version: str
     description: str
+    served: bool
+    """Whether a live worker has this version. If not, a run that is started waits."""
 
 
 class Workflows(Document):

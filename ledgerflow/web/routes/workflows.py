@@ -28,13 +28,19 @@ class Period(BaseModel):
     runs: int | None = Field(default=None, ge=1, description="Only this many of the most recent.")
 
 
-def _summary(graph: Graph) -> shapes.WorkflowSummary:
-    return {"name": graph.workflow, "version": graph.version, "description": graph.root.doc}
+def _summary(graph: Graph, served: set[str]) -> shapes.WorkflowSummary:
+    return {
+        "name": graph.workflow,
+        "version": graph.version,
+        "description": graph.root.doc,
+        "served": graph.version in served,
+    }
 
 
 @router.get("", response_model=shapes.Workflows)
 def list_workflows(_: Follower, client: ScopedClient) -> Json:
-    return Json({"workflows": [_summary(client.graph(*current)) for current in client.workflows().items()]})
+    served = client.ops.served_versions()
+    return Json({"workflows": [_summary(client.graph(*current), served) for current in client.workflows().items()]})
 
 
 @router.get("/{name}", response_model=shapes.Workflow)
@@ -43,7 +49,8 @@ def get_workflow(_: Follower, client: ScopedClient, name: str, version: str | No
     graph = client.graph(name, version)
     specs = {id: spec.dump() for id, spec in graph.specs.items()}
     kinds = {kind: asdict(traits) for kind, traits in TRAITS.items()}
-    return Json({**_summary(graph), "input_schema": graph.input, "specs": specs, "kinds": kinds})
+    summary = _summary(graph, client.ops.served_versions())
+    return Json({**summary, "input_schema": graph.input, "specs": specs, "kinds": kinds})
 
 
 @router.get("/{name}/stats", response_model=documents.Stats)
