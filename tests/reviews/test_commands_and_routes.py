@@ -19,7 +19,7 @@ def test_show_prints_the_evidence_and_the_history_and_decline_declines(kit):
     assert json.loads(command("show", run.id, "--evidence").stdout) == run.approvals()[0].evidence
     question = kit.run(lookup, case())
     assert "ledgerflow decline" in command("show", question.id).stdout
-    command("decline", question.id, "-m", "Not mine", code=1)
+    command("decline", question.id, "-m", "Not mine")
     assert question.state()["error"]["comment"] == "Not mine"
 
 

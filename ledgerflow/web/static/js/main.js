@@ -4,12 +4,14 @@ import { disarmLinks, homePath } from "./access.js";
 import { get, may, remove, session } from "./api.js";
 import { checkHealth, healthBanner, showTrouble, watchHealth } from "./health.js";
 import { fill, h } from "./lib/dom.js";
+import { discardDrafts } from "./lib/drafts.js";
 import { icon } from "./lib/icons.js";
 import { wordLocale } from "./lib/language.js";
 import { keepFresh } from "./lib/refresh.js";
 import { guardPresses } from "./lib/steady.js";
 import { iconButton } from "./lib/widgets.js";
 import { inboxPage, inboxSize, loadInbox } from "./pages/inbox.js";
+import { requestPage } from "./pages/request.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
 import { askWhoNextTime, signInPage, takeRefusal } from "./pages/sign-in.js";
@@ -23,6 +25,7 @@ const ROUTES = [
   [/^\/(?:runs\/?)?$/, runsPage],
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/inbox$/, inboxPage],
+  [/^\/approvals\/([^/]+)$/, requestPage],
   [/^\/workflows$/, workflowsPage],
   [/^\/workflows\/([^/]+)$/, workflowPage],
   [/^\/workflows\/([^/]+)\/start$/, startPage],
@@ -66,7 +69,7 @@ async function enter(who) {
   disarmLinks(frame, signedIn.signal);
   if (location.pathname === "/" && homePath() !== "/") history.replaceState(null, "", homePath());
   const main = h("main", { tabindex: -1 });
-  const signOut = async () => (await remove("/session"), askWhoNextTime(true), leave());
+  const signOut = async () => (await remove("/session"), discardDrafts(), askWhoNextTime(true), leave());
   const account = h(
     ".account",
     h("span.who", { title: t("Roles: {roles}", { roles: who.roles.join(", ") }) }, who.name),

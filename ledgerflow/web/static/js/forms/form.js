@@ -101,7 +101,8 @@ function settled(part, schema, partial) {
   return schema.nullable ? null : partial && schema.needed ? undefined : part.blank;
 }
 
-function field(label, schema, { element, input }) {
+/** An editor with its label, and the schema's description. */
+export function field(label, schema, { element, input }) {
   const id = newId();
   const title = input ? h("label", { for: id }, label) : h("span.label", { id }, label);
   const hint = schema.description && h("p.muted.small", schema.description);

@@ -13,6 +13,7 @@ export const t = catalogue({
   "No reply came, so the run may not have started. Press again: it will not start twice.": "没有收到回复，运行可能尚未启动。请再点一次，不会重复启动。",
   "Key": "键",
   "Your own name for this run, such as an order number. The same key never starts a second run.": "你为这次运行取的标识，例如订单号。同一个键不会启动第二次运行。",
+  "Tenant": "租户",
   "Priority": "优先级",
   "Higher goes first. The default is 0.": "数值越大越先执行，默认为 0。",
   "Key and priority": "键和优先级",

@@ -1,0 +1,1 @@
+export { reviewCard } from "../review/card.js";
