@@ -19,7 +19,7 @@ def say(page, phrase, area="review", **values):
 
 
 def press(page, phrase, area="review"):
-    """A button that decides is held for a moment after it moves. That has tests of its own, so the moment is skipped."""
+    """A button that decides is held for a moment after it moves. That has its own tests, so it is skipped here."""
     button = page.get_by_role("button", name=say(page, phrase, area), exact=True).first
     button.scroll_into_view_if_needed()
     button.evaluate(

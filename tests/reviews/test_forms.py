@@ -66,7 +66,7 @@ def test_each_field_says_what_is_wrong_and_sends_what_was_meant(kit, page, local
         Received="2031-03-30T09:15",
         Opens="08:30",
         Terms="1.5",
-    )  # noqa: RUF001
+    )
     start(page)
     given = started(page, kit).input()
     assert datetime.fromisoformat(given.pop("received")) == datetime.fromisoformat("2031-03-30T07:15Z")
@@ -155,8 +155,10 @@ ROUND_TRIP = """async (typed) => {
     let seed = 15;
     const next = (below) => (seed = (seed * 48271) % 2147483647) % below;
     const digits = (count) => Array.from({ length: count }, () => next(10)).join("");
-    const number = () => `${next(2) ? "-" : ""}${1 + next(9)}${digits(next(30))}${next(2) ? `.${digits(1 + next(12))}` : ""}`;
-    const lost = Array.from({ length: 300 }, number).filter((one) => [editableNumber, shownNumber].some((show) => readNumber(show(one)) !== one));
+    const maybe = (text) => (next(2) ? text : "");
+    const number = () => `${maybe("-")}${1 + next(9)}${digits(next(30))}${maybe(`.${digits(1 + next(12))}`)}`;
+    const isLost = (one) => [editableNumber, shownNumber].some((show) => readNumber(show(one)) !== one);
+    const lost = Array.from({ length: 300 }, number).filter(isLost);
     return [typed.map(readNumber), lost];
 }"""
 

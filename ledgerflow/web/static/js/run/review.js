@@ -1,1 +1,0 @@
-export { reviewCard } from "../review/card.js";
