@@ -40,7 +40,7 @@ def _unbudgeted(graph: Graph) -> Iterator[Advice]:
     loops: dict[str, Spec] = {}
     for call in (spec for spec in graph.specs.values() if spec.traits.calls_model):
         around = [call, *enclosing(graph, call)]
-        if not any(spec.options.budget for spec in around):
+        if not any(spec.options.budget or spec.options.shared_budgets for spec in around):
             outermost = [spec for spec in around if kind_of(spec).iterates][-1:]
             loops.update({spec.id: spec for spec in outermost})
     for spec in loops.values():

@@ -1,12 +1,13 @@
 """The options that nodes and blocks take."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 from ledgerflow.common.errors import BuildError
+from ledgerflow.models.graphs.options import Period
 
 Duration = float | timedelta
 """A length of time: a number of seconds, or a timedelta."""
@@ -33,6 +34,15 @@ def count(value: int, what: str, least: int = 1) -> int:
     return value
 
 
+def _check_name(name: object, of: str) -> None:
+    if name is None:
+        return
+    if not isinstance(name, str) or not name.replace("-", "_").replace(".", "_").isidentifier():
+        raise BuildError(f"A {of}'s name takes letters, digits, '.', '-' and '_', unlike {name!r:.100}.")
+    if (size := len(name.encode())) > MAX_LIMIT_NAME:
+        raise BuildError(f"The {of}'s name {name[:20]!r}... has {size} bytes. Shorten it to {MAX_LIMIT_NAME}.")
+
+
 @dataclass(frozen=True)
 class Retry:
     """How often a node is tried, for its `retry=`.
@@ -56,14 +66,20 @@ class Budget:
     - `requests`: requests sent, repairs and retries included.
     - `tokens`: input and output tokens together.
     - `cost`: money, by each model's `Price`.
+    - `per`: "hour", "day" or "month", by the calendar in UTC. The budget is then shared by all runs in that period.
+    - `key`: with `per`, a dotted path into the workflow's input. Each value there gets a budget of its own.
+    - `name`: with `per`, budgets with the same name are counted together, also across workflows.
 
-    A request that does not fit is not sent, and its node fails with `model_budget_exhausted`.
-    `run.retry(add_budget=...)` goes on from there.
+    A request that does not fit is not sent. Without `per`, its node fails with `model_budget_exhausted`, and
+    `run.retry(add_budget=...)` goes on from there. With `per`, it waits for the next period or `client.add_budget`.
     """
 
     requests: int | None = None
     tokens: int | None = None
     cost: float | None = None
+    per: Period | None = None
+    key: str | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
         if not self.amounts():
@@ -71,10 +87,22 @@ class Budget:
         for name, amount in self.amounts().items():
             if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
                 raise BuildError(f"A Budget's {name} must be a number, zero or more, not {amount!r}.")
+        if self.per is None and (self.key is not None or self.name is not None):
+            raise BuildError('A Budget with key= or name= is shared by runs, so it needs a period, as in per="day".')
+        if self.per is not None and self.per not in get_args(Period):
+            raise BuildError(f"A Budget's per is 'hour', 'day' or 'month', not {self.per!r:.100}.")
+        if not isinstance(self.key, str | None):
+            raise BuildError(f"A Budget's key is the path of a field, such as 'customer.id', not {self.key!r:.100}.")
+        _check_name(self.name, "Budget")
 
     def amounts(self) -> dict[str, float]:
         """The limits that are set, by name."""
-        return {name: amount for name, amount in vars(self).items() if amount is not None}
+        given = {"requests": self.requests, "tokens": self.tokens, "cost": self.cost}
+        return {name: amount for name, amount in given.items() if amount is not None}
+
+
+Budgets = Budget | Sequence[Budget]
+"""A `Budget`, or a list of them, all of which apply."""
 
 
 @dataclass(frozen=True)
@@ -93,14 +121,7 @@ class Limit:
 
     def __post_init__(self) -> None:
         count(self.size, "A Limit's size")
-        if self.name is None:
-            return
-        if not isinstance(self.name, str) or not self.name.replace("-", "_").replace(".", "_").isidentifier():
-            raise BuildError(f"A Limit's name takes letters, digits, '.', '-' and '_', unlike {self.name!r:.100}.")
-        if (size := len(self.name.encode())) > MAX_LIMIT_NAME:
-            raise BuildError(
-                f"The Limit's name {self.name[:20]!r}... has {size} bytes. Shorten it to {MAX_LIMIT_NAME}."
-            )
+        _check_name(self.name, "Limit")
 
 
 @dataclass(frozen=True)

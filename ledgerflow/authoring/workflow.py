@@ -12,7 +12,7 @@ from ledgerflow.authoring.building.labels import label_paths
 from ledgerflow.authoring.building.stored_schemas import StoredSchema
 from ledgerflow.authoring.hooks import Hooks
 from ledgerflow.authoring.kinds.flow.workflow import WorkflowNode, check_nested_limits
-from ledgerflow.authoring.options import Budget, Limit
+from ledgerflow.authoring.options import Budgets, Limit
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import ROOT, Graph
 from ledgerflow.models.values.schemas import Schema
@@ -27,7 +27,7 @@ class Workflow(WorkflowNode):
 
     - `input`: a pydantic model. Nodes read its fields by name.
     - `steps`: nodes, blocks and workflows, which run in order. The last one's output is the run's result.
-    - `budget`: the most that all the model calls of one run may use.
+    - `budget`: the most that all the model calls of one run may use, or with `per`, those of all runs; or a list.
     - `limit`: the most runs under way at once, as a number or a `Limit`.
     - `tenant`: a dotted path into the input. Runs with different values there share the workers fairly.
     - `labels`: a dotted path into the input for each label, as in `{"order": "order.id"}`. Runs are found by them.
@@ -45,7 +45,7 @@ class Workflow(WorkflowNode):
         *,
         input: type[BaseModel] = NoInput,
         steps: Steps,
-        budget: Budget | None = None,
+        budget: Budgets | None = None,
         limit: int | Limit | None = None,
         tenant: str | None = None,
         labels: Mapping[str, str] | None = None,

@@ -17,6 +17,7 @@ COMMANDS = {
     "Start and look": {"start": "start", "look": "runs failures show inbox", "stats": "stats"},
     "Decide": {"decide": "approve reject answer decline"},
     "Steer a run": {"steer": "retry skip supply resolve signal cancel rollback fork stop-waiting request-cancel"},
+    "Pause and budget": {"pauses": "pause resume", "spend": "spend budget"},
     "Run the engine": {"processes": "migrate worker orchestrator beat", "web": "serve", "ops": "flower"},
     "Operate": {
         "web": "token",

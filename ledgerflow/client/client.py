@@ -10,26 +10,36 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows, Options
-from ledgerflow.client import acceptance, batches as batch_files, connections, inspection, listening, scoping
+from ledgerflow.client import (
+    acceptance,
+    batches as batch_files,
+    connections,
+    describe,
+    inspection,
+    listening,
+    scoping,
+    spending,
+)
 from ledgerflow.client.approval import Approval
 from ledgerflow.client.reviews import outcomes, requests
 from ledgerflow.client.run import Run
 from ledgerflow.client.selection import Page, Selection, checked_limit
 from ledgerflow.client.session import Session
 from ledgerflow.common import settings
-from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotFound
+from ledgerflow.common.errors import AlreadyDecided, InvalidInput, NotAllowed, NotFound
 from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.queries import listings, reads
 from ledgerflow.models.queries.filters import Filters, Labels, Moment
 from ledgerflow.models.queries.scope import Scope
 from ledgerflow.models.queries.selection import Criteria
-from ledgerflow.models.stores import artifacts, batches, refusals
+from ledgerflow.models.stores import artifacts, batches, pauses, refusals
 from ledgerflow.models.stores.tokens import Tokens
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine.controls import starts
 
 if TYPE_CHECKING:
+    from ledgerflow.authoring.options import Budget
     from ledgerflow.authoring.workflow import Workflow
     from ledgerflow.client.operations import Operations
 
@@ -262,6 +272,56 @@ class Client:
         graph_of = self.session.ledger.registry.graph
         return report.of_workflow(counted, graph, graph_of, period.get("since"), period.get("until"), runs)
 
+    def pause(self, workflow: "str | Workflow", *, by: str | None = None) -> None:
+        """Pause all of a workflow's runs, and those that start later. Once this returns, nothing new begins.
+
+        It takes half a second, in which every worker learns of it. What is running finishes.
+        """
+        pauses.pause(self.session.db, self._to_pause(workflow), self.session.actor(by))
+
+    def resume(self, workflow: "str | Workflow", *, by: str | None = None) -> None:
+        """Undo `pause`. The oldest runs go first. A run that was paused by itself stays paused."""
+        from ledgerflow.orchestrator.dispatch import releases
+
+        pauses.resume(self.session.db, self._to_pause(workflow), self.session.actor(by))
+        releases.release_batch(self.session.ledger)  # The orchestrator releases the rest.
+
+    def paused(self) -> dict[str, documents.Pause]:
+        """The workflows that are paused, each with who paused it and when."""
+        found = pauses.every(self.session.db)
+        return {name: describe.pause(one) for name, one in found.items() if self.session.scope.has_workflow(name)}
+
+    def spend(
+        self,
+        *,
+        by: documents.SpendGroup | Sequence[documents.SpendGroup] = "day",
+        since: spending.Day = None,
+        until: spending.Day = None,
+        workflow: "str | Workflow | None" = None,
+        tenant: str | None = None,
+        model: str | None = None,
+        limit: int = 1000,
+    ) -> documents.Spend:
+        """Model requests, tokens and cost `by` "day", "workflow", "tenant" or "model", or by a list of those.
+
+        `since` and `until` are the first and last day that count, in UTC: a date, a time, or an age such as "30d".
+        Runs that were pruned still count.
+        """
+        filters = {"workflow": None if workflow is None else _name(workflow), "tenant": tenant, "model": model}
+        return spending.report(self.session, by, since, until, filters, limit)
+
+    def budgets(
+        self, name: str | None = None, *, key: str | None = None, limit: int = 100
+    ) -> list[documents.BudgetAccount]:
+        """What each shared budget has used in this period. Those that runs wait for come first."""
+        return spending.accounts(self.session, name, key, limit)
+
+    def add_budget(
+        self, name: str, more: "Budget", *, key: str | None = None, by: str | None = None
+    ) -> list[documents.BudgetAccount]:
+        """Allow a shared budget `more` in this period, and let the runs that wait for it go on. Returns it."""
+        return spending.add(self.session, name, more, key, self.session.actor(by))
+
     def inbox(self, *, by: str | None = None, groups: Sequence[str] = (), limit: int = 100) -> list[Approval]:
         """Open approvals and questions of all runs, nearest deadline first.
 
@@ -316,6 +376,11 @@ class Client:
             for run_id in waiting
             for one in Run(self.session, run_id).approvals()
         )
+
+    def _to_pause(self, workflow: "str | Workflow") -> str:
+        if self.session.scope.tenants is not None:
+            raise NotAllowed("A workflow's pause reaches all tenants, and your access is limited to some. Pause runs.")
+        return scoping.current_graph(self.session, _name(workflow)).workflow
 
     def _start(self, workflow: "str | Workflow", batch: list[starts.Start], conn: Any) -> list[Run]:
         batch = scoping.admitted(self.session, _name(workflow), batch)

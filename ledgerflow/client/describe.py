@@ -11,7 +11,7 @@ from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import Event
 from ledgerflow.models.ledger.rows import Node, Run
-from ledgerflow.models.ledger.state import Amounts
+from ledgerflow.models.ledger.state import Amounts, Pause
 from ledgerflow.models.ledger.statuses import LIVE, OPEN, NodeStatus
 from ledgerflow.models.values import labels, payloads
 from ledgerflow.models.values.redaction import redact
@@ -28,6 +28,7 @@ def summary(run: Run) -> documents.Summary:
         "status": run.status,
         "reason": run.reason,
         "error": _error(run.error),
+        "paused": None if run.state.paused is None else pause(run.state.paused),
         "trace_id": traces.trace_id(run.trace_id),
         "priority": run.priority,
         "created_at": time(run.created_at),
@@ -39,6 +40,10 @@ def summary(run: Run) -> documents.Summary:
         "finished_by": run.state.finished_by,
         "cancelled_by": run.state.cancelled_by,
     }
+
+
+def pause(stored: Pause) -> documents.Pause:
+    return {"by": stored.by, "at": time(stored.at), "scope": "workflow" if stored.of_workflow else "run"}
 
 
 def overview(

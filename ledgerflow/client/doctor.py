@@ -8,12 +8,13 @@ from ledgerflow.common.errors import LedgerUnavailable, PendingMigration
 from ledgerflow.models.documents import Finding
 from ledgerflow.models.documents.base import time
 from ledgerflow.models.ledger import set_aside
-from ledgerflow.models.queries import failures, fleet
+from ledgerflow.models.queries import failures, fleet, holds
 from ledgerflow.models.queries.filters import as_flags
-from ledgerflow.models.stores import processes, schedules
+from ledgerflow.models.stores import budget_accounts, pauses, processes, schedules
 from ledgerflow.orchestrator.deploys import deploys
 
 LATE_SECONDS = 30
+MOST_BUDGETS = 10
 MAX_SURGES = 5
 _WITHOUT = {
     "worker": "no node runs",
@@ -35,7 +36,13 @@ def examine(session: Session) -> list[Finding]:
             findings.append(_warning("blocking_async", f"{name} blocked a worker's event loop. {remedy}"))
         if routes := {route for process in alive for route in process.routes}:
             findings += [*_queues(session, routes), *_stranded(session), *_undeclared_schedules(session)]
-        findings += [*_database(session), *_set_aside(session), *_surges(session), *_unfinished_work(session)]
+        findings += [
+            *_database(session),
+            *_set_aside(session),
+            *_surges(session),
+            *_unfinished_work(session),
+            *_held_back(session),
+        ]
     except LedgerUnavailable as error:
         findings.append(
             _error("pending_migration" if isinstance(error, PendingMigration) else "no_database", str(error))
@@ -155,6 +162,30 @@ def _unfinished_work(session: Session) -> Iterator[Finding]:
         yield _warning("webhooks_failed", f"Webhook deliveries given up: {count}. See `ledgerflow webhook failed`.")
     if count := gauges["refused_starts"]:
         yield _warning("refused_starts", f"Starts refused in the last day: {count}. See `ledgerflow runs --refused`.")
+
+
+def _held_back(session: Session) -> Iterator[Finding]:
+    workflows, runs = pauses.every(session.db), holds.paused_runs(session.db)
+    for name, pause in workflows.items():
+        yield _warning(
+            "workflow_paused",
+            f"Workflow {name!r} was paused by {pause.by} at {time(pause.at)}. Live runs: {runs.get(name, [0])[0]}. "
+            f"To go on, run `ledgerflow resume --workflow {name}`.",
+        )
+    for name, (count, example) in runs.items():
+        if name not in workflows:
+            yield _warning(
+                "runs_paused",
+                f"Paused runs of {name!r}: {count}. See `ledgerflow runs --reason paused`, "
+                f"and go on with each as in `ledgerflow resume {example}`.",
+            )
+    for (terms, *_), _, waiting in budget_accounts.current(session.db, MOST_BUDGETS):
+        if waiting:
+            yield _warning(
+                "over_budget",
+                f"Runs that wait for the budget {terms.title}: {waiting}. They go on at {time(terms.ends_at)}, "
+                f"or when more is added: `{terms.command_to_add(*terms.limits)}`.",
+            )
 
 
 def _error(code: str, message: str) -> Finding:

@@ -27,7 +27,7 @@ from ledgerflow.models.stores import artifacts
 from ledgerflow.models.values import defaults, notes, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine import offers
-from ledgerflow.orchestrator.engine.controls import cancels, forking, forks, repairs, retries, signals
+from ledgerflow.orchestrator.engine.controls import cancels, forking, forks, pausing, repairs, retries, signals
 from ledgerflow.orchestrator.engine.offers import Pending
 
 if TYPE_CHECKING:
@@ -190,6 +190,14 @@ class Run:
         """Start nothing more but clean-up. Remote jobs are asked to cancel, and waited for unless you say not to."""
         check_flag("wait_for_jobs", wait_for_jobs)
         self._change(_if_unchanged(cancels.cancel, shown), wait_for_jobs, by=by)
+
+    def pause(self, *, by: str | None = None) -> None:
+        """What is running finishes, and nothing new begins. Signals and decisions are still taken, and kept."""
+        self._change(pausing.pause, by=by)
+
+    def resume(self, *, by: str | None = None) -> None:
+        """Undo `pause`. If it is the whole workflow that is paused, use `client.resume`."""
+        self._change(pausing.resume, by=by)
 
     def retry(
         self,

@@ -77,7 +77,7 @@ def _tenant(graph: Graph, start: Start, tenants: list[str]) -> str:
     if from_input is not None and from_input not in stored_tenants(tenants):
         raise NotAllowed(f"{limited} The input's {field!r} has to be one of them.")
     if start.tenant is None and from_input is not None:
-        return from_input
+        return next(name for name in tenants if from_input in stored_tenants([name]))
     if start.tenant is None and len(tenants) == 1:
         return tenants[0]
     if start.tenant is None or start.tenant not in tenants:

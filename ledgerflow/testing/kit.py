@@ -19,6 +19,7 @@ from ledgerflow.models.ledger.backlog import Dispatch
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.schema.tables import metadata
 from ledgerflow.orchestrator.beat import deadlines
+from ledgerflow.orchestrator.dispatch import releases
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
 from ledgerflow.orchestrator.engine.outcomes import Outcome, Succeeded
@@ -131,6 +132,7 @@ class Kit:
     def drain(self) -> None:
         """Run all that is ready. The pauses between attempts are skipped."""
         self._check_replacements()
+        releases.sweep(self.ledger)
         while rows := self.take():
             for row in rows:
                 if claim := self.claim(row):

@@ -38,7 +38,8 @@ from ledgerflow.models.documents.operations import (
     Webhook,
 )
 from ledgerflow.models.documents.results import BatchProgress, BatchSummary, Result
-from ledgerflow.models.documents.runs import Artifact, Caveat, CaveatCode, Overview, Record, State, Summary
+from ledgerflow.models.documents.runs import Artifact, Caveat, CaveatCode, Overview, Pause, Record, State, Summary
+from ledgerflow.models.documents.spend import BudgetAccount, BudgetAddition, Spend, SpendGroup, SpendRow, SpendTotal
 from ledgerflow.models.documents.statistics import (
     BranchStats,
     NodePlace,
@@ -60,6 +61,8 @@ __all__ = [
     "BatchProgress",
     "BatchSummary",
     "BranchStats",
+    "BudgetAccount",
+    "BudgetAddition",
     "Cause",
     "Caveat",
     "CaveatCode",
@@ -92,6 +95,7 @@ __all__ = [
     "NodeStats",
     "NodeStatus",
     "Overview",
+    "Pause",
     "PeopleStats",
     "PreviousRound",
     "Process",
@@ -106,6 +110,10 @@ __all__ = [
     "RunStatus",
     "Schedule",
     "SetAside",
+    "Spend",
+    "SpendGroup",
+    "SpendRow",
+    "SpendTotal",
     "Spent",
     "State",
     "Stats",

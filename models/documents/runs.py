@@ -24,6 +24,15 @@ class Caveat(Document):
     """The first 20 of those."""
 
 
+class Pause(Document):
+    """Who paused a run or a workflow."""
+
+    by: str
+    at: Time
+    scope: Literal["run", "workflow"]
+    """What was paused, and so what has to be resumed."""
+
+
 class Summary(Document):
     """A run as lists show it."""
 
@@ -37,6 +46,8 @@ class Summary(Document):
     reason: str | None
     """The code of the node that stopped the run, or of what it waits for."""
     error: NodeError | None
+    paused: Pause | None
+    """Set while a live run or its workflow is paused."""
     trace_id: str
     priority: int
     created_at: Time

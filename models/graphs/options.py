@@ -3,17 +3,34 @@
 Options are stored in the order in which they were assigned, and that order is part of the graph's version.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from ledgerflow.models.record import EMPTY, Record, nested, stored
 from ledgerflow.models.values.schemas import Schema
+
+Period = Literal["hour", "day", "month"]
 
 
 class ConcurrencyLimit(Record):
     name: str  # Limits with one name are shared.
     size: int
     key: str | None  # A dotted path into the input. Each value there has a limit of its own.
+
+
+class SharedBudget(Record):
+    name: str  # Budgets with one name and period are counted together.
+    per: Period
+    key: str | None  # A dotted path into the nearest workflow's input. Each value there has an account of its own.
+    amounts: Mapping[str, float]
+
+
+def lowest(budgets: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The amounts that keep to all of these budgets."""
+    amounts: dict[str, float] = {}
+    for budget in budgets:
+        amounts |= {name: min(amount, amounts.get(name, amount)) for name, amount in budget.items()}
+    return amounts
 
 
 class Escalation(Record):
@@ -38,6 +55,7 @@ class GrantTerms(Record):
 class Options(Record):
     # Any node.
     budget: Mapping[str, float] = EMPTY  # The most `requests`, `tokens` and `cost` that it may use.
+    shared_budgets: Sequence[SharedBudget] = stored((), load=lambda all: [SharedBudget.load(one) for one in all])
     concurrency: ConcurrencyLimit | None = nested(ConcurrencyLimit.load, key="limit_to")
     has_validators: bool = stored(False, key="verify")  # A worker has to check a value that is given from outside.
     checked: bool = False  # It has a `check` function.

@@ -47,6 +47,8 @@ class Reason(StrEnum):
     COMPENSATION_FAILED = auto()
     NO_COMPATIBLE_WORKER = auto()
     SET_ASIDE = auto()
+    PAUSED = auto()
+    OVER_BUDGET = auto()
 
 
 class Error(Record):
@@ -58,7 +60,7 @@ class Error(Record):
     traceback: str | None = None  # The frames of the user's code.
     raw: str | None = None  # The output or the model's reply that was refused.
     late: bool = False  # It came from an attempt that had been given up.
-    budget: str | None = None  # The path of the row whose budget ran out.
+    budget: str | None = None  # The path of the row whose budget ran out, or the name of a shared one.
     by: str | None = None  # Who rejected it.
     comment: str | None = None  # What they said.
 

@@ -12,6 +12,7 @@ EventType = Literal[
     "run.created", "run.pending", "run.running", "run.waiting", "run.waiting_human", "run.cancelling",
     "run.completed", "run.failed", "run.cancelled",
     "run.cancel_requested", "run.rollback_started", "run.rolled_back", "run.moved", "run.forked",
+    "run.paused", "run.resumed",
     "node.started", "node.prepared", "node.called", "node.waiting", "node.waiting_human", "node.reminded",
     "node.succeeded", "node.failed", "node.cancelled", "node.skipped",
     "node.attempt_failed", "node.repairing", "node.retried", "node.replanned",

@@ -18,6 +18,7 @@ from ledgerflow.models.ledger.statuses import OPEN, NodeStatus, Phase, RunStatus
 
 # The fields whose column has another name.
 COLUMN_NAMES = {"branch": "lane", "fan_out": "fan", "ordinal": "born", "fair_queue": "line"}
+HELD = "!"  # The slot of a held row starts with this, unlike that of a limit or a signal. See `holds.py`.
 
 _ROUND = re.compile(r"(.*)@([1-9][0-9]{0,8})", re.DOTALL)
 
@@ -59,6 +60,11 @@ class Run:
         if isinstance(self.error, dict):
             self.error = Error.load(self.error)
 
+    @property
+    def is_cancelling(self) -> bool:
+        """Of a live run: only its clean-up is left."""
+        return self.state.cancelled_by is not None and not self.state.rollback
+
 
 @dataclass
 class Node:
@@ -85,7 +91,7 @@ class Node:
     route: str | None = None  # "version:queue": which workers can take it.
     rank: int = 0  # Lower goes first.
     fair_queue: str | None = None  # Its tenant and its limit. The fair queues of one rank take turns.
-    slot: str | None = None  # The limit that it counts against, or the signal that it listens for.
+    slot: str | None = None  # The limit that it counts against, the signal that it listens for, or what holds it.
     sent: bool = False
     due_at: float | None = None  # When it may start; or when its message, attempt or wait runs out.
     started_at: float | None = None
@@ -132,6 +138,10 @@ class Node:
     def skipped_by_hand(self) -> bool:
         """Not a branch that was passed over, which has no phase. Compensations are a rollback's own matter."""
         return self.status == "skipped" and self.phase != "" and self.state.undoes is None
+
+    @property
+    def is_held(self) -> bool:
+        return self.status == "waiting" and self.slot is not None and self.slot.startswith(HELD)
 
     @property
     def is_active(self) -> bool:

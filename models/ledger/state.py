@@ -239,6 +239,7 @@ class NodeState(Record):
     booked: bool = False  # It has a place in the queue for its model's rate limit.
     throttled: int = 0  # 429s in a row.
     budget_waits: int = stored(0, key="crowded")  # Times in a row that other requests had reserved the budget.
+    shortest_reply: int = 0  # The tokens to wait for, after a shared budget cut a reply short.
 
     # Agents. A write is a tool call that may have effects, known by a digest of the tool and its arguments.
     turns: int = 0
@@ -274,6 +275,12 @@ class ForkOrigin(Record):
     race: str | None  # The `first` that it is a wait of. All of that block's waits begin again.
 
 
+class Pause(Record):
+    by: str
+    at: float
+    of_workflow: bool = False  # Never stored on a run. It is filled in when the run is shown.
+
+
 class RunState(Record):
     revision: int = 0  # Goes up to void the ids in `shown.py`.
     labels: Mapping[str, str] = EMPTY  # Set at the start, when they are also entered in the table `labels`.
@@ -281,6 +288,7 @@ class RunState(Record):
     latest_fork: str | None = None  # Only if the workflow has actions. A repair clears it.
     overtaken_forks: Sequence[str] = ()  # Those that had ended when it was repaired. They cannot go on.
     cancelled_by: str | None = stored(None, key="cancel")  # Set as soon as a cancel is asked for.
+    paused: Pause | None = nested(Pause.load)
     rollback: RollbackStatus | None = None
     finished_by: str | None = None  # The name of the `finish` that ended it.
     input_refused: bool = stored(False, key="refused")  # By its validators, so it never began.
@@ -296,4 +304,5 @@ class RunState(Record):
 
     # These spare most runs a search of their rows.
     has_tenants: bool = False  # A sub-workflow has a tenant.
+    has_budget_waits: bool = False  # A node has waited for a shared budget.
     has_unsettled: bool = False  # An action has failed unsettled.

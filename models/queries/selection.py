@@ -144,6 +144,10 @@ class _Builder:
         ways = [self.equal("reason", code, "r.reason IS NOT NULL")]
         if code == Reason.NO_COMPATIBLE_WORKER:
             ways.append(_Way(run_status.UNSERVED))
+        elif code == Reason.PAUSED:
+            ways.append(_Way(run_status.PAUSED))
+        elif code == Reason.OVER_BUDGET:
+            ways.append(_Way(run_status.OVER_BUDGET))
         elif code == Reason.SET_ASIDE:
             listed = "r.id = ANY (ARRAY(SELECT run_id FROM ledgerflow.set_aside))"
             ways = [_Way(f"{listed} AND {_LIVE} AND {set_aside.OF_RUN} IS NOT NULL")]

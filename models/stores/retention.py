@@ -21,7 +21,7 @@ from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.fleet import FAILED_UNSETTLED, id_at
 from ledgerflow.models.record import json_key
-from ledgerflow.models.stores import batches, unused_graphs
+from ledgerflow.models.stores import batches, budget_accounts, unused_graphs
 
 BATCH_RUNS, BATCH_EVENTS = 200, 20_000
 MAX_DAYS = 36_500
@@ -53,6 +53,7 @@ def prune(db: Database, days: float, *, dry_run: bool = False) -> Iterator[int]:
         db.query(_delete_refused_starts(), {"cutoff": cutoff})
         batches.prune(db, cutoff)
         unused_graphs.prune(db, cutoff)
+        budget_accounts.prune(db, cutoff)
 
 
 def erase(db: Database, run_id: str, by: str) -> None:

@@ -74,6 +74,8 @@ def every(db: Database) -> list[Stored]:
 
 def due(db: Database, now: float) -> list[Stored]:
     where = f"due_at <= to_timestamp(%s) AND (retry_at IS NULL OR retry_at <= now()) AND {_DECLARED}"
+    # A paused workflow's ticks stay due, so on its resume each schedule treats them as `missed` says.
+    where += " AND workflow NOT IN (SELECT workflow FROM ledgerflow.pauses)"
     rows = db.query(f"{_SELECT} WHERE {where}", (now,))
     return [Stored(Definition(*row[:6]), *row[6:]) for row in rows]
 

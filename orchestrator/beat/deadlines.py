@@ -10,7 +10,7 @@ from ledgerflow.models.ledger.backlog import Due
 from ledgerflow.models.ledger.ledger import Ledger, Transition
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine import attempts, nodes, planner
+from ledgerflow.orchestrator.engine import attempts, holds, nodes, planner
 from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Succeeded, TimedOut
 
@@ -71,6 +71,8 @@ def _fall_due(view: RunView, node: Node) -> None:
         return
     if node.status == "running":
         attempts.report(view, node.path, node.ticket, TimedOut())
+    elif node.is_held:
+        holds.release(view, [node])
     elif node.status in ("waiting", "waiting_human"):
         kind.fall_due(view, node)
 

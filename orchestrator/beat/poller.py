@@ -11,7 +11,7 @@ from ledgerflow.common.service import every, with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.statistics import upkeep
-from ledgerflow.models.stores import retention
+from ledgerflow.models.stores import retention, spend_journal
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.beat import deadlines, schedules
 from ledgerflow.orchestrator.beat.webhooks import WebhookSender
@@ -21,7 +21,7 @@ from ledgerflow.orchestrator.broker.ownership import Identity
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
-SWEEP_SECONDS = 1
+SWEEP_SECONDS, SPEND_SECONDS = 1, 5
 PRUNE_SECONDS, PRUNE_PAUSE = 3600, 0.05
 
 
@@ -34,10 +34,11 @@ def poll(ledger: Ledger) -> None:
 
 def _start_sweeps(database_url: str, stop: threading.Event) -> None:
     """On threads and connections of their own, so that none of them delays a timer."""
-    ledger = Ledger(database_url, connections=3)
+    ledger = Ledger(database_url, connections=4)
     every(SWEEP_SECONDS, "firing of schedules", lambda: schedules.fire_due(ledger), stop)
     every(SWEEP_SECONDS, "sending of webhooks", WebhookSender(ledger.db).sweep, stop)
     every(upkeep.SECONDS, "summing of statistics", upkeep.Upkeep(Database(database_url, size=1), stop).sweep, stop)
+    every(SPEND_SECONDS, "summing of spend", lambda: spend_journal.fold(ledger.db), stop)
     if days := settings.retention_days():
         db = Database(database_url, size=1)
         every(PRUNE_SECONDS, "pruning", lambda: _prune(db, days, stop), stop, first=SWEEP_SECONDS)

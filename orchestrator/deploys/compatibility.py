@@ -34,9 +34,10 @@ def position(run: Run, rows: Iterable[Node]) -> Position:
 
 def mark(row: Node) -> Mark:
     state: Progress
+    is_ready = row.status == "pending" or row.is_held
     if row.status == "skipped" and not row.state.repaired_by and not row.last:
         state = "passed"
-    elif row.status == "pending" and row.phase in ("run", "prepare") and row.started_at is None and row.round == 1:
+    elif is_ready and row.phase in ("run", "prepare") and row.started_at is None and row.round == 1:
         state = "fresh"
     else:
         state = "live" if row.status in LIVE else "failed" if row.status == "failed" else "done"

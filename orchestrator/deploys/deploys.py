@@ -17,7 +17,7 @@ from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.beat import deadlines
 from ledgerflow.orchestrator.deploys import compatibility
 from ledgerflow.orchestrator.deploys.compatibility import Position
-from ledgerflow.orchestrator.engine import nodes, planner
+from ledgerflow.orchestrator.engine import holds, nodes, planner
 from ledgerflow.orchestrator.engine.controls import starts
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ def move(view: RunView, judges: Sequence[Judge]) -> bool:
     view.log("run.moved", old_version=change.old.version, version=run.version)
     if change.new.limit_keys - change.old.limit_keys:
         run.state.limit_keys = starts.limit_keys(change.new, payloads.loads(view.payload(INPUT), reveal=True))
+    holds.release(view, rows)  # The new code may have a larger budget, or another node in this one's place.
     for node in (node for node in rows if node.status == "pending"):
         stand_in = change.stand_in(node.spec) if compatibility.mark(node).state == "fresh" else None
         if stand_in in (None, node.spec):

@@ -12,6 +12,7 @@ from ledgerflow.common.service import every, with_retries
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.stores.processes import BEATS_PER_LEASE, Lease
 from ledgerflow.orchestrator.deploys.deploys import Mover
+from ledgerflow.orchestrator.dispatch import releases
 from ledgerflow.orchestrator.dispatch.dispatcher import Dispatcher
 from ledgerflow.orchestrator.dispatch.recovery import Recovery
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def run() -> None:
     database_url, broker_url = settings.database_url(), settings.broker_url()
-    ledger, lease = Ledger(database_url, connections=3), Lease(database_url, "orchestrator")
+    ledger, lease = Ledger(database_url, connections=4), Lease(database_url, "orchestrator")
     dispatcher = Dispatcher(database_url, broker_url, ledger.registry)
     with_retries(lease.renew)
     stop = threading.Event()
@@ -35,6 +36,7 @@ def run() -> None:
     every(beat, "heartbeat", heartbeat, stop)
     every(1, "move to new code", Mover(ledger).sweep, stop)
     every(beat, "recovery", Recovery(ledger, broker_url).sweep, stop)
+    every(releases.SWEEP_SECONDS, "release of held nodes", lambda: releases.sweep(ledger), stop)
     log.info("The orchestrator is ready")
     dispatcher.run(stop)
     with contextlib.suppress(LedgerUnavailable):

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import ATTEMPT_PHASES
 from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.stores.pauses import KnownPauses
 from ledgerflow.orchestrator.engine import late_reports, nodes, offers, planner, reports, sources
+from ledgerflow.orchestrator.engine.holds import park_if_paused
 from ledgerflow.orchestrator.engine.outcomes import Outcome
 from ledgerflow.orchestrator.engine.sources import Source
 
@@ -18,6 +20,7 @@ _ROLES = {"resume": ("run",), "prepare": ("prepare", "when", "show")}
 class Claimant(NamedTuple):
     worker: str
     token: int = 0
+    pauses: KnownPauses | None = None  # Without it, each claim asks the database whether the workflow is paused.
 
 
 @dataclass(slots=True)
@@ -46,7 +49,7 @@ def claim(view: RunView, path: str, ticket: int | None, claimant: Claimant) -> C
         return None
     if node.slot and not view.was_sent(node):
         return None  # A database crash took its admission back, and another row may have the place by now.
-    return _take(view, node, claimant)
+    return None if park_if_paused(view, node, claimant.pauses) else _take(view, node, claimant)
 
 
 def holds(view: RunView, earlier: Claim) -> bool:
@@ -82,6 +85,8 @@ def hand_off(view: RunView, claimant: Claimant | None, queue: str, chord: str | 
         if node.phase == "join" and node.path == chord:
             node.sent, node.due_at = True, view.now + CALLBACK_SECONDS
         elif claimant is not None and _can_run_in_place(view, node, queue):
+            if park_if_paused(view, node, claimant.pauses):
+                continue
             return _take(view, node, claimant)
     return None
 

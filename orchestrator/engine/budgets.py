@@ -17,7 +17,7 @@ from ledgerflow.models.ledger.view import RunView
 SHORTEST_REPLY = 16  # Tokens. A request that could afford no more than this is not worth sending.
 _MEASURED = ("tokens", "cost")
 _NOTHING: Amounts = {"requests": 0, "tokens": 0, "cost": 0}
-_DIGITS = 12  # Sums of costs are rounded, so that errors of floating point do not add up.
+DIGITS = 12  # Sums of costs are rounded, so that errors of floating point do not add up.
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,10 @@ def debit(view: RunView, node: Node, wanted: Wanted) -> Granted | Refused | Busy
                     return _exhausted(view, row, name, limit, left, 1)
                 continue
             if name == "cost" and wanted.cost is None:
-                message = (
-                    f"{_owner(view, row)} has a cost budget, but the price of the model of {node.name!r} is not known. "
-                    "Give the node model=Model(name, price=Price(input=..., output=...)), or budget tokens instead."
-                )
-                return Refused(Reason.MODEL_PRICE_UNKNOWN, message, row.path)
+                return price_unknown(f"{_owner(view, row)} has a cost budget", node, row.path)
             if (least := wanted.amounts(min(SHORTEST_REPLY, wanted.output_tokens))[name]) > left:
                 return _exhausted(view, row, name, limit, left, least)
-            most = _affordable(wanted, name, left)
+            most = affordable(wanted, name, left)
             if granted.max_tokens is None or most < granted.max_tokens:
                 granted = Granted(most, row.path if most < wanted.output_tokens else None)
     needed = {} if granted.max_tokens is None else wanted.amounts(granted.max_tokens)
@@ -109,6 +105,14 @@ def top_up(view: RunView, culprits: Iterable[Node], amounts: Amounts, by: str) -
             view.log("budget.added", row, by=by, amounts=added)
 
 
+def price_unknown(why_needed: str, node: Node, budget: str) -> Refused:
+    message = (
+        f"{why_needed}, but the price of the model of {node.name!r} is not known. "
+        "Give the node model=Model(name, price=Price(input=..., output=...)), or budget tokens instead."
+    )
+    return Refused(Reason.MODEL_PRICE_UNKNOWN, message, budget)
+
+
 def _accounts(view: RunView, node: Node) -> list[Node]:
     """The rows that keep a total: the node, the run's root, and those between them that have a budget."""
     return [node, *(row for row in view.ancestors(node) if row.base == ROOT or view.spec(row).options.budget)]
@@ -122,7 +126,7 @@ def _limits(view: RunView, row: Node) -> Amounts:
 def _reserve(row: Node, amounts: Amounts, sign: int) -> Reserved:
     reserved = row.state.reserved = row.state.reserved or Reserved()
     reserved.tokens += sign * amounts["tokens"]
-    reserved.cost = round(reserved.cost + sign * amounts["cost"], _DIGITS)
+    reserved.cost = round(reserved.cost + sign * amounts["cost"], DIGITS)
     return reserved
 
 
@@ -144,7 +148,7 @@ def _is_crowded(view: RunView, row: Node, needed: Amounts) -> bool:
     )
 
 
-def _affordable(wanted: Wanted, name: str, left: float) -> int:
+def affordable(wanted: Wanted, name: str, left: float) -> int:
     base, whole = wanted.amounts(0)[name], wanted.amounts(wanted.output_tokens)[name]
     if whole <= left:
         return wanted.output_tokens
@@ -163,4 +167,4 @@ def _owner(view: RunView, row: Node) -> str:
 
 
 def _sum(total: Amounts, amounts: Amounts) -> Amounts:
-    return {**total, **{name: round(total.get(name, 0) + amount, _DIGITS) for name, amount in amounts.items()}}
+    return {**total, **{name: round(total.get(name, 0) + amount, DIGITS) for name, amount in amounts.items()}}

@@ -47,7 +47,7 @@ def _result(view: RunView, node: Node, ticket: int, payload: str, *, was_unknown
         state.denied_tickets = [one for one in state.denied_tickets if one != ticket]
     if was_unknown:
         state.unknown_ticket = None
-    rerun_not_started = node.status == "pending" and node.phase == "run"
+    rerun_not_started = (node.status == "pending" or node.is_held) and node.phase == "run"
     awaited = rerun_not_started or (was_unknown and state.investigation)
     if node.status in LIVE and (awaited or not view.spec(node).unrepeatable):
         unknowns.happened(view, node, payload, late=True)

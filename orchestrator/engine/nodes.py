@@ -107,6 +107,12 @@ def wait(view: RunView, node: Node, status: NodeStatus, until: float | None, pha
     node.attempt = node.attempt or 1
 
 
+def hold(view: RunView, node: Node, phase: Phase, slot: str, until: float | None = None) -> None:
+    """Keep a row from the workers. Unlike `wait`, this does not begin it."""
+    _set_status(view, node, "waiting", phase)
+    node.slot, node.due_at = slot, until
+
+
 def end(view: RunView, node: Node, status: NodeStatus, output: int | None = None, error: Error | None = None) -> None:
     _set_status(view, node, status, node.phase)
     node.output, node.error, node.ended_at = output, error, view.now

@@ -66,6 +66,17 @@ class Parked(Outcome):
     seconds: float = 0
 
 
+@dataclass
+class OverBudget(Outcome):
+    """A shared budget cannot afford the request. Come back when its period turns or it is raised."""
+
+    name: str
+    account: str
+    revision: int
+    until: float
+    message: str
+
+
 @dataclass(frozen=True)
 class Call:
     spec: str

@@ -8,7 +8,7 @@ from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import AFTERCARE, ATTEMPT_PHASES
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine import nodes, offers, outcomes, unknowns, unsettled
+from ledgerflow.orchestrator.engine import holds, nodes, offers, outcomes, unknowns, unsettled
 from ledgerflow.orchestrator.engine.controls import repairs
 from ledgerflow.orchestrator.engine.kinds import kind_of
 from ledgerflow.orchestrator.engine.outcomes import (
@@ -17,6 +17,7 @@ from ledgerflow.orchestrator.engine.outcomes import (
     Crashed,
     Failed,
     Outcome,
+    OverBudget,
     Parked,
     Prepared,
     Released,
@@ -53,6 +54,8 @@ def apply(view: RunView, node: Node, outcome: Outcome) -> None:
         unknowns.give_up(view, node, nodes.error_of(node, Reason.CANCELLED, message))
     elif isinstance(outcome, Parked):
         nodes.ready(view, node, "resume", outcome.seconds)
+    elif isinstance(outcome, OverBudget):
+        holds.wait_for_budget(view, node, outcome)
     elif isinstance(outcome, Prepared):
         _prepared(view, node, outcome)
     elif isinstance(outcome, Called):

@@ -20,6 +20,7 @@ EXAMPLES = {
     **{name: {"path": "build"} for name in ("stop_waiting", "request_cancel")},
     **{name: {"request": "amount"} for name in ("answer", "decline")},
     **{name: {"workflow": attrgetter("workflow")} for name in ("retry_runs", "cancel_runs")},
+    "add_to_budget": {"amounts": {"requests": 1}},
     "resolve": {"path": "pay", "happened": False},
     "signal": {"name": "go", "payload": "now"},
 }
@@ -46,6 +47,8 @@ class Target:
         private, shown = secrets.token_hex(8), secrets.token_hex(8)
         input = {"customer": tenant, "private": private, "shown": shown, "then": then}
         options = {"key": private, "trace_id": private, "labels": {"order": private}, "by": by}
+        for paused in kit.client.paused():  # By the walk itself.
+            kit.client.resume(paused)
         kit.model(*["A summary."] * 3)  # Some are for runs that the walk itself has started.
         self.run = kit.run(getattr(tenants, workflow), input, tenant=None if workflow == "shop" else tenant, **options)
         self.requests = {one.node: one.id for one in self.run.approvals()}

@@ -21,9 +21,10 @@ from ledgerflow.models.queries.model_calls import Message
 from ledgerflow.models.values import payloads, redaction
 from ledgerflow.orchestrator.engine import budgets
 from ledgerflow.orchestrator.engine.budgets import Granted
-from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome
+from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, OverBudget, Parked
 from ledgerflow.worker.agents.pacing import Pace, parked
 from ledgerflow.worker.agents.shared import Models
+from ledgerflow.worker.agents.shared_budgets import SharedDebit, Verdict
 from ledgerflow.worker.execution import arguments
 from ledgerflow.worker.execution.attempt import Attempt
 from ledgerflow.worker.execution.ending import Ended, refusal
@@ -77,6 +78,7 @@ class Request:
         self._new = record_of(attempt, messages=new)
         self._most = estimate_usage(self._request)
         self._pace = Pace(attempt, self._model, self._most.input_tokens, settings["max_tokens"])
+        self._shared = SharedDebit(attempt)
         self._granted = Granted()
         self._seq: int | None = None
         self._result: _Result | None = None
@@ -89,12 +91,9 @@ class Request:
         """Whether this returns or raises, the caller must write `record` with the attempt's outcome."""
         while True:
             self._pace.admit()
-            self._debit()
-            self._pace.await_start()
             try:
-                reply = self._complete()
+                reply = self._debit_and_complete()
             except ModelError as error:
-                self._note_failure(error)
                 if not error.adapted:
                     raise Ended(self._outcome_of(error)) from None
                 self._attempt.transact(self.record)
@@ -140,14 +139,33 @@ class Request:
             estimated=True if usage and usage.estimated else None,
         )
         if error is None:
-            node.state.head = seq
+            node.state.head, node.state.shortest_reply = seq, 0
         if error is None or error.code != "model_rate_limited":
             node.state.throttled = 0
 
-    def _debit(self) -> None:
-        price, previous = self._model.price, self._seq
+    def _debit_and_complete(self) -> Reply:
+        """The shared budgets are debited first, and settled however this ends."""
+        price = self._model.price
         wanted = budgets.Wanted(self._most.input_tokens, self._most.output_tokens, price.cost if price else None)
-        mark = [self._attempt.node.ticket, previous]
+        shared = self._granted_or_end(self._shared.reserve(wanted))
+        used: Amounts | None = {}
+        try:
+            own = self._debit(replace(wanted, output_tokens=shared.max_tokens or wanted.output_tokens))
+            self._granted, used = Granted(own.max_tokens or shared.max_tokens, own.short), None
+            self._pace.await_start()
+            reply = self._complete()
+            used = {"requests": 1, **_used(reply.usage, reply.cost)}
+            return reply
+        except ModelError as error:
+            if (failed := self._note_failure(error)) is not None:
+                used = {**failed, "requests": 1 + failed.get("requests", 0)}
+            raise
+        finally:
+            self._shared.settle(used)
+
+    def _debit(self, wanted: budgets.Wanted) -> Granted:
+        """From the run's own budgets, in the write that records the request."""
+        mark = [self._attempt.node.ticket, self._seq]
         verdict: Granted | budgets.Refused | budgets.Busy = Granted()
 
         def debit(view: RunView, node: Node) -> int | None:
@@ -166,13 +184,20 @@ class Request:
             return seq
 
         seq = self._attempt.transact(debit)
+        granted = self._granted_or_end(verdict)
+        self._seq = seq
+        return granted
+
+    def _granted_or_end(self, verdict: Verdict) -> Granted:
+        if isinstance(verdict, OverBudget):
+            raise Ended(verdict)
         if isinstance(verdict, budgets.Refused):
             raise Ended(Failed(verdict.code, verdict.message, True, {"budget": verdict.budget}))
         if isinstance(verdict, budgets.Busy):
             count = self._attempt.node.state.budget_waits + 1
             wait = min(0.05 * 1.5 ** min(count, 20), MAX_BUDGET_WAIT) * random.uniform(0.5, 1)
             raise Ended(parked(wait, budget_waits=count))
-        self._seq, self._granted = seq, verdict
+        return verdict
 
     def _complete(self) -> Reply:
         attempt, request = self._attempt, self._request
@@ -196,7 +221,8 @@ class Request:
 
         return publish
 
-    def _note_failure(self, error: ModelError) -> None:
+    def _note_failure(self, error: ModelError) -> Amounts | None:
+        """Returns what it used, if that is known."""
         used: Amounts | None = None
         if error.code == "model_not_configured":
             used = {"requests": -1}  # It was never sent.
@@ -213,6 +239,7 @@ class Request:
             used=used,
             error=Error(code=error.code, message=redaction.scrub(error.message, arguments.secrets(self._attempt))),
         )
+        return used
 
     def _outcome_of(self, error: ModelError) -> Outcome:
         details = {"raw": error.text} if error.text else {}
@@ -222,6 +249,8 @@ class Request:
                 "Retry the run with add_budget= to go on."
             )
             return Failed(Reason.MODEL_BUDGET_EXHAUSTED, message, True, {**details, "budget": self._granted.short})
+        if error.code == "model_truncated" and 0 < (cut_at := self._granted.max_tokens or 0) < self._most.output_tokens:
+            return _ask_for_longer_reply(cut_at)
         if error.code == "model_rate_limited":
             return self._pace.throttled(error) or Failed(error.code, error.message, True)
         if not details and error.raw is not None:
@@ -235,6 +264,15 @@ def record_of(attempt: Attempt, **fields: Any) -> str:
         return payloads.dumps(fields, f"A message of {attempt.node.name!r}", MAX_RECORD_BYTES)
     except InvalidInput as error:
         raise refusal(error) from None
+
+
+def _ask_for_longer_reply(cut_at: int) -> Parked:
+    """A shared budget cut the reply short. Asking again is worth it only once there is room for much more."""
+
+    def record(view: RunView, node: Node) -> None:
+        node.state.shortest_reply = 2 * cut_at
+
+    return Parked(record=record)
 
 
 def _give_up(view: RunView, node: Node) -> None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias, TypeVar
 
 from ledgerflow.authoring import options
-from ledgerflow.authoring.building import names, typecheck
+from ledgerflow.authoring.building import budgets, names, typecheck
 from ledgerflow.authoring.building.functions import Codec, Function, Namespace, Parameter, caller_namespace
 from ledgerflow.authoring.building.names import Name, Reading, Scope, Visible
-from ledgerflow.authoring.options import Budget, Limit
+from ledgerflow.authoring.options import Limit
 from ledgerflow.common.errors import BuildError, suggest
 from ledgerflow.models.graphs.graph import Spec
 from ledgerflow.models.graphs.kinds import TRAITS, Kind
@@ -165,9 +165,7 @@ class Builder:
         spec = self.specs[unique] = Spec(unique, name, element.kind, parent, repeats=bool(self.repeating))
         self.code[unique] = Code(element)
         if budget := element.settings.get("budget"):
-            if not isinstance(budget, Budget):
-                raise BuildError(f"The budget of {name!r} must be a Budget, such as Budget(requests=10).")
-            spec.options.budget = budget.amounts()
+            budgets.declare(self, spec, budget)
         return spec
 
     def attach(self, owner: Spec, role: str, element: Element) -> Spec:

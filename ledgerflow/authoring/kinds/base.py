@@ -100,6 +100,9 @@ def describe(spec: Spec) -> str:
     if spec.options.checked:
         facts.append("checked")
     facts += [f"budget {amount:g} {name}" for name, amount in spec.options.budget.items()]
+    for shared in spec.options.shared_budgets:
+        each = f" for each {shared.key}" if shared.key else ""
+        facts += [f"budget {amount:g} {name} per {shared.per}{each}" for name, amount in shared.amounts.items()]
     return ", ".join(facts)
 
 

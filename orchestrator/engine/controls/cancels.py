@@ -5,7 +5,7 @@ from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine import nodes, offers, stopping
+from ledgerflow.orchestrator.engine import holds, nodes, offers, stopping
 from ledgerflow.orchestrator.engine.controls import forks
 from ledgerflow.orchestrator.engine.kinds import rollback
 from ledgerflow.orchestrator.engine.kinds.waiting import job
@@ -31,6 +31,8 @@ def cancel(view: RunView, wait: bool, by: str) -> None:
         nodes.readmit(view, root)
         stopping.stop_inside(view, root)
         stopping.stop(view, root)
+        run.state.paused = None
+        holds.release_paused(view)  # Only clean-up is left among them.
     for node in [] if wait else filter(job.is_watched, view.live()):
         job.stop_waiting(view, node, by=by)
 

@@ -85,12 +85,12 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
         if notes.OPENING not in text:  # The workflow may have changed since.
             schemas.checked(start.input, graph.input, what)
     tenant_field = graph.root.options.tenant
-    data = payloads.loads(text, reveal=True) if start.key is not None or tenant_field or graph.limit_keys else None
+    data = payloads.loads(text, reveal=True) if start.key is not None or graph.limit_keys else None
     if type(start.priority) is not int or abs(start.priority) > MAX_PRIORITY:
         raise InvalidInput(f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
     if start.trace_id is not None and not (isinstance(start.trace_id, str) and _TRACE_ID.fullmatch(start.trace_id)):
         raise InvalidInput("The trace id must be 1 to 128 printable ASCII characters, with no spaces.")
-    tenant = limits.group(data, tenant_field) if tenant_field else ""
+    tenant = limits.name_at(graph, graph.root, text, tenant_field) if tenant_field else ""
     id = new_run_id(now)
     run = Run(
         id=id,

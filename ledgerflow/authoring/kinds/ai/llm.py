@@ -11,7 +11,7 @@ from ledgerflow.authoring.building.names import Visible
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.endpoints import DEFAULT_TIMEOUT, Model
 from ledgerflow.authoring.kinds.functions.task import Task
-from ledgerflow.authoring.options import Budget, Duration, Limit, Retry
+from ledgerflow.authoring.options import Budgets, Duration, Limit, Retry
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import DEFAULT_QUEUE, Spec
 from ledgerflow.models.graphs.kinds import Kind
@@ -35,7 +35,7 @@ class ModelOptions(TypedDict, total=False):
     check: Callable[[Any], object] | None
     queue: str
     limit: int | Limit | None
-    budget: Budget | None
+    budget: Budgets | None
 
 
 @dataclass
@@ -98,7 +98,7 @@ def llm(
     check: Callable[[Any], object] | None = None,
     queue: str = DEFAULT_QUEUE,
     limit: int | Limit | None = None,
-    budget: Budget | None = None,
+    budget: Budgets | None = None,
 ) -> Any:
     """Make a node that calls a model once. The function returns the prompt: text, or a list of chat messages.
 

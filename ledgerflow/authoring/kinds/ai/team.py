@@ -11,7 +11,7 @@ from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.ai.agent import Agent
 from ledgerflow.authoring.kinds.ai.tools import TRANSFER_PREFIX, OfferedTool, arguments_codec, offer_tool
 from ledgerflow.authoring.kinds.base import NodeKind
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
 
@@ -22,7 +22,7 @@ def team(
     agents: Sequence[Agent[..., Any]],
     start: str | Element | None = None,
     max_handoffs: int = 5,
-    budget: Budget | None = None,
+    budget: Budgets | None = None,
 ) -> Element:
     """Let agents hand the work to each other. The output is that of the one that answers.
 

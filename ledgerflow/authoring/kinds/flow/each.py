@@ -10,7 +10,7 @@ from ledgerflow.authoring.building.functions import Codec
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.base import NodeKind
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.authoring.values import Err, Ok
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
@@ -25,7 +25,7 @@ def each(
     limit: int = 16,
     on_error: Literal["fail", "collect"] = "fail",
     max_failures: int | None = None,
-    budget: Budget | None = None,
+    budget: Budgets | None = None,
 ) -> Element:
     """Run steps once for each item of a list. The output is the list of their outputs, in the same order.
 

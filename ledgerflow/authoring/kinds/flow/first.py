@@ -7,12 +7,12 @@ from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.kinds.flow.cases import build_exclusive, by_label
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Graph, Spec
 
 
-def first(name: str, *, cases: Mapping[str, Steps], budget: Budget | None = None) -> Element:
+def first(name: str, *, cases: Mapping[str, Steps], budget: Budgets | None = None) -> Element:
     """Wait for whichever of several things happens first. The output is that of the case that wins.
 
     - `cases`: lists of steps by label. Each starts with a `wait_for`, `sleep`, `approval`, `ask` or `job`. The case

@@ -7,14 +7,14 @@ from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.building.names import Name, Visible
 from ledgerflow.authoring.chart import Chart, Exits, Shape
 from ledgerflow.authoring.kinds.base import NodeKind
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.authoring.values import Failure
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
 
 
 def guard(
-    name: str, *, do: Steps, fallback: Steps | None = None, always: Steps | None = None, budget: Budget | None = None
+    name: str, *, do: Steps, fallback: Steps | None = None, always: Steps | None = None, budget: Budgets | None = None
 ) -> Element:
     """Handle a failure, or clean up afterwards. The output is that of `do`, or else of `fallback`.
 

@@ -9,12 +9,12 @@ from ledgerflow.authoring.building.builder import ENDS, Builder, Element, Steps
 from ledgerflow.authoring.building.names import Name
 from ledgerflow.authoring.chart import Chart, Exits, Shape
 from ledgerflow.authoring.kinds.base import NodeKind
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.models.graphs.graph import Spec
 
 
 def loop(
-    name: str, *, do: Steps, until: str | Callable[..., Any], max_rounds: int = 3, budget: Budget | None = None
+    name: str, *, do: Steps, until: str | Callable[..., Any], max_rounds: int = 3, budget: Budgets | None = None
 ) -> Element:
     """Repeat steps until a condition holds. The output is the last round's.
 

@@ -8,12 +8,12 @@ from typing_extensions import TypedDict
 from ledgerflow.authoring.building.builder import ENDS, Builder, Element, Steps
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.base import NodeKind
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
 
 
-def parallel(*branches: Steps, name: str = "", budget: Budget | None = None) -> Element:
+def parallel(*branches: Steps, name: str = "", budget: Budgets | None = None) -> Element:
     """Run branches side by side. Each branch is a node or a list of nodes.
 
     Later nodes can read every node in it. Its own output is a dict, with each branch's output under the name of that

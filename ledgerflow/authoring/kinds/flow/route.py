@@ -8,7 +8,7 @@ from ledgerflow.authoring.building.builder import Builder, Element, Steps
 from ledgerflow.authoring.chart import Shape
 from ledgerflow.authoring.kinds.base import NodeKind
 from ledgerflow.authoring.kinds.flow.cases import DEFAULT_CASE, build_exclusive, by_label, case_label
-from ledgerflow.authoring.options import Budget
+from ledgerflow.authoring.options import Budgets
 from ledgerflow.common.errors import BuildError, suggest
 from ledgerflow.models.graphs.graph import Spec
 
@@ -19,7 +19,7 @@ def route(
     on: str | Callable[..., Any],
     cases: Mapping[Any, Steps],
     default: Steps | None = None,
-    budget: Budget | None = None,
+    budget: Budgets | None = None,
 ) -> Element:
     """Run the one branch that a value chooses. The output is that branch's.
 

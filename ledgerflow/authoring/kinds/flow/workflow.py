@@ -22,7 +22,7 @@ class WorkflowNode(NodeKind):
     def __init__(self, name: str, input: type[BaseModel], steps: Steps, description: str, **settings: Any) -> None:
         super().__init__(name, **settings)
         self.input, self.steps, self.description = input, steps, description
-        self._own_name = name  # `use` may give a copy another `name`.
+        self.own_name = name  # `use` may give a copy another `name`.
 
     def build(self, builder: Builder, spec: Spec) -> Any:
         """As a sub-workflow, it takes each field of its input by name. A field with a default need not be there."""
@@ -38,7 +38,7 @@ class WorkflowNode(NodeKind):
 
     def _set_run_options(self, spec: Spec) -> None:
         """Paths are into its own input, and one limit counts both its runs and its uses as a step."""
-        name, rollback = self._own_name, self.settings["rollback"]
+        name, rollback = self.own_name, self.settings["rollback"]
         if rollback not in ("manual", "auto"):
             raise BuildError(f"rollback= of workflow {name!r} is 'manual' or 'auto', not {rollback!r}.")
         own, root = Builder(name, self.input), Spec(ROOT, name, self.kind)
