@@ -12,12 +12,14 @@ from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection, Database, call, connect
 
-READY = "ledgerflow_ready"  # May carry the time and fair queue of a row that became ready.
+READY = "ledgerflow_ready"  # May carry the time and fair queue of a row that became ready, and a quiet time.
 SLOT_FREED = "slot:"  # On that channel, before the name of a slot in which a place was given up.
 WORKERS_CHANGED = "workers"
 SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a person.
-# The orchestrator looks again this long after any wake-up, so a second one inside it can be left out.
-COALESCE_SECONDS = 0.002
+# A notice of ready rows says for how long its sender will send no other, and the orchestrator looks again after that.
+# A client that starts run after run takes longer, so that its runs reach the workers, and the ledger, in batches.
+QUIET_SECONDS, QUIET_SECONDS_IN_A_BURST = 0.002, 0.02
+BURST_STARTS, BURST_GAP = 10, 0.003  # This many starts in a row, each at most this long after the last.
 IDS_PER_NOTICE = 200
 POLL_WITHOUT_LISTEN = 0.05
 _NOTIFY_EACH = "SELECT NULL FROM json_array_elements_text($2::json) AS notice, pg_notify($1, notice)"
@@ -30,7 +32,8 @@ class Announcer:
         self._ready: tuple[float, str, int, str | None] | None = None  # The earliest row's time and fair queue.
         self._settled: list[str] = []
         self._freed: set[str] = set()
-        self._last_ready = 0.0
+        self._quiet_until = self._last_start = 0.0
+        self._starts_in_a_row = 0
 
     def note(self, view: RunView) -> None:
         if view.run.status in ENDED_RUN or view.run.status == "waiting_human":
@@ -41,13 +44,20 @@ class Announcer:
                 self._ready = min(self._ready or row, row)
         self._freed |= view.freed_slots
 
-    def flush(self, conn: Connection) -> None:
+    def flush(self, conn: Connection, *, started: bool = False) -> None:
+        """`started` says that the write was of new runs."""
+        now = time.monotonic()
+        if started:
+            self._starts_in_a_row = self._starts_in_a_row + 1 if now - self._last_start < BURST_GAP else 1
+            self._last_start = now
         notices = []
         if row := self._ready:
             self._ready = None
-            if (now := time.monotonic()) - self._last_ready > COALESCE_SECONDS:
-                self._last_ready = now
-                notices.append((READY, orjson.dumps(row).decode()))
+            if now > self._quiet_until:
+                in_burst = started and self._starts_in_a_row >= BURST_STARTS
+                quiet = QUIET_SECONDS_IN_A_BURST if in_burst else QUIET_SECONDS
+                self._quiet_until = now + quiet
+                notices.append((READY, orjson.dumps([*row, quiet]).decode()))
         if self._freed:
             slots, self._freed = list(self._freed), set()
             with contextlib.suppress(psycopg.Error):

@@ -31,7 +31,8 @@ MESSAGE_SECONDS = 5.0  # A message that is not claimed by then is looked for, an
 MAX_QUEUED = 500
 MAX_TURNS_KEPT = 20_000
 IDLE_SECONDS, FULL_SECONDS = 0.25, 0.05
-LOOK_AGAIN = wakeups.COALESCE_SECONDS * 1.25
+QUIET_MARGIN = 1.25
+LOOK_AGAIN = wakeups.QUIET_SECONDS * QUIET_MARGIN
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Dispatcher:
         self._waiting = Waiting()
         self._blocked_pause = LOOK_AGAIN
         self._idle = False
+        self._quiet_ends: list[float] = []  # When the senders of recent notices may have left rows unannounced.
         self.last_round = time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
@@ -83,7 +85,7 @@ class Dispatcher:
                 notices = None
                 stop.wait(1)
                 continue
-            notices = listener.wait(min(pause, LOOK_AGAIN) if notices else pause)
+            notices = listener.wait(pause)
             if notices and wakeups.WORKERS_CHANGED in notices:
                 self._refreshed = -math.inf
         listener.close()
@@ -96,7 +98,8 @@ class Dispatcher:
                 self._measure(queue)
         if not self._queues:
             return IDLE_SECONDS
-        sent, blocked = 0, False
+        sent, blocked, began = 0, False, time.monotonic()
+        self._quiet_ends = [end for end in self._quiet_ends if end > began]
         with self._db.connection() as conn:
             now = self._catch_up(conn, notices)
             due = sorted(self._waiting.due(), key=self._order)
@@ -107,10 +110,13 @@ class Dispatcher:
         self._idle = not due
         if len(self._turns) > MAX_TURNS_KEPT:
             self._turns = {fair: self._turns[fair] for fair in due if fair in self._turns}
+        quiet_times = [end - time.monotonic() for end in self._quiet_ends]
         if sent:
             self._blocked_pause = LOOK_AGAIN
-            return LOOK_AGAIN
+            if blocked or max(quiet_times, default=0) < LOOK_AGAIN:  # In a burst of starts, let them gather.
+                return LOOK_AGAIN
         pause = min(FULL_SECONDS if self._waiting.is_mid_sweep else IDLE_SECONDS, self._waiting.next_due - now)
+        pause = max(0, min([pause, *quiet_times]))
         if blocked:  # Nothing tells us when a worker takes a message.
             self._blocked_pause = min(self._blocked_pause * 1.5, FULL_SECONDS)
             return min(pause, self._blocked_pause)
@@ -124,9 +130,10 @@ class Dispatcher:
             if notice.startswith(wakeups.SLOT_FREED):
                 waiting.freed(notice.removeprefix(wakeups.SLOT_FREED))
             elif notice.startswith("["):
-                due_at, route, rank, name = orjson.loads(notice)
+                due_at, route, rank, name, quiet = orjson.loads(notice)
+                self._quiet_ends.append(time.monotonic() + quiet * QUIET_MARGIN)
                 waiting.announced(FairQueue(route, rank, name), due_at, now)
-                named = due_at <= now
+                named = due_at <= now and quiet == wakeups.QUIET_SECONDS
         # With no backlog to weigh it against, a notice's fair queue can go at once. The next round sees all.
         if not (named and self._idle):
             waiting.look(conn, now)
