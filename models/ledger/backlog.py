@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.set_aside import NOT_SET_ASIDE
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.postgres.database import Connection, Database, call, transaction
@@ -171,8 +172,8 @@ def _as_json(shares: dict[FairQueue, int], heads: Mapping[FairQueue, float]) -> 
     return orjson.dumps([{**queue._asdict(), "share": n, "since": heads.get(queue)} for queue, n in shares.items()])
 
 
-def _due(db: Database, where: str, skip_runs: Sequence[str], **params: object) -> list[Due]:
-    sql = f"""SELECT n.run_id::text, {_PATH}, n.ticket, n.route, date_part('epoch', n.due_at) FROM ledgerflow.nodes n
+def _due(db: Database, rows: str, where: str, skip_runs: Sequence[str], **params: object) -> list[Due]:
+    sql = f"""SELECT n.run_id::text, {_PATH}, n.ticket, n.route, date_part('epoch', n.due_at) FROM {rows} n
         WHERE n.run_id NOT IN (SELECT unnest(%(skip)s::uuid[])) AND {NOT_SET_ASIDE} AND {where}"""
     return [Due(*row) for row in db.query(sql, {"skip": list(skip_runs), **params})]
 
@@ -180,18 +181,17 @@ def _due(db: Database, where: str, skip_runs: Sequence[str], **params: object) -
 def overdue(db: Database, status: str, before: float, most: int, skip_runs: Sequence[str] = ()) -> list[Due]:
     """Rows whose deadline passed: a sent message if `pending`, an attempt if `running`, otherwise a wait."""
     assert status in ("pending", "running", "waiting", "waiting_human")
-    also = "AND n.sent" if status == "pending" else ""
+    rows, is_due = "ledgerflow.nodes", "n.due_at <= to_timestamp(%(before)s)"
+    where = f"n.status = '{status}' {'AND n.sent' if status == 'pending' else ''} AND {is_due}"
     if status == "running":  # After a restart, workers first get the time to hand in the results that they kept.
-        also = "AND pg_postmaster_start_time() < to_timestamp(%(before)s) - interval '2 s'"
-    where = f"n.status = '{status}' {also} AND n.due_at <= to_timestamp(%(before)s) ORDER BY n.due_at LIMIT %(most)s"
-    return _due(db, where, skip_runs, before=before, most=most)
+        rows, where = trails.running(is_due), "pg_postmaster_start_time() < to_timestamp(%(before)s) - interval '2 s'"
+    return _due(db, rows, f"{where} ORDER BY n.due_at LIMIT %(most)s", skip_runs, before=before, most=most)
 
 
 def abandoned(db: Database, most: int, skip_runs: Sequence[str] = ()) -> list[Due]:
     """Attempts whose worker has no lease."""
-    leased = f"SELECT id FROM ledgerflow.processes WHERE {ALIVE}"
-    where = f"n.status = 'running' AND n.due_at IS NOT NULL AND n.worker <> ALL (ARRAY({leased})) LIMIT %(most)s"
-    return _due(db, where, skip_runs, most=most)
+    rows = trails.running(f"n.worker <> ALL (ARRAY(SELECT id FROM ledgerflow.processes WHERE {ALIVE}))")
+    return _due(db, rows, "true LIMIT %(most)s", skip_runs, most=most)
 
 
 def check_writable(db: Database) -> None:
@@ -209,9 +209,6 @@ def next_deadline(db: Database) -> float | None:
 
 def held_by(db: Database, worker: str) -> list[tuple[str, str, int, bool]]:
     """The run, path and ticket of each attempt that a worker has claimed, and whether it should stop."""
-    return db.query(
-        f"SELECT n.run_id::text, {_PATH}, n.ticket, {_STOPPING} FROM ledgerflow.nodes n"
-        f" WHERE n.status = 'running' AND n.due_at IS NOT NULL AND n.worker = %s"
-        f" AND {NOT_SET_ASIDE}",
-        (worker,),
-    )
+    rows = trails.running("n.worker = %(worker)s")
+    sql = f"SELECT n.run_id::text, {_PATH}, n.ticket, {_STOPPING} FROM {rows} n WHERE {NOT_SET_ASIDE}"
+    return db.query(sql, {"worker": worker})

@@ -3,26 +3,26 @@
 A transition is a function of a `RunView`. Its changes are written only if the run's `rev` is still the one that it
 saw, so it needs no lock and may start from a view that was kept from the last write. If another writer came first,
 it is run again on a fresh view under the run's row lock. So a transition must change nothing but its view.
+A write that only appends to a trail leaves `rev` as it is: there, the events' numbers refuse the second writer.
 
 A run that is locked for long, or whose write is refused, holds up no other run in its batch.
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import orjson
 import psycopg
 
 from ledgerflow.common import outages
 from ledgerflow.common.errors import LedgerflowError, RunLocked
-from ledgerflow.models.ledger import statements
+from ledgerflow.models.ledger import statements, trails, writes
 from ledgerflow.models.ledger.registry import Registry
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.postgres.database import Connection, Database, call, transaction
+from ledgerflow.models.postgres.database import Binary, Connection, Database, call, transaction
 from ledgerflow.models.postgres.wakeups import Announcer
 from ledgerflow.models.queries.reads import no_such_run
 
@@ -107,16 +107,19 @@ class Ledger:
 
     def create(self, views: Sequence[RunView], conn: Connection | None = None) -> set[str]:
         """Write new runs, in the caller's transaction if given one. Returns the ids of those whose key was free."""
+        for view in views:
+            view.seal()
+        sql, *params = writes.create(views)
         if conn is not None:
-            sql, *params = _statement(views, new=True)
             # Through a cursor, so that psycopg begins the caller's transaction if it has not yet.
             cursor = psycopg.RawCursor(conn, row_factory=psycopg.rows.scalar_row)
-            return set(cursor.execute(sql, [param.decode() for param in params]).fetchall())
+            given = [bytes(param) if type(param) is Binary else param.decode() for param in params]
+            return set(cursor.execute(sql, given).fetchall())
         with self.db.connection() as own:
-            created = set(call(own, *_statement(views, new=True)))
+            created = set(call(own, sql, *params))
             for view in views:
                 self._announcer.note(view)
-            self._announcer.flush(own)
+            self._announcer.flush(own, started=True)
             return created
 
     def runs_by_key(
@@ -167,7 +170,7 @@ class Ledger:
         try:
             if locked:
                 with transaction(conn):
-                    call(conn, statements.LOCK, _array(groups), write.lock_timeout)
+                    call(conn, statements.LOCK, statements.array(groups), write.lock_timeout)
                     written, undecided = self._plan_and_write(write, groups, {}, locked=True)
             else:
                 written, undecided = self._plan_and_write(write, groups, write.kept, locked=False)
@@ -205,22 +208,28 @@ class Ledger:
             view.conn, view.now = conn, now
             error = _plan(view, group)
             if error is None and (view.changed or view.events):
-                changed.append(view)
+                if locked or view.events or not trails.is_possible(view):
+                    view.seal()
+                    changed.append(view)
+                else:  # With no event to append, only the lock shows whether a trail has grown since the load.
+                    undecided[run_id] = group
                 continue
             # With nothing to write, `rev` is not checked. So trust the outcome only if all was read in one snapshot.
             consistent = locked or (run_id in fresh and not view.reads)
             if not consistent or (error is not None and (len(group) > 1 or not isinstance(error, LedgerflowError))):
                 undecided[run_id] = group
-        won = set(call(conn, *_statement(changed, new=False), write.lock_timeout)) if changed else set()
+        won = set(call(conn, *writes.update(changed, write.lock_timeout))) if changed else set()
         undecided.update((view.run.id, groups[view.run.id]) for view in changed if view.run.id not in won)
         return [view for view in changed if view.run.id in won], undecided
 
     def _load(self, conn: Connection, ids: list[str]) -> dict[str, RunView]:
         views: dict[str, RunView] = {}
-        for fields, nodes, small_payloads in call(conn, statements.LOAD, _array(ids)) if ids else ():
+        for fields, nodes, trail, small_payloads in call(conn, statements.LOAD, statements.array(ids)) if ids else ():
             run = Run(*fields)
             rows = None if nodes is None else [Node(*node) for node in nodes]
             view = views[run.id] = RunView(run, self.registry.graph(run.version, conn), rows)
+            if trail:
+                view.follow_trail([Node(*node) for node in trail])
             view.payloads.update(small_payloads or ())
         return views
 
@@ -229,24 +238,6 @@ def _run_locked(run_id: str, cause: Any) -> RunLocked:
     return RunLocked(
         f"Run {run_id} could not be written in time: {outages.describe(cause)}. Nothing was changed. "
         "Try again, and if it lasts, look in pg_stat_activity for a transaction that was left open."
-    )
-
-
-def _array(ids: Iterable[str]) -> bytes:
-    return f"{{{','.join(ids)}}}".encode()
-
-
-def _statement(views: Sequence[RunView], *, new: bool) -> tuple[str, bytes, bytes, bytes, bytes]:
-    for view in views:
-        view.seal()
-    events = [event for view in views for event in view.events]
-    labels = new and any(view.run.state.labels for view in views)
-    return (
-        statements.write(new=new, labels=labels, webhooks=any(event.type in statements.TOPICS for event in events)),
-        _array(view.run.id for view in views),
-        orjson.dumps([view.run for view in views]),
-        orjson.dumps([node for view in views for node in view.changed.values()]),
-        orjson.dumps(events),
     )
 
 

@@ -12,6 +12,7 @@ import psycopg
 
 from ledgerflow.common import outages
 from ledgerflow.models.documents import SetAside
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.rows import split_path
 from ledgerflow.models.postgres.core import (
@@ -36,7 +37,7 @@ _ITS_NODE = "(a.run_id, a.base, a.round) = (n.run_id, n.base, n.round)"
 # An entry is current while these stay the same. A later attempt, a repair, a cancel or a deploy changes one.
 _POSITION = "concat_ws(' ', r.version, n.ticket, n.status, date_part('epoch', n.due_at))"
 _CURRENT = f"""(a.result IS NOT NULL OR a.retry_at > now() - interval '5 min' AND a.position = (
-    SELECT {_POSITION} FROM ledgerflow.nodes n JOIN ledgerflow.runs r ON r.id = n.run_id WHERE {_ITS_NODE}))"""
+    SELECT {_POSITION} FROM {trails.NODES} n JOIN ledgerflow.runs r ON r.id = n.run_id WHERE {_ITS_NODE}))"""
 _PATH = "CASE WHEN a.round = 1 THEN a.base ELSE a.base || '@' || a.round END"
 
 # For queries of the nodes `n`. A row whose result is kept here must not be taken for timed out or abandoned.
@@ -74,7 +75,7 @@ def count() -> "sa.Select[int]":
 
 @compiled
 def _upsert() -> Query:
-    a, n, r = tables.set_aside.c, tables.nodes.alias("n"), tables.runs.alias("r")
+    a, n, r = tables.set_aside.c, trails.nodes(), tables.runs.alias("r")
     key = [a.run_id, a.base, a.round]
     entry = (
         sa.select(n.c.run_id, n.c.base, n.c.round, sa.literal_column(_POSITION), param("message"))

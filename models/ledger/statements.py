@@ -1,13 +1,10 @@
-"""The statements that read and write runs, built from the fields of rows.py.
+"""The statements that load runs, and the pieces of SQL that are built from the fields of rows.py."""
 
-Rows travel as one JSON parameter each way, so that a batch of any size is one prepared statement.
-"""
-
+from collections.abc import Iterable
 from dataclasses import fields
-from functools import cache
 from typing import Any, get_args
 
-from ledgerflow.models.ledger.events import Event
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.rows import COLUMN_NAMES, Node, Run
 from ledgerflow.models.record import Record
 
@@ -22,13 +19,8 @@ TOPICS = {
 }
 _IDS = "ANY ($1::uuid[])"
 # Bounds every later wait for a row's lock in this transaction. Unlike a session's setting, it works through a pooler.
-_LOCK_TIMEOUT = "(SELECT set_config('lock_timeout', ${}, true)) IS NOT NULL"
+LOCK_TIMEOUT = "(SELECT set_config('lock_timeout', ${}, true)) IS NOT NULL"
 _SQL_TYPES = {float: "float8", bool: "bool", int: "int"}
-_NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
-_RUN_CONSTANTS = ("id", "workflow", "input_digest", "trace_id", "priority", "tenant", "created_at")
-_INSERT_LABELS = """INSERT INTO ledgerflow.labels (value, run_id, name) SELECT l.value, x.id, l.key
-    FROM json_to_recordset($2::json) AS x(id uuid, state json), json_each_text(x.state->'labels') l
-    WHERE x.id = ANY (ARRAY(SELECT id FROM won))"""
 
 
 def _columns(row: Any) -> dict[str, str]:
@@ -41,75 +33,48 @@ def _sql_type(annotation: Any) -> str:
     return "json" if isinstance(python, type) and issubclass(python, Record) else _SQL_TYPES.get(python, "text")
 
 
-def _incoming(row: Any, parameter: int) -> str:
-    types = ", ".join(f"{name} {type_}" for name, type_ in _columns(row).items())
+def incoming(row: Any, parameter: int, **more: str) -> str:
+    """The rows `x`, from a parameter that is a JSON list of `row`. `more` gives the SQL types of further fields."""
+    types = ", ".join(f"{name} {type_}" for name, type_ in (_columns(row) | more).items())
     return f"json_to_recordset(${parameter}::json) AS x({types})"
 
 
-def _values(row: Any) -> dict[str, str]:
-    """What to write, by column."""
+def values(row: Any) -> dict[str, str]:
+    """What to write for the `incoming` rows, by column."""
     return {
         COLUMN_NAMES.get(name, name): f"to_timestamp(x.{name})" if sql == "float8" else f"x.{name}"
         for name, sql in _columns(row).items()
     }
 
 
-def _insert(table: str, row: Any, parameter: int) -> str:
-    values = _values(row)
-    return (
-        f"INSERT INTO ledgerflow.{table} ({', '.join(values)})"
-        f" SELECT {', '.join(values.values())} FROM {_incoming(row, parameter)}"
-    )
+def array(items: Iterable[str]) -> bytes:
+    """A parameter that lists ids or numbers."""
+    return f"{{{','.join(items)}}}".encode()
 
 
-def as_array(row: Any, alias: str) -> str:
+def as_array(row: Any, alias: str, **computed: str) -> str:
     """A select-list entry that gives `row`'s fields in order, as in `Node(*array)`."""
-    columns = ((COLUMN_NAMES.get(name, name), sql) for name, sql in _columns(row).items())
-    values = (f"date_part('epoch', {alias}.{name})" if sql == "float8" else f"{alias}.{name}" for name, sql in columns)
-    return f"json_build_array({', '.join(values)})"
+    entries = []
+    for name, sql in _columns(row).items():
+        value = computed.get(name) or f"{alias}.{COLUMN_NAMES.get(name, name)}"
+        entries.append(f"date_part('epoch', {value})" if sql == "float8" else value)
+    return f"json_build_array({', '.join(entries)})"
 
 
-@cache
-def write(*, new: bool, webhooks: bool, labels: bool = False) -> str:
-    """Writes the changes of many runs. A run's rows are written only if its own guard holds; returns those ids."""
-    if new:
-        runs = (
-            f"{_insert('runs', Run, 2)} WHERE x.id = {_IDS}"
-            " ON CONFLICT (key, workflow) WHERE key IS NOT NULL DO NOTHING RETURNING id"
-        )
-    else:
-        changes = ", ".join(f"{name} = {value}" for name, value in _values(Run).items() if name not in _RUN_CONSTANTS)
-        runs = (
-            f"UPDATE ledgerflow.runs r SET {changes} FROM {_incoming(Run, 2)}"
-            f" WHERE {_LOCK_TIMEOUT.format(5)} AND r.id = {_IDS} AND r.id = x.id AND r.rev = x.rev - 1 RETURNING r.id"
-        )
-    won = "WHERE x.run_id = ANY (ARRAY(SELECT id FROM won))"
-    changes = ", ".join(f"{name} = excluded.{name}" for name in _values(Node) if name not in _NODE_CONSTANTS)
-    nodes = f"{_insert('nodes', Node, 3)} {won} ON CONFLICT (run_id, base, round) DO UPDATE SET {changes}"
-    events = f"{_insert('events', Event, 4)} {won}"
-    if webhooks:
-        topics = ", ".join(f"('{type_}', '{topic}')" for type_, topic in TOPICS.items())
-        events += f""" RETURNING run_id, seq, type), outbox AS (
-            INSERT INTO ledgerflow.deliveries (run_id, seq, webhook, topic, due_at)
-            SELECT e.run_id, e.seq, w.name, t.topic, now()
-            FROM ledgerflow.webhooks w, events e, (VALUES {topics}) t (type, topic)
-            WHERE t.type = e.type AND t.topic = ANY (w.topics)"""
-    if labels:
-        events += f"), labels AS ({_INSERT_LABELS}"
-    return f"WITH won AS ({runs}), nodes AS ({nodes}), events AS ({events}) SELECT to_json(id) FROM won"
-
-
-RUN = as_array(Run, "r")
+RUN = as_array(Run, "r", seq=trails.LAST_SEQ, size=trails.SIZE, updated_at=trails.UPDATED_AT)
 NODE = as_array(Node, "n")
 
-LOCK = f"SELECT 1 FROM ledgerflow.runs WHERE {_LOCK_TIMEOUT.format(2)} AND id = {_IDS} ORDER BY id FOR NO KEY UPDATE"
+LOCK = f"SELECT 1 FROM ledgerflow.runs WHERE {LOCK_TIMEOUT.format(2)} AND id = {_IDS} ORDER BY id FOR NO KEY UPDATE"
 LOAD = f"""
-    SELECT json_build_array({RUN},
+    SELECT json_build_array({as_array(Run, "r")},
         (SELECT json_agg({NODE}) FROM ledgerflow.nodes n WHERE n.run_id = r.id AND r.size <= {SMALL_RUN}),
+        (SELECT json_agg({NODE} ORDER BY n.born) FROM {trails.ROWS} n),
         (SELECT json_agg(json_build_array(seq, payload)) FROM ledgerflow.events e WHERE e.run_id = r.id
-            AND e.seq BETWEEN r.seq - {RECENT_EVENTS} AND r.seq AND octet_length(payload) < 4096))
+            AND e.seq >= r.seq - {RECENT_EVENTS} AND octet_length(payload) < 4096))
     FROM ledgerflow.runs r WHERE r.id = {_IDS}"""
-SELECT_NODES = f"SELECT {NODE} FROM ledgerflow.nodes n WHERE n.run_id = %(run)s AND "
+SELECT_NODES = f"SELECT {NODE} FROM {trails.NODES} n WHERE n.run_id = %(run)s AND "
+# For a view, which has loaded its run's trail.
+SELECT_STORED_NODES = f"SELECT {NODE} FROM ledgerflow.nodes n WHERE n.run_id = %(run)s AND "
 # The limit keeps the planner from turning the join around, which would read the whole run.
 SELECT_PATHS = f"""
     SELECT {NODE} FROM json_to_recordset($2::json) AS x(base text, round int), LATERAL (

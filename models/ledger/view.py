@@ -10,7 +10,7 @@ from psycopg.pq import TransactionStatus
 from ledgerflow.common.errors import NotFound, suggest
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.graphs.kinds import kinds_where
-from ledgerflow.models.ledger import statements
+from ledgerflow.models.ledger import statements, trails
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData, EventType
 from ledgerflow.models.ledger.rounds import Round, outlines
@@ -60,6 +60,9 @@ class RunView:
         self.payloads: dict[int, str] = {}
         self.changed: dict[str, Node] = {}
         self.events: list[Event] = []
+        self.unwritten: dict[str, Node] = {}  # The rows of its trail, which are stored only as events so far.
+        self.only_appends = False  # Whether the changes continue that trail. Set by `seal`.
+        self.stored_rev = run.rev
         self.freed_slots: set[str] = set()  # The limits in which the changed rows gave up a place.
         self.reads = 0  # Queries made since the run was loaded.
         # The planner's notes on the current transition.
@@ -74,6 +77,14 @@ class RunView:
         self._counted: dict[str, tuple[bool, bool]] = {}
         for node in nodes or ():
             self._remember(node)
+
+    def follow_trail(self, rows: list[Node]) -> None:
+        """Bring a view that was just loaded up to date with the events past its run's row."""
+        self.run.size += len(rows) - 1
+        self.run.seq += 2 * (len(rows) - 1)
+        for node in rows:
+            self._rows[node.path] = self._latest[node.base] = self.unwritten[node.path] = node
+            self._counted[node.path] = node.is_active, node.needs_person
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -154,8 +165,8 @@ class RunView:
         if self._complete:
             candidates = self._rows
         else:
-            candidates = {node.path: node for node in self._read(statements.SELECT_NODES + sql, **params)}
-            candidates.update(self.changed)
+            candidates = {node.path: node for node in self._read(sql, **params)}
+            candidates.update(self.unwritten | self.changed)
         return sorted(filter(test, candidates.values()), key=lambda node: node.ordinal)
 
     def live(self, prefix: str = "") -> list[Node]:
@@ -291,11 +302,16 @@ class RunView:
         if run.status not in ENDED_RUN and (status := self._status()) != run.status:
             run.status = status
             self.log(RUN_EVENTS[status])
-        run.rev += 1
+        self.only_appends = trails.continues(self)
+        run.rev += not self.only_appends
         run.updated_at = self.now
 
     def written(self) -> None:
-        self.changed, self.events = {}, []
+        if self.only_appends:
+            self.unwritten.update(self.changed)
+        else:
+            self.unwritten.clear()
+        self.changed, self.events, self.stored_rev = {}, [], self.run.rev
         self.freed_slots.clear()
         self.failed_unsettled = None
         while len(self.payloads) > KEPT_PAYLOADS:
@@ -312,9 +328,9 @@ class RunView:
         untouched = run.status == "pending" and not any(node.worker for node in self.changed.values())
         return "pending" if untouched else "running"
 
-    def _read(self, sql: str, **params: Any) -> list[Node]:
+    def _read(self, where: str, **params: Any) -> list[Node]:
         self.reads += 1
-        rows = self.conn.execute(sql, {"run": self.run.id, **params})
+        rows = self.conn.execute(statements.SELECT_STORED_NODES + where, {"run": self.run.id, **params})
         return [self._remember(Node(*fields)) for (fields,) in rows]
 
     def _remember(self, node: Node) -> Node:

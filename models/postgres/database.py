@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from queue import SimpleQueue
 from typing import Any
 
@@ -37,6 +37,10 @@ _STATE = """SELECT (SELECT version_num FROM ledgerflow.alembic_version), pg_back
 _TUPLES_OK = ExecStatus.TUPLES_OK
 # A process that is paused inside a transaction must not keep its locks.
 BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+
+
+class Binary(bytes):
+    """A parameter of `call` that is sent as it is, for a `bytea`."""
 
 
 def connect(url: str) -> Connection:
@@ -182,13 +186,22 @@ class Database:
 
     def query(self, sql: str, params: Params = None) -> list[Any]:
         """Run one statement that is safe to repeat, and return its rows."""
+        return self._repeatable(_rows, sql, params)
+
+    def call(self, sql: str, *params: bytes | str | float) -> list[Any]:
+        """Like `query`, for a statement of the hot path: see the function `call`."""
+        return self._repeatable(call, sql, *params)
+
+    def _repeatable(self, run: Callable[..., list[Any]], *args: object) -> list[Any]:
         reused = bool(self._idle)
         try:
-            return self._query(sql, params)
+            with self.connection() as conn:
+                return run(conn, *args)
         except LedgerUnavailable:
             if not reused:
                 raise
-            return self._query(sql, params)  # The connection may have died while it was idle.
+        with self.connection() as conn:  # The connection may have died while it was idle.
+            return run(conn, *args)
 
     def _reuse(self, now: float) -> Connection | None:
         if self._pid != os.getpid():  # After a fork, the sockets belong to the parent.
@@ -205,11 +218,6 @@ class Database:
                 return None
             except psycopg.OperationalError:
                 conn.close()
-
-    def _query(self, sql: str, params: Params) -> list[Any]:
-        with self.connection() as conn:
-            cursor = conn.execute(sql, params)
-            return cursor.fetchall() if cursor.rownumber is not None else []
 
     def close(self) -> None:
         with contextlib.suppress(IndexError):  # One at a time, since another thread may be taking one.
@@ -229,22 +237,28 @@ def transaction(conn: Connection) -> Iterator[None]:
     _checked(conn, conn.pgconn.exec_(b"COMMIT"))
 
 
+def _rows(conn: Connection, sql: str, params: Params) -> list[Any]:
+    cursor = conn.execute(sql, params)
+    return cursor.fetchall() if cursor.rownumber is not None else []
+
+
 def call(conn: Connection, sql: str, *params: bytes | str | float) -> list[Any]:
     """Run a statement of the hot path, whose parameters are $1, $2... and whose one column is JSON.
 
     It goes straight to libpq: a cursor would double the cost of a step in Python, and take the GIL back more often.
     """
     pgconn = conn.pgconn
-    values = [value if type(value) is bytes else str(value).encode() for value in params]
+    values = [value if isinstance(value, bytes) else str(value).encode() for value in params]
+    formats = [type(value) is Binary for value in params]
     if conn.prepare_threshold is None:
-        result = pgconn.exec_params(sql.encode(), values)
+        result = pgconn.exec_params(sql.encode(), values, None, formats)
     else:
         names = vars(conn).setdefault("ledgerflow_statements", {})
         if (name := names.get(sql)) is None:
             name = f"ledgerflow_{os.urandom(6).hex()}".encode()
             _checked(conn, pgconn.prepare(name, sql.encode()))
             names[sql] = name
-        result = pgconn.exec_prepared(name, values)
+        result = pgconn.exec_prepared(name, values, formats)
     if result.status != _TUPLES_OK:
         _checked(conn, result)
     return [orjson.loads(result.get_value(row, 0) or b"null") for row in range(result.ntuples)]

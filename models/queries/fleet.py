@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import TypedDict
 
 from ledgerflow.models.documents import Spent
-from ledgerflow.models.ledger import set_aside
+from ledgerflow.models.ledger import set_aside, trails
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statements import NODE, RUN
@@ -90,7 +90,7 @@ def live_runs(db: Database, version: str, after: str, most: int) -> list[Run]:
 
 @compiled
 def _select_rows() -> Query:
-    n = tables.nodes.alias("n").c
+    n = trails.nodes().c
     return sa.select(sa.text(NODE)).where(n.run_id == sa.any_(param("runs", pg.ARRAY(sa.Uuid))))
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.ledger.statements import NODE
-from ledgerflow.models.postgres.core import Query, compiled, param, sa, tables
+from ledgerflow.models.postgres.core import Query, compiled, param, sa
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.fleet import FAILED_UNSETTLED
@@ -21,7 +22,7 @@ _BY_DEADLINE = f"(n.state->>'{json_key(NodeState, 'deadline')}')::double precisi
 
 @compiled
 def _select_in_scope() -> Query:
-    n, scope = tables.nodes.alias("n").c, param("scope", sa.Text)
+    n, scope = trails.nodes().c, param("scope", sa.Text)
     rest_of_path = sa.func.substr(n.base, sa.func.length(scope) + 1)
     return (
         sa.select(sa.text(NODE))

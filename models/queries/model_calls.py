@@ -11,6 +11,7 @@ from ledgerflow.models.documents import ModelCall
 from ledgerflow.models.documents.base import time
 from ledgerflow.models.documents.model_calls import Message as Message
 from ledgerflow.models.graphs.graph import ROOT, Spec
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.registry import Registry
@@ -166,10 +167,11 @@ def _select_payloads_with_secret_notes() -> Query:
 @compiled
 def _select_values() -> Query:
     """What the rows of some specs were given and what they gave: the spec, whether it is an output, and the value."""
-    n, e = tables.nodes.c, tables.events.c
+    nodes = trails.nodes()
+    n, e = nodes.c, tables.events.c
     return (
         sa.select(n.spec, e.seq == n.output, e.payload)
-        .join_from(tables.nodes, tables.events, (e.run_id == n.run_id) & e.seq.in_([n.data, n.output]))
+        .join_from(nodes, tables.events, (e.run_id == n.run_id) & e.seq.in_([n.data, n.output]))
         .where(n.run_id == param("run"), n.spec == sa.any_(param("specs")))
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ledgerflow.common.errors import NotFound
-from ledgerflow.models.ledger import statements
+from ledgerflow.models.ledger import statements, trails
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import Event
 from ledgerflow.models.ledger.rows import Node, Run, split_path
@@ -17,6 +17,7 @@ from ledgerflow.models.record import json_key
 
 _EVENT = "run_id::text, seq, date_part('epoch', at), type, path, attempt, data"
 _OUTPUT = "(SELECT payload FROM ledgerflow.events WHERE run_id = r.id AND seq = r.output)"
+_OUTCOME = f"SELECT json_build_array(status, reason, error, {_OUTPUT}) FROM ledgerflow.runs r WHERE id = $1"
 _SPENT = f"state->'{json_key(NodeState, 'spent')}'"
 
 
@@ -48,14 +49,14 @@ def overview(db: Database, run_id: str) -> tuple[Run, str | None, Amounts | None
 
 def progress(db: Database, run_ids: Sequence[str]) -> dict[str, tuple[RunStatus, int]]:
     """The status and last event of each run."""
-    sql = "SELECT id::text, status, seq FROM ledgerflow.runs WHERE id = ANY (string_to_array(%s, ',')::uuid[])"
+    sql = f"""SELECT id::text, status, {trails.LAST_SEQ} FROM ledgerflow.runs r
+        WHERE id = ANY (string_to_array(%s, ',')::uuid[])"""
     return {id: (status, seq) for id, status, seq in db.query(sql, (",".join(run_ids),))}
 
 
 def outcome(db: Database, run_id: str) -> tuple[RunStatus, str | None, Error | None, str | None]:
     """A run's status, reason, error and output."""
-    sql = f"SELECT status, reason, error, {_OUTPUT} FROM ledgerflow.runs r WHERE id = %s"
-    for status, reason, error, output in db.query(sql, (run_id,)):
+    for status, reason, error, output in db.call(_OUTCOME, run_id):
         return status, reason, error and Error.load(error), output
     raise no_such_run(run_id)
 
@@ -63,7 +64,7 @@ def outcome(db: Database, run_id: str) -> tuple[RunStatus, str | None, Error | N
 def nodes(db: Database, run_id: str, offset: int, limit: int | None, stopped_at: str | None = None) -> list[Node]:
     """A page of rows. However many rounds and items a run has, the first page shows where it stands."""
     base, round = split_path(stopped_at or "")
-    page = """SELECT * FROM ledgerflow.nodes n, LATERAL (SELECT CASE
+    page = f"""SELECT * FROM {trails.NODES} n, LATERAL (SELECT CASE
             WHEN base = %(base)s AND round = %(round)s THEN 0
             WHEN strpos(base, ']/') > 0 THEN CASE WHEN status IN ('unknown', 'waiting_human') THEN 3
                 WHEN status = 'failed' THEN 4 WHEN ended_at IS NULL THEN 5 ELSE 7 END

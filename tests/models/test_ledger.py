@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerflow import Client, InvalidState, LedgerUnavailable, Workflow, each, step
-from ledgerflow.models.ledger import backlog, statements
+from ledgerflow.models.ledger import backlog, statements, writes
 from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.postgres.database import call
 from ledgerflow.worker.process.committer import Committer
@@ -102,12 +102,13 @@ def rows_touched(plan):
 
 def test_lookups_planned_on_empty_tables_do_not_scan_full_ones(kit):
     start = backlog.start_of(f"{flow.graph.version}:default")._asdict()
+    update = writes._update(writes._Needs(webhooks=False, spend=False), has_rows=True)
 
     def lookups(run_id):
         return {
             statements.LOAD: [f"{{{run_id}}}"],
             statements.SELECT_PATHS: [run_id, '[{"base": "all[7]/same", "round": 1}]'],
-            statements.write(new=False, webhooks=False): [f"{{{run_id}}}", "[]", "[]", "[]", "250"],
+            update: ["[]", "", f"{{{run_id}}}", "{0}", "250", "[]", "[]"],
             backlog._FAIR_QUEUES: [orjson.dumps([start]).decode(), "10"],
             backlog._TAKE: [orjson.dumps([start | {"rank": 0, "name": "0||", "share": 5}]).decode(), "1e10", "1e10"],
         }

@@ -46,6 +46,7 @@ class Delivery:
     chord: str | None = None  # The fan-out whose chord the message belongs to.
     as_task: Callable[[Node, Callable[[], None]], None] = lambda row, work: work()  # Wraps the work on each row.
     finish: Callable[[], object] = lambda: None
+    token: int = 0  # Of all its claims.
     hands_off_until: float = 0
     attempt: Attempt | None = None
     latest_claim: Claim | None = None  # Set inside the transition, so it may not be committed yet.
@@ -80,6 +81,7 @@ class Runtime:
         """Call it as the end of a job on the worker's threads. It returns at once, and they do the rest."""
         while not self.lease.holds:
             time.sleep(0.05)  # A claim made now would be taken for a dead worker's.
+        delivery.token = next(self._tokens) % 2**31
         delivery.hands_off_until = time.monotonic() + self._handoff_seconds
         self.committer.drive(self._serve(delivery, path, ticket))
 
@@ -142,7 +144,8 @@ class Runtime:
         return outcome
 
     def _claim(self, delivery: Delivery, path: str, ticket: int | None) -> Commits[None]:
-        def claim(view: RunView, claimant: Claimant) -> Claim | None:
+        def claim(view: RunView) -> Claim | None:
+            claimant = self._claimant(delivery)
             return attempts.claim(view, path, ticket, claimant) if view.run.version in self.host.workflows else None
 
         claimed = yield from self.committer.claim(self._transition(delivery, path, claim))
@@ -151,26 +154,36 @@ class Runtime:
     def _report(self, delivery: Delivery, attempt: Attempt, outcome: Outcome) -> Commits[None]:
         path, ticket = attempt.node.path, attempt.node.ticket
 
-        def report(view: RunView, claimant: Claimant) -> Claim | None:
+        def report(view: RunView) -> Claim | None:
             attempts.report(view, path, ticket, outcome)
-            goes_on = time.monotonic() < delivery.hands_off_until and self.lease.status == "alive" and self.lease.holds
-            goes_on = goes_on and view.run.version in self.host.workflows
-            return attempts.hand_off(view, claimant if goes_on else None, delivery.queue, delivery.chord)
+            claimant = self._claimant(delivery) if self._may_go_on(delivery, attempt, view) else None
+            return attempts.hand_off(view, claimant, delivery.queue, delivery.chord)
 
         size = len(outcome.payload) if isinstance(outcome, Succeeded) else 0
         claimed = yield from self.committer.commit(self._transition(delivery, path, report, size))
         delivery.attempt = Attempt(self.host, claimed) if claimed else None
 
+    def _claimant(self, delivery: Delivery) -> Claimant:
+        return Claimant(self.lease.id, delivery.token)
+
+    def _may_go_on(self, delivery: Delivery, attempt: Attempt, view: RunView) -> bool:
+        lease = self.lease
+        return (
+            time.monotonic() < delivery.hands_off_until
+            and (lease.id, lease.status) == (attempt.node.worker, "alive")
+            and lease.holds
+            and view.run.version in self.host.workflows
+        )
+
     def _transition(
-        self, delivery: Delivery, path: str, change: Callable[[RunView, Claimant], Claim | None], size: int = 0
+        self, delivery: Delivery, path: str, change: Callable[[RunView], Claim | None], size: int = 0
     ) -> Transition:
-        token = next(self._tokens) % 2**31
         delivery.latest_claim = None
 
         def once(view: RunView) -> Claim | None:
             # An earlier try may have committed and only lost its reply. Then its claim is kept.
             if delivery.latest_claim is None or not attempts.holds(view, delivery.latest_claim):
-                delivery.latest_claim = change(view, Claimant(self.lease.id, token))
+                delivery.latest_claim = change(view)
             return delivery.latest_claim
 
         return Transition(delivery.run_id, once, path, size)
