@@ -51,7 +51,7 @@ def _failed_items(run: "Run", state: "State") -> list[Advice]:
 def failed_items(run: "Run", group: "FailureGroup") -> Advice:
     count, error = group["count"], group["example"]
     items = f"{count} item{'s' * (count > 1)} of {group['path']!r}"
-    why = f"{items} failed at {error['node']!r} ({error.get('type', error['code'])}): {_clipped(error['message'], 2)}"
+    why = f"{items} failed at {error['node']!r} ({error['code']}): {_clipped(error['message'], 2)}"
     retry = _command("retry", run.id, group["path"], "--shown", group["shown"], "--cause", group["cause"])
     if error["code"] == "model_budget_exhausted":
         retry += f" --add-budget {_more_budget(run, error)}"

@@ -59,6 +59,8 @@ class Details(Document, total=False):
     """How many attempts reported success after they had been given up."""
     rollback: RollbackStatus
     """The state of a sub-workflow's own rollback."""
+    not_undone: int
+    """How many compensations of a rollback were skipped."""
     reused: bool
     """A fork took its result from the original run."""
 

@@ -203,6 +203,7 @@ class NodeState(Record):
     finished: int | None = None  # The output of the `finish` that ended it.
     rollback: RollbackStatus | None = None  # Of a sub-workflow.
     awaiting: int = stored(0, key="awaits", always=True)  # How many rows have it as their `awaited_by`.
+    not_undone: int = 0  # Compensations of this rollback that an operator skipped.
     afresh: bool = False  # A fork reuses nothing inside it, since the source rolled it back.
     run_ending: RunEnding | None = as_array(RunEnding.load, key="before")  # Before the rollback.
 

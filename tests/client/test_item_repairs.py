@@ -7,6 +7,7 @@ import pytest
 from ledgerflow import AlreadyDecided, Fail, InvalidState, Workflow, each, parallel, route
 from tests.apps import outcomes
 from tests.apps.outcomes import crawl, double, fetch
+from tests.support.cluster import cluster
 from tests.support.command import Command
 from tests.support.helpers import node, run_one
 
@@ -141,3 +142,16 @@ def test_any_order_of_skips_and_retries_ends_with_the_right_total(kit, broken, s
     for path in paths:
         run.retry(path)
     assert run.result() == 15 * len(steps)
+
+
+@pytest.mark.slow
+def test_on_real_workers_a_cause_is_retried_and_a_skip_is_taken_back():
+    with cluster("tests.apps.unreliable", "worker", "orchestrator", lease=15) as engine:
+        run = engine.client.start("crawl", {"numbers": list(range(100))})
+        assert (run.wait(30), groups(run)) == ("failed", [("flaky:busy", 19), ("flaky:gone", 1)])
+        run.retry("pages", cause="flaky:busy")
+        assert (run.wait(30), groups(run)) == ("failed", [("flaky:gone", 1)])
+        run.skip("pages[0]/flaky")
+        assert (run.wait(30), run.state()["error"]["path"]) == ("failed", "total")
+        run.retry("pages[0]/flaky")
+        assert run.result(30) == sum(range(100))

@@ -58,6 +58,7 @@ def test_a_rollback_says_what_it_left(kit, show):
     assert caveats(run) == {"not_undone": ["reserve"]}
     run.skip("reserve.compensate")
     assert caveats(run) == {"not_undone": ["reserve"], "no_compensation": ["email"]}
+    assert run.node(".rollback")["details"] == {"not_undone": 1}
     assert "did not undo 'reserve'" in show(run)
     assert "It was rolled back." not in show(run)
 

@@ -57,6 +57,7 @@ def confirm(page, phrase):
     expect(page.locator("dialog")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_job_that_never_confirms_is_not_called_cancelled(kit, open_run):
     run = kit.run(outcomes.rendering)
     run.cancel()
@@ -67,6 +68,7 @@ def test_a_job_that_never_confirms_is_not_called_cancelled(kit, open_run):
     expect(page.locator(".node[data-path=render]")).to_contain_text(page.say("Not confirmed"))
 
 
+@pytest.mark.slow
 def test_a_skipped_compensation_is_not_called_undone(kit, open_run):
     run = kit.run(outcomes.ordering)
     run.rollback()
@@ -78,6 +80,7 @@ def test_a_skipped_compensation_is_not_called_undone(kit, open_run):
     expect(page.locator("main")).to_contain_text(page.say("Some of the run's actions are still in effect."))
     expect(page.locator(".notice", has_text=page.say("Not everything was undone"))).to_contain_text("reserve")
     expect(page.locator("main")).not_to_contain_text(page.say("The actions that have a compensation were undone."))
+    expect(page.locator(".node[data-kind=rollback]")).to_contain_text(page.say("Partly done"))
 
 
 def test_cancelled_and_skipped_items_are_not_counted_as_done(kit, open_run):
@@ -100,6 +103,7 @@ def test_a_cancel_with_an_unknown_action_shows_and_the_history_has_the_verdict(k
     expect(page.locator(".run-status")).to_contain_text(page.say("Cancelling"))
     expect(page.locator("main")).to_contain_text(page.say("{name} asked to cancel this run", name="ana"))
     expect(button(page, page.say("Cancel run"))).to_have_count(0)
+    expect(page.locator(".receipt")).to_have_count(0)  # The question is still open.
     run.resolve("charge", happened=False, by="ben")
     page.get_by_role("tab", name=page.say("History")).click()
     verdict = page.say("{what} · by {name}", what=page.say("Settled: it did not happen"), name="ben")
@@ -111,6 +115,7 @@ def test_the_history_has_words_for_every_type_of_event():
     assert sorted(worded) == sorted(typing.get_args(documents.EventType))
 
 
+@pytest.mark.slow
 def test_a_skipped_item_can_be_repaired(kit, open_run):
     run = failing(kit, outcomes.crawl(), 3, {1: GONE})
     run.skip("pages[1]/fetch")

@@ -3,6 +3,7 @@
 Each compensation is an action with its own row, key and result.
 """
 
+from ledgerflow.models.documents import Details
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.rows import Node
@@ -19,6 +20,9 @@ class Rollback(Behaviour):
     def branch_ended(self, view: RunView, block: Node, last: Node, result: Result) -> None:
         """A compensation has ended."""
         following = last.state.next_compensation
+        if last.status == "skipped":
+            block.state.not_undone += 1
+            view.save(block)
         if result.status != "succeeded":
             while block.parent is not None and following:  # The run may go on, and end, without the rest.
                 node = view.node(following)
@@ -35,6 +39,9 @@ class Rollback(Behaviour):
 
     def successor(self, view: RunView, node: Node, parent: Node) -> str | None:
         return None
+
+    def details(self, node: Node) -> Details:
+        return {"not_undone": node.state.not_undone} if node.state.not_undone else {}
 
 
 def is_needed(view: RunView, scope: str = "") -> bool:

@@ -19,6 +19,7 @@ const STATUSES = {
   timed_out: [t("Timed out"), "clock"],
   failed: [t("Failed"), "alert"],
   unconfirmed: [t("Not confirmed"), "question"],
+  partial: [t("Partly done"), "alert"],
   left: [t("Ended early"), "flag"],
   skipped: [t("Skipped"), "skip"],
   cancelling: [t("Cancelling"), "ban"],
@@ -72,6 +73,7 @@ export const traitsOf = ({ kind }) => traits.get(kind) ?? {};
 /** The engine counts a handled rejection as the approval's success, which a reader would take for a yes. */
 export function shownStatus(row) {
   if (row.status === "cancelled" && row.details.unconfirmed) return "unconfirmed"; // The job may still be running.
+  if (row.status === "succeeded" && row.details.not_undone) return "partial";
   return row.status === "succeeded" && ["rejected", "timed_out"].includes(row.details.decision) ? row.details.decision : row.status;
 }
 

@@ -104,7 +104,7 @@ function failureNotice(run, { row, undone, title, failedItems }, can, select) {
     [title, " ", h("span.tag", run.reason)],
     errorText(error?.message),
     open && h("p.muted", advice),
-    open && failedItems > 1 && h("p.muted", t("{n} items have failed. Retry here runs them all; each cause has its own button below.", { n: failedItems })),
+    open && failedItems > 1 && h("p.muted", t("{n} items have failed. Retry here runs them all; each cause also has a card of its own.", { n: failedItems })),
     open && !may("operate") && h("p.muted", t("That takes someone with the role “operate”.")),
     replaced && h("p.muted", t("A fork has taken its place. {link}.", { link: h("a", { href: runPath(run.latest_fork) }, t("Go on with that run")) })),
     undone && h("p.muted", t("“{path}” was rolled back, so it cannot be retried. A fork runs it again.", undone)),
@@ -158,7 +158,10 @@ export function attentionItems(view, can) {
   const failedItems = failures.reduce((sum, group) => sum + (group.retryable ? group.count : 0), 0);
   return [
     ...(run.status === "failed" ? [failureItem(run, { row: failed, undone, failedItems }, can, select)] : []),
-    ...unknown.map((row) => unknownItem(row, can, row.status === "failed" ? { offered: ["resolve"] } : {})), // The failure has the Retry.
+    ...unknown.map((row) => ({
+      ...unknownItem(row, can, row.status === "failed" ? { offered: ["resolve"] } : {}), // The failure has the Retry.
+      id: `${row.path} ${row.attempts}`, // A cancel changes its `shown`, but leaves the same question open.
+    })),
     ...groupsWithCards(view).map((group) => groupItem(group, can, select)),
     ...listening.map((row) => signalItem(row, can)),
     ...unconfirmed.map((row) => unconfirmedItem(row, can)),

@@ -16,7 +16,7 @@ const CAVEATS = {
   late_effect: ["failed", t("An earlier attempt did take effect"), (nodes) => t("A result of {nodes} came after that attempt had been given up. Check the other system for a duplicate.", { nodes })],
   not_undone: ["failed", t("Not everything was undone"), (nodes) => t("Still in effect: {nodes}. The compensation was skipped, failed or never ran.", { nodes })],
   no_compensation: ["cancelling", t("Some actions cannot be undone"), (nodes) => t("Still in effect, as there is no compensation: {nodes}.", { nodes })],
-  skipped: ["cancelling", t("Skipped by hand"), (nodes) => t("The run has no result from {nodes}. Open a node to retry it, enter its result or fork from it.", { nodes })],
+  skipped: ["cancelling", t("Skipped by hand"), (nodes) => t("The run has no result from {nodes}. Open a node to see what can still be done.", { nodes })],
 };
 
 /** A run that waits for a person keeps that status while it is being cancelled. */

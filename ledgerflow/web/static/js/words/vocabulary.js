@@ -16,6 +16,7 @@ export const t = catalogue({
   "Timed out": "已超时",
   "Failed": "失败",
   "Not confirmed": "未获确认",
+  "Partly done": "部分完成",
   "Ended early": "提前结束",
   "Skipped": "已跳过",
   "Cancelling": "取消中",
