@@ -67,8 +67,8 @@ def _no_account(session: Session, name: str, key: str | None) -> NotFound:
     known = [one.account.terms for one in _current(session, None, None, MAX_ROWS)]
     keys = [terms.key for terms in known if terms.name == name]
     if not keys:
-        hint = suggest(name, {terms.name for terms in known}, "budgets") if known else ""
-        return NotFound(f"No request has used a budget {name!r} in this period, so there is none to add to. {hint}")
+        hint = suggest(name, {terms.name for terms in known}, "budgets") if known else "So there is none to add to."
+        return NotFound(f"No request has used a budget {name!r} in this period. {hint}")
     if key is None:
         return NotFound(f"The budget {name!r} has a key. Say whose to add to, such as {keys[0]!r}.")
     hint = suggest(key[:100], keys, "keys") if any(keys) else "It has no key, so leave that out."

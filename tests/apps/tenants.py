@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from ledgerflow import (
     Artifact,
+    Budget,
     Context,
     Fail,
     Workflow,
@@ -20,6 +21,8 @@ from ledgerflow import (
     step,
     wait_for,
 )
+
+BUDGET = Budget(requests=100_000, per="month", name="company")
 
 
 class Order(BaseModel):
@@ -94,7 +97,7 @@ def _workflow(name: str, **options: str) -> Workflow:
     )
     first = [invoice, ledger, summary, each("all", over="numbers", item="number", do=[count]), book]
     last = route("last", on="then", cases={"waits": [waits], "fails": [broken], "ends": [done]})
-    return Workflow(name, input=Order, steps=[*first, last], **options)
+    return Workflow(name, input=Order, steps=[*first, last], budget=BUDGET, **options)
 
 
 shop = _workflow("shop", tenant="customer")

@@ -20,7 +20,7 @@ EXAMPLES = {
     **{name: {"path": "build"} for name in ("stop_waiting", "request_cancel")},
     **{name: {"request": "amount"} for name in ("answer", "decline")},
     **{name: {"workflow": attrgetter("workflow")} for name in ("retry_runs", "cancel_runs")},
-    "add_to_budget": {"amounts": {"requests": 1}},
+    "add_to_budget": {"name": "company", "amounts": {"requests": 1}},
     "resolve": {"path": "pay", "happened": False},
     "signal": {"name": "go", "payload": "now"},
 }

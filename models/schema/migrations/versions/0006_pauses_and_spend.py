@@ -1,10 +1,13 @@
 """Adds pauses, shared budgets and the record of spend, which starts with all the requests that the events hold."""
 
+import json
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects.postgresql import JSON
+
+from ledgerflow.models.values import payloads
 
 revision = "0006"
 down_revision = "0005"
@@ -12,39 +15,47 @@ down_revision = "0005"
 KEY, TIME, ID = sa.Text(collation="C"), sa.DateTime(timezone=True), sa.Uuid(as_uuid=False)
 COUNTS = ("requests", "input_tokens", "output_tokens", "unpriced")
 
-# A tenant that came from the input was stored as a digest. One run's input gives its name back, unless the workflow
-# has secrets. Text with notes or escapes is left alone, since Postgres may refuse it as JSON.
-BACKFILL = r"""
-    WITH sums AS (
-        SELECT (e.at AT TIME ZONE 'UTC')::date AS day, r.workflow, r.tenant, e.data->>'model' AS model,
-            min(r.id::text) AS example,
-            count(*) FILTER (WHERE e.type = 'model.requested')
-                - count(*) FILTER (WHERE e.data->'error'->>'code' = 'model_not_configured') AS requests,
-            coalesce(sum((e.data->>'input_tokens')::bigint), 0) AS input_tokens,
-            coalesce(sum((e.data->>'output_tokens')::bigint), 0) AS output_tokens,
-            count(*) FILTER (WHERE e.data->'tokens' IS NOT NULL AND e.data->'cost' IS NULL) AS unpriced,
-            coalesce(sum(round((e.data->>'cost')::numeric, 12)), 0) AS cost
-        FROM ledgerflow.events e JOIN ledgerflow.runs r ON r.id = e.run_id
-        WHERE CASE WHEN e.type IN ('model.requested', 'model.replied', 'model.failed')
-            THEN e.data->'model' IS NOT NULL END
-        GROUP BY 1, 2, 3, 4),
-    paths AS MATERIALIZED (
-        SELECT version, string_to_array(graph::json #>> '{specs,"",options,tenant}', '.') AS path
-        FROM ledgerflow.graphs WHERE strpos(graph, '"writeOnly"') = 0 AND graph !~* '\\u(0000|d[89a-f])'),
-    inputs AS MATERIALIZED (
-        SELECT s.tenant, e.payload::json #> p.path AS value
-        FROM (SELECT tenant, min(example)::uuid AS id FROM sums GROUP BY tenant, workflow) s
-        JOIN ledgerflow.runs r ON r.id = s.id JOIN paths p ON p.version = r.version
-        JOIN ledgerflow.events e ON e.run_id = r.id AND e.seq = 1
-        WHERE p.path IS NOT NULL AND strpos(e.payload, '{#') = 0 AND e.payload !~* '\\u(0000|d[89a-f])'),
-    names AS (
-        SELECT DISTINCT tenant, value #>> '{}' AS name FROM inputs
-        WHERE json_typeof(value) IN ('string', 'number') AND length(value #>> '{}') BETWEEN 1 AND 255
-            AND left(encode(sha256(convert_to(value::text, 'UTF8')), 'hex'), 16) = tenant)
+SUMS = """
+    CREATE TEMP TABLE spend_so_far ON COMMIT DROP AS
+    SELECT (e.at AT TIME ZONE 'UTC')::date AS day, r.workflow, r.tenant, e.data->>'model' AS model,
+        min(r.id::text) AS example,
+        count(*) FILTER (WHERE e.type = 'model.requested')
+            - count(*) FILTER (WHERE e.data->'error'->>'code' = 'model_not_configured') AS requests,
+        coalesce(sum((e.data->>'input_tokens')::bigint), 0) AS input_tokens,
+        coalesce(sum((e.data->>'output_tokens')::bigint), 0) AS output_tokens,
+        count(*) FILTER (WHERE e.data->'tokens' IS NOT NULL AND e.data->'cost' IS NULL) AS unpriced,
+        coalesce(sum(round((e.data->>'cost')::numeric, 12)), 0) AS cost
+    FROM ledgerflow.events e JOIN ledgerflow.runs r ON r.id = e.run_id
+    WHERE CASE WHEN e.type IN ('model.requested', 'model.replied', 'model.failed') THEN e.data->'model' IS NOT NULL END
+    GROUP BY 1, 2, 3, 4"""
+GRAPHS_WITHOUT_SECRETS = """SELECT version, graph FROM ledgerflow.graphs WHERE strpos(graph, '"writeOnly"') = 0"""
+EXAMPLES = """
+    SELECT s.tenant, r.version, e.payload
+    FROM (SELECT tenant, min(example)::uuid AS id FROM spend_so_far
+          WHERE tenant ~ '^[0-9a-f]{16}$' GROUP BY tenant, workflow) s
+    JOIN ledgerflow.runs r ON r.id = s.id JOIN ledgerflow.events e ON e.run_id = r.id AND e.seq = 1"""
+FILL = """
     INSERT INTO ledgerflow.spend (day, workflow, tenant, model, requests, input_tokens, output_tokens, unpriced, cost)
-    SELECT day, workflow, coalesce(name, tenant), model,
+    SELECT day, workflow, coalesce(names.value, tenant), model,
         sum(requests), sum(input_tokens), sum(output_tokens), sum(unpriced), sum(cost)
-    FROM sums LEFT JOIN names USING (tenant) GROUP BY 1, 2, 3, 4"""
+    FROM spend_so_far LEFT JOIN json_each_text(CAST(:names AS json)) names ON names.key = tenant GROUP BY 1, 2, 3, 4"""
+
+
+def tenant_names(conn: sa.Connection) -> dict[str, str]:
+    """A tenant that came from the input was stored as a digest. One run's input gives its name back."""
+    graphs = conn.exec_driver_sql(GRAPHS_WITHOUT_SECRETS)
+    paths = {version: json.loads(graph)["specs"][""]["options"].get("tenant") for version, graph in graphs}
+    names = {}
+    for tenant, version, text in conn.execute(sa.text(EXAMPLES), execution_options={"yield_per": 100}):
+        if not (path := paths.get(version)):
+            continue
+        value = payloads.loads(text)  # What a note calls secret is masked, and so fails the test of the digest.
+        for field in path.split("."):
+            value = value.get(field) if isinstance(value, dict) else None
+        is_name = type(value) in (str, int) and 0 < len(str(value)) <= 255 and str(value).isprintable()
+        if is_name and payloads.digest(value)[:16] == tenant:
+            names[tenant] = str(value)
+    return names
 
 
 def required(type_: Any, *names: str) -> list[sa.Column[Any]]:
@@ -91,4 +102,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("account", "id"),
         schema="ledgerflow",
     )
-    op.get_bind().exec_driver_sql(BACKFILL)
+    conn = op.get_bind()
+    conn.exec_driver_sql(SUMS)
+    conn.execute(sa.text(FILL), {"names": json.dumps(tenant_names(conn))})

@@ -33,6 +33,8 @@ const PATHS = {
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   list: "M9 6h12M9 12h12M9 18h12M4 6v.01M4 12v.01M4 18v.01",
   play: "M7 4l13 8-13 8z",
+  pause: "M8 5v14M16 5v14",
+  coins: `${circle(9, 9, 6)}M18.5 9.6a6 6 0 1 1-8.9 8.9M9 7v4`,
   plus: "M12 5v14M5 12h14",
   pencil: "M4 20l1-5L16 4l4 4L9 19zM14 6l4 4",
   download: "M12 3v12M7 10l5 5 5-5M4 20h16",

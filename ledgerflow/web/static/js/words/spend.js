@@ -6,6 +6,7 @@ export const t = catalogue({
   "Pause": "暂停",
   "Resume": "恢复",
   "Resumed.": "已恢复。",
+  "Paused by {name}": "已被 {name} 暂停",
   "Paused. What is running will finish.": "已暂停。正在执行的节点会继续完成。",
   "Pause {workflow}?": "暂停 {workflow}？",
   "What is running finishes, and nothing new begins. New runs, signals and decisions are kept until you resume.": "正在执行的节点会继续完成，不再开始新的节点。新的运行、信号和决定都会保留，直到你恢复为止。",
