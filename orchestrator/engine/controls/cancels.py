@@ -2,6 +2,7 @@
 
 from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.graphs.graph import ROOT
+from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
@@ -9,6 +10,8 @@ from ledgerflow.orchestrator.engine import holds, nodes, offers, stopping
 from ledgerflow.orchestrator.engine.controls import forks
 from ledgerflow.orchestrator.engine.kinds import rollback
 from ledgerflow.orchestrator.engine.kinds.waiting import job
+
+_JOBS = kinds_where(lambda traits: traits.polls)
 
 
 def cancel(view: RunView, wait: bool, by: str) -> None:
@@ -33,7 +36,7 @@ def cancel(view: RunView, wait: bool, by: str) -> None:
         stopping.stop(view, root)
         run.state.paused = None
         holds.release_paused(view)  # Only clean-up is left among them.
-    for node in [] if wait else filter(job.is_watched, view.live()):
+    for node in [] if wait else view.select("n.kind = ANY (%(kinds)s)", job.is_watched, kinds=_JOBS):
         job.stop_waiting(view, node, by=by)
 
 
