@@ -3,6 +3,7 @@
 import random
 
 from ledgerflow.models.graphs.graph import ROOT, Spec
+from ledgerflow.models.ledger import kept_results
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
@@ -42,7 +43,9 @@ def apply(view: RunView, node: Node, outcome: Outcome) -> None:
     elif isinstance(outcome, Unresolved):
         unknowns.reconciled(view, node, outcome.not_done, outcome.attempt_over)
     elif isinstance(outcome, Failed | TimedOut | Crashed):
-        _went_wrong(view, node, view.spec(node), outcome)
+        # Whoever thinks that an action crashed or timed out may not know that it finished, and its result is kept.
+        if not (node.traits.has_effects and kept_results.exists(view, node)):
+            _went_wrong(view, node, view.spec(node), outcome)
     elif node.phase == "reconcile":
         unknowns.reconciled(view, node, False, False, "reconcile raised Cancelled.")
     elif kind_of(node).take_outcome(view, node, outcome):

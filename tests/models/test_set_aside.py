@@ -17,6 +17,7 @@ from ledgerflow.orchestrator.beat import deadlines, schedules
 from ledgerflow.orchestrator.deploys.deploys import Mover
 from ledgerflow.orchestrator.dispatch import dispatcher
 from ledgerflow.orchestrator.engine import attempts
+from ledgerflow.orchestrator.engine.outcomes import Crashed, TimedOut, timeout
 from ledgerflow.worker.process.committer import Committer
 from tests.support.cluster import until
 from tests.support.staging import claim_next
@@ -225,6 +226,18 @@ def test_a_result_that_its_run_cannot_take_is_kept_past_the_timeout_and_the_work
     assert kit.client.ops.retry_set_aside() == 1
     deadlines.record_kept_results(kit.ledger)
     assert (run.result(), aside(kit)) == ("paid", set())
+
+
+@pytest.mark.parametrize("verdict", [Crashed(), Crashed(alone=True), TimedOut(), timeout("pay", 1)])
+def test_a_kept_result_does_not_give_way_to_a_report_that_its_attempt_was_lost(kit, verdict):
+    """As from a watchdog that looks between an isolated action's keeping its result and its process's exit."""
+    run, claim = kit.start(payment), claim_next(kit)
+    Committer(kit.ledger).keep_result(claim.key, kit.execute(claim).payload, ValueError())
+    kit.report(claim, verdict)
+    assert run.state()["nodes"][0]["status"] == "running"
+    kit.client.ops.retry_set_aside()
+    deadlines.record_kept_results(kit.ledger)
+    assert run.result() == "paid"
 
 
 @pytest.mark.parametrize("trouble", [locking, locking_nodes, refusing])
