@@ -14,7 +14,12 @@ from ledgerflow.common.errors import LedgerflowError
 # Help section, then module, then its commands.
 COMMANDS = {
     "Try and develop": {"develop": "demo dev check draw"},
-    "Start and look": {"start": "start", "look": "runs failures show inbox", "stats": "stats"},
+    "Start and look": {
+        "start": "start",
+        "look": "runs failures show inbox",
+        "results": "results batches",
+        "stats": "stats",
+    },
     "Decide": {"decide": "approve reject answer decline"},
     "Steer a run": {"steer": "retry skip supply resolve signal cancel rollback fork stop-waiting request-cancel"},
     "Pause and budget": {"pauses": "pause resume", "spend": "spend budget"},

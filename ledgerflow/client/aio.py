@@ -15,6 +15,7 @@ from ledgerflow.client.approval import Approval
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
 from ledgerflow.client.selection import MAX_LIST, Selection
+from ledgerflow.models import documents
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RunStatus
 from ledgerflow.models.queries.filters import Filters
 
@@ -209,6 +210,10 @@ class AsyncSelection(_Async[Selection]):
         async for run in _in_threads(iter(self.blocking), MAX_LIST):
             yield AsyncRun(run)
 
+    def results(self) -> AsyncIterator[documents.Result]:
+        """For `async for`. See `Selection.results`."""
+        return _in_threads(self.blocking.results(), RESULTS_AT_ONCE)
+
     def select(self, **filters: Unpack[Filters]) -> "AsyncSelection":
         """Those of its runs that also match these filters."""
         return AsyncSelection(self.blocking.select(**filters))
@@ -219,6 +224,7 @@ class AsyncSelection(_Async[Selection]):
     preview = _threaded(Selection.preview)
     retry = _stoppable(Selection.retry)
     cancel = _stoppable(Selection.cancel)
+    save_results = _threaded(Selection.save_results)
 
 
 class AsyncClient(_Async[Client]):

@@ -12,7 +12,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ledgerflow.client import Client
 from ledgerflow.common import settings
 from ledgerflow.web import oidc, openapi, replies, signin
-from ledgerflow.web.routes import approvals, controls, operations, pauses, runs, selections, sessions, spend, workflows
+from ledgerflow.web.routes import (
+    approvals,
+    batches,
+    controls,
+    operations,
+    pauses,
+    runs,
+    selections,
+    sessions,
+    spend,
+    workflows,
+)
 from ledgerflow.web.streams import Streams
 
 STATIC = Path(__file__).with_name("static")
@@ -57,7 +68,7 @@ def create_app(client: Client) -> FastAPI:
     app.state.public_url, app.state.provider = settings.public_url(), oidc.from_settings()
     app.add_middleware(_SafeHeaders)
     replies.handle_errors(app)
-    for module in (selections, runs, controls, approvals, workflows, pauses, spend, sessions, operations):
+    for module in (selections, runs, controls, approvals, workflows, batches, pauses, spend, sessions, operations):
         app.include_router(module.router)
     app.include_router(sessions.open_router)
     app.include_router(operations.open_router)

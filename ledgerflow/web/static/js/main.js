@@ -10,6 +10,7 @@ import { wordLocale } from "./lib/language.js";
 import { keepFresh } from "./lib/refresh.js";
 import { guardPresses } from "./lib/steady.js";
 import { iconButton } from "./lib/widgets.js";
+import { batchPage, newBatchPage } from "./pages/batch.js";
 import { inboxPage, inboxSize, loadInbox } from "./pages/inbox.js";
 import { requestPage } from "./pages/request.js";
 import { runPage } from "./pages/run.js";
@@ -29,6 +30,8 @@ const ROUTES = [
   [/^\/workflows$/, workflowsPage],
   [/^\/workflows\/([^/]+)$/, workflowPage],
   [/^\/workflows\/([^/]+)\/start$/, startPage],
+  [/^\/workflows\/([^/]+)\/batch$/, newBatchPage],
+  [/^\/batches\/([^/]+)$/, batchPage],
 ];
 
 const root = document.documentElement;
