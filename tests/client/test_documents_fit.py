@@ -73,7 +73,8 @@ def test_what_operators_see(client):
     client.tokens.create("ana", roles=["view"])
     refusals.record(db, "task-1", "orders", None, None, InvalidInput("No."))
     db.query("UPDATE ledgerflow.deliveries SET error = 'HTTP 500'")
-    lists = [ops.doctor, ops.processes, ops.schedules, ops.webhooks, ops.failed_deliveries]
+    ops.add_channel("chat", "json://127.0.0.1/never-called", groups=["finance"])
+    lists = [ops.doctor, ops.processes, ops.schedules, ops.webhooks, ops.channels, ops.failed_deliveries]
     for method in (*lists, client.tokens.all, client.refused_starts):
         assert call(method), method
     workflow = client.run(frozen.FACTS["runs"]["sleeping"]["id"]).state()["workflow"]

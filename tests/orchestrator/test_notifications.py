@@ -2,12 +2,14 @@
 
 import json
 import logging
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import apprise
 import pytest
+import trustme
 
 from ledgerflow import InvalidInput, Workflow, approval, each, escalate
 from ledgerflow.orchestrator.beat import notifications
@@ -197,6 +199,24 @@ def test_chat_services_get_the_link_and_their_urls_stay_secret(kit, chat, monkey
     send(kit)
     assert link(run) in json.dumps(chat.posts[-1]) and "Private" not in json.dumps(chat.posts)
     assert command.json("notify", "list")[0]["pending"] == 0
+
+
+def test_a_test_message_says_why_a_login_failed_but_not_the_password(kit, mailbox):
+    kit.client.ops.add_channel("mail", mailbox.url().replace("://", f"://bo:{TOKEN}@") + "&mode=insecure")
+    said = Command(kit.ledger.db.url)("notify", "test", "mail", code=1).output
+    assert "AUTH" in said and TOKEN not in said
+
+
+def test_teams_gets_the_link(kit, chat):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    accept = chat.get_request
+    chat.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), ("127.0.0.1", 0))
+    kit.client.ops.add_channel("teams", f"workflows://{chat.host}/workflowid/{TOKEN}?verify=no")
+    run = request(kit)
+    with pytest.warns(match="Unverified HTTPS"):
+        send(kit)
+    assert f"]({link(run)})" in json.dumps(chat.posts)
 
 
 def test_webhooks_get_the_link_too(kit, chat):
