@@ -87,13 +87,12 @@ def _create(needs: _Needs, has_labels: bool) -> str:
 def _update(needs: _Needs, *, has_rows: bool) -> str:
     parts = {
         "won": f"""SELECT id FROM ledgerflow.runs WHERE {LOCK_TIMEOUT.format(5)} AND id = ANY ($3::uuid[])
-            AND rev = ($4::int[])[array_position($3::uuid[], id)] FOR NO KEY UPDATE"""
+            AND rev = ($4::int[])[array_position($3::uuid[], id)] ORDER BY id FOR NO KEY UPDATE"""
     }
     if has_rows:
         changes = ", ".join(f"{name} = {value}" for name, value in values(Run).items() if name not in _RUN_CONSTANTS)
         parts["runs"] = (
-            f"UPDATE ledgerflow.runs r SET {changes}"
-            f" FROM (SELECT * FROM {incoming(Run, 6)} WHERE x.id = {_WON} OFFSET 0) x WHERE r.id = x.id"
+            f"UPDATE ledgerflow.runs r SET {changes} FROM {incoming(Run, 6)} WHERE r.id = x.id AND r.id = {_WON}"
         )
         changes = ", ".join(f"{name} = excluded.{name}" for name in values(Node) if name not in _NODE_CONSTANTS)
         parts["nodes"] = (

@@ -10,6 +10,7 @@ from ledgerflow import Client, InvalidState, LedgerUnavailable, Workflow, each, 
 from ledgerflow.models.ledger import backlog, statements, writes
 from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.postgres.database import call
+from ledgerflow.models.queries import reads
 from ledgerflow.worker.process.committer import Committer
 
 
@@ -104,11 +105,12 @@ def test_lookups_planned_on_empty_tables_do_not_scan_full_ones(kit):
     start = backlog.start_of(f"{flow.graph.version}:default")._asdict()
     update = writes._update(writes._Needs(webhooks=False, spend=False), has_rows=True)
 
-    def lookups(run_id):
+    def lookups(run_id, rev=0, runs=()):
         return {
             statements.LOAD: [f"{{{run_id}}}"],
             statements.SELECT_PATHS: [run_id, '[{"base": "all[7]/same", "round": 1}]'],
-            update: ["[]", "", f"{{{run_id}}}", "{0}", "250", "[]", "[]"],
+            update: ["[]", "", f"{{{run_id}}}", f"{{{rev}}}", "250", orjson.dumps(runs).decode(), "[]"],
+            statements.SELECT_NODES.replace("%(run)s", "$1") + "n.base = $2": [run_id, "all[7]/same"],
             backlog._FAIR_QUEUES: [orjson.dumps([start]).decode(), "10"],
             backlog._TAKE: [orjson.dumps([start | {"rank": 0, "name": "0||", "share": 5}]).decode(), "1e10", "1e10"],
         }
@@ -119,7 +121,8 @@ def test_lookups_planned_on_empty_tables_do_not_scan_full_ones(kit):
             call(conn, sql, *params)
         run = kit.run(flow, {"numbers": list(range(200))})
         kit.client.start_many(flow, [{}] * 500)
-        for sql, params in lookups(run.id).items():
+        row = reads.run(kit.client.session.db, run.id)
+        for sql, params in lookups(run.id, row.rev, [row]).items():
             name = vars(conn)["ledgerflow_statements"][sql].decode()
             arguments = ", ".join(f"'{param}'" for param in params)
             [[plan]] = conn.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE {name}({arguments})").fetchone()

@@ -19,6 +19,7 @@ from ledgerflow.models.ledger.errors import Reason
 from ledgerflow.models.ledger.ledger import Ledger, Transition
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.stores.pauses import KnownPauses
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
@@ -69,6 +70,7 @@ class Runtime:
             enforces_timeouts=True,
             avoids_loop=lambda: self.stalls.since is not None and not self._fork_server.failed,
         )
+        self.pauses = KnownPauses(ledger.db)
         self.companion: Companion | None = None
         self.deliveries: set[Delivery] = set()
         self._prefork = prefork
@@ -164,7 +166,7 @@ class Runtime:
         delivery.attempt = Attempt(self.host, claimed) if claimed else None
 
     def _claimant(self, delivery: Delivery) -> Claimant:
-        return Claimant(self.lease.id, delivery.token)
+        return Claimant(self.lease.id, delivery.token, self.pauses)
 
     def _may_go_on(self, delivery: Delivery, attempt: Attempt, view: RunView) -> bool:
         lease = self.lease

@@ -1,5 +1,6 @@
 """Watches a worker's own attempts: timeouts, cancels, lost claims, and threads that never come back."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -7,10 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary, WeakSet
 
+from ledgerflow.common.errors import LedgerUnavailable
 from ledgerflow.common.service import every
 from ledgerflow.models.ledger import backlog
 from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.ledger.statuses import AFTERCARE
+from ledgerflow.models.stores import pauses
 from ledgerflow.models.stores.processes import BEATS_PER_LEASE
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.outcomes import Crashed, Outcome, TimedOut
@@ -40,6 +43,7 @@ class Watchdog:
         every(beat, "heartbeat", lambda: runtime.lease.renew(runtime.stalls.names), stop)
         every(beat, "companion's heartbeat", runtime.companion.beat, stop, first=0)
         every(beat, "claim check", self.compare_with_ledger, stop)
+        every(pauses.REFRESH_SECONDS, "look for pauses", self._look_for_pauses, stop, first=0)
         every(0.1, "timeout check", self.enforce_timeouts, stop)
         runtime.stalls.watch(stop)
 
@@ -86,6 +90,10 @@ class Watchdog:
         held = {claim.key for delivery in list(runtime.deliveries) if (claim := delivery.latest_claim)}
         held.update(attempt.claim.key for attempt in (*before, *self._attempts()))
         self._report([key for key in stopping if key not in held], Crashed())
+
+    def _look_for_pauses(self) -> None:
+        with contextlib.suppress(LedgerUnavailable):  # The heartbeat reports an outage.
+            self._runtime.pauses.refresh()
 
     def _loop_is_lost(self) -> bool:
         """False while an attempt on the loop has time left, since draining would idle the worker until it ends."""
