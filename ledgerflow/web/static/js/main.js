@@ -53,7 +53,8 @@ function navigation(signal) {
     h("a", { href: "/workflows" }, icon("flow"), t("Workflows")),
   ];
   const markCurrent = () => {
-    const section = `/${location.pathname.split("/")[1] || "runs"}`;
+    const first = location.pathname.split("/")[1] || "runs";
+    const section = { approvals: "/inbox", batches: "/workflows" }[first] ?? `/${first}`;
     for (const link of links) link.ariaCurrent = link.pathname === section ? "page" : null;
   };
   addEventListener("navigated", markCurrent, { signal });

@@ -81,11 +81,11 @@ export function meter(parts) {
   return h(".meter", { "aria-hidden": "true" }, Object.entries(parts).map(part));
 }
 
-/** Each column is [heading, cell(row), class]. */
+/** Each column is [heading, cell(row), class]. The table takes focus, so that a keyboard can scroll it. */
 export function table(columns, rows) {
   const head = h("tr", columns.map(([heading, , look]) => h("th", { scope: "col", class: look }, heading)));
   const line = (row) => h("tr", columns.map(([heading, cell, look]) => h("td", { class: look, "data-label": heading }, cell(row))));
-  return h(".scroll", h("table", h("thead", head), h("tbody", rows.map(line))));
+  return h(".scroll", { tabindex: 0, "data-key": `table ${columns[0]?.[0]}` }, h("table", h("thead", head), h("tbody", rows.map(line))));
 }
 
 export function tabs(names, onchoose) {
