@@ -9,7 +9,6 @@ from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, LedgerflowError, NotFound, suggest
 from ledgerflow.models import documents
 from ledgerflow.models.documents.base import time
-from ledgerflow.models.documents.operations import Channel
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.queries import fleet
@@ -167,7 +166,7 @@ class Operations:
         address = channels.Address(url.strip(), language)
         channels.add(self._db, name, address, service=services.name_of(address.url), topics=topics, groups=groups)
 
-    def channels(self) -> list[Channel]:
+    def channels(self) -> list[documents.Channel]:
         """The channels for notifications, without their URLs."""
         return channels.every(self._db)
 

@@ -29,6 +29,7 @@ from ledgerflow.models.documents.nodes import (
     Repair,
 )
 from ledgerflow.models.documents.operations import (
+    Channel,
     FailedDelivery,
     Finding,
     Process,
@@ -67,6 +68,7 @@ __all__ = [
     "Caveat",
     "CaveatCode",
     "Change",
+    "Channel",
     "Control",
     "Decision",
     "Details",

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.models.documents.operations import Channel
+from ledgerflow.models.documents import Channel
 from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.postgres.core import Expression, Query, compiled, id_text, json_text, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Database
