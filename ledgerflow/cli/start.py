@@ -11,6 +11,7 @@ import click
 from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows, Options
 from ledgerflow.cli import output, progress
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.models.queries.filters import parse_labels
 
 if TYPE_CHECKING:
     from ledgerflow.client import Run
@@ -31,9 +32,17 @@ if TYPE_CHECKING:
 @click.option("--hidden-rows", type=click.Choice(get_args(HiddenRows)), help="For a sheet's hidden or filtered rows.")
 @click.option("--priority", type=int, default=0, help="Higher goes first.")
 @click.option("--tenant", help="Tenants take turns.")
+@click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="To find it by. May be repeated.")
 @progress.change_options
 def start(
-    name: str, given: str | None, key: str | None, priority: int, tenant: str | None, how: progress.How, **layout: Any
+    name: str,
+    given: str | None,
+    key: str | None,
+    priority: int,
+    tenant: str | None,
+    labels: tuple[str, ...],
+    how: progress.How,
+    **layout: Any,
 ) -> None:
     """Start a run from JSON, or a batch from JSON Lines, CSV or XLSX.
 
@@ -43,6 +52,7 @@ def start(
     from ledgerflow.cli import files
     from ledgerflow.client import batches
 
+    for_all: dict[str, Any] = {"priority": priority, "tenant": tenant, "labels": parse_labels(labels)}
     file_name, data = files.file_or_json(given or "{}")
     client = output.connect(how.by)
     schema, options = client.graph(name).input, Options(**layout)
@@ -51,9 +61,9 @@ def start(
         (record,) = contents.records
         if record.data is None:
             raise InvalidInput(f"The input for {name!r} must be a JSON object, not null.")
-        _report_one(client.start(name, record.data, key=key, priority=priority, tenant=tenant), how)
+        _report_one(client.start(name, record.data, key=key, **for_all), how)
         return
-    _report_batch(batches.start(client, name, contents, options, key, priority=priority, tenant=tenant), how)
+    _report_batch(batches.start(client, name, contents, options, key, **for_all), how)
 
 
 def _report_one(run: "Run", how: progress.How) -> None:

@@ -48,7 +48,9 @@ def test_a_repeated_key_adds_no_labels_and_erasing_leaves_none(kit):
     assert kit.ledger.db.query("SELECT * FROM ledgerflow.labels") == []
 
 
-@pytest.mark.parametrize("labels", [{"a": "order.card"}, {"a": "order"}, {"a": "order.nope"}, {"a=": "order.id"}, ["a"]])
+@pytest.mark.parametrize(
+    "labels", [{"a": "order.card"}, {"a": "order"}, {"a": "order.nope"}, {"a=": "order.id"}, ["a"]]
+)
 def test_a_workflow_cannot_label_by_a_secret_or_by_what_is_no_field(labels):
     with pytest.raises(BuildError):
         labelled(labels)

@@ -35,7 +35,7 @@ def test_an_outage_is_one_look_and_one_press(kit, visit, width):
     broken = [kit.run(flow(node("call", fail)), labels={"note": MARKUP}) for _ in range(3)]
     other = kit.run(Workflow("other", steps=[node("parse", fail)]))
     page = visit("/runs")
-    page.get_by_role("link", name=page.t("{n} failed: see why").replace("{n}", "4")).click()
+    page.get_by_role("link", name=page.t("{n} failed: see why", n=4)).click()
     expect(page.locator(".causes tbody tr")).to_have_count(2)
     shoot(page, f"causes-{width}")
     page.get_by_role("link", name="flow · call · broken").click()
@@ -55,7 +55,7 @@ def test_an_outage_is_one_look_and_one_press(kit, visit, width):
 
 def test_back_keeps_the_filters_and_the_page_and_a_search_opens_its_run(kit, visit):
     kit.register(flow(wait_for("go")))
-    runs = kit.client.start_many("flow", [{}] * 105, labels={"region": "eu"})
+    runs = sorted(kit.client.start_many("flow", [{}] * 105, labels={"region": "eu"}), key=lambda run: run.id)
     page = visit("/runs", roles=["view"])
     page.get_by_label("Search").fill("region=eu")
     page.wait_for_url("**/runs?search=*")

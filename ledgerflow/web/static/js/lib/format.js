@@ -9,7 +9,7 @@ export const count = (number) => number.toLocaleString(formatLocale);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const cost = (amount) => amount.toLocaleString(formatLocale, amount < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
 export const listOf = (names) => new Intl.ListFormat(wordLocale).format(names);
-export const shortId = (id) => id.slice(-8);
+export const shortId = (id) => id.slice(-12); // With 8 digits, a million runs would have a hundred clashes.
 
 /** With as many decimals as it takes to tell nearly all from all, and nearly none from none. */
 export function percent(share) {
