@@ -298,6 +298,7 @@ class Run:
 
     def _await(self, statuses: tuple[str, ...], timeout: Timeout) -> tuple[Any, str | None, Error | None, str | None]:
         deadline = deadline_after(timeout)
+        self._session.ledger.hurry()
         woken = threading.Event()
         with self.watch(woken.set):
             while (outcome := reads.outcome(self._db, self.id))[0] not in statuses:

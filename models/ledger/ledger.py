@@ -122,6 +122,10 @@ class Ledger:
             self._announcer.flush(own, started=True)
             return created
 
+    def hurry(self) -> None:
+        """Have the runs that this process has just started dispatched now, not with the next batch."""
+        self._announcer.end_burst(self.db)
+
     def runs_by_key(
         self, workflow: str, keys: Sequence[str | None], conn: Connection | None = None
     ) -> dict[str, tuple[str, str | None]]:

@@ -19,9 +19,10 @@ SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a p
 # A notice of ready rows says for how long its sender will send no other, and the orchestrator looks again after that.
 # A client that starts run after run takes longer, so that its runs reach the workers, and the ledger, in batches.
 QUIET_SECONDS, QUIET_SECONDS_IN_A_BURST = 0.002, 0.02
-BURST_STARTS, BURST_GAP = 10, 0.003  # This many starts in a row, each at most this long after the last.
+BURST_STARTS, BURST_GAP = 10, 0.01  # This many starts with no wait for a run, each at most this long after the last.
 IDS_PER_NOTICE = 200
 POLL_WITHOUT_LISTEN = 0.05
+_NOTIFY = "SELECT NULL FROM pg_notify($1, $2)"
 _NOTIFY_EACH = "SELECT NULL FROM json_array_elements_text($2::json) AS notice, pg_notify($1, notice)"
 
 
@@ -43,6 +44,14 @@ class Announcer:
                 row = node.due_at or 0, node.route, node.rank, node.fair_queue
                 self._ready = min(self._ready or row, row)
         self._freed |= view.freed_slots
+
+    def end_burst(self, db: Database) -> None:
+        """For a client that turns to waiting for a run, which must not wait out the quiet time as well."""
+        starts, self._starts_in_a_row = self._starts_in_a_row, 0
+        if starts >= BURST_STARTS and time.monotonic() < self._quiet_until:
+            self._quiet_until = 0.0
+            with contextlib.suppress(LedgerUnavailable, psycopg.Error):
+                db.call(_NOTIFY, READY, "")
 
     def flush(self, conn: Connection, *, started: bool = False) -> None:
         """`started` says that the write was of new runs."""
@@ -67,7 +76,7 @@ class Announcer:
             notices += [(SETTLED, ",".join(ids[i : i + IDS_PER_NOTICE])) for i in range(0, len(ids), IDS_PER_NOTICE)]
         for notice in notices:
             with contextlib.suppress(psycopg.Error):  # The write is committed; a lost hint must not undo that.
-                call(conn, "SELECT NULL FROM pg_notify($1, $2)", *notice)
+                call(conn, _NOTIFY, *notice)
 
 
 def announce_workers(db: Database) -> None:
