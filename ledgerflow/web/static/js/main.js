@@ -16,6 +16,7 @@ import { requestPage } from "./pages/request.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
 import { askWhoNextTime, signInPage, takeRefusal } from "./pages/sign-in.js";
+import { spendPage } from "./pages/spend.js";
 import { startPage } from "./pages/start.js";
 import { workflowPage } from "./pages/workflow.js";
 import { workflowsPage } from "./pages/workflows.js";
@@ -27,6 +28,7 @@ const ROUTES = [
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/inbox$/, inboxPage],
   [/^\/approvals\/([^/]+)$/, requestPage],
+  [/^\/spend$/, spendPage],
   [/^\/workflows$/, workflowsPage],
   [/^\/workflows\/([^/]+)$/, workflowPage],
   [/^\/workflows\/([^/]+)\/start$/, startPage],
@@ -51,6 +53,7 @@ function navigation(signal) {
     h("a", { href: "/runs" }, icon("list"), t("Runs")),
     h("a", { href: "/inbox" }, icon("inbox"), t("Inbox"), waiting),
     h("a", { href: "/workflows" }, icon("flow"), t("Workflows")),
+    h("a", { href: "/spend" }, icon("coins"), t("Spend")),
   ];
   const markCurrent = () => {
     const first = location.pathname.split("/")[1] || "runs";

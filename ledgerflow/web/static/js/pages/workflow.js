@@ -9,6 +9,7 @@ import { empty, labelled, linkButton, pageHead, select } from "../lib/widgets.js
 import { go } from "../router.js";
 import { centre, flowChart } from "../run/chart.js";
 import { batchTable, resultsButton } from "../stats/results.js";
+import { workflowPause } from "../run/holds.js";
 import { branchTable, nodeTable, peopleTable } from "../stats/tables.js";
 import { trends } from "../stats/trends.js";
 import { t } from "../words/stats.js";
@@ -18,18 +19,20 @@ const DAY_MS = 86_400_000;
 const PERIODS = { 1: t("Last 24 hours"), 7: t("Last 7 days"), 30: t("Last 30 days"), 90: t("Last 90 days"), "": t("All time"), dates: t("Between dates") };
 const section = (title, ...body) => h("section.card.flush", h("h2", title), body);
 
-export async function workflowPage({ params: [name], query }) {
+export async function workflowPage({ params: [name], query, signal }) {
   const chosen = Object.fromEntries(["days", "from", "to", "tenant"].map((key) => [key, query.get(key) ?? ""]));
   if (!Object.hasOwn(PERIODS, chosen.days)) chosen.days = "";
   const filters = { ...period(chosen), tenant: chosen.tenant };
   const [workflow, stats, { batches }] = await Promise.all([get(workflowPath(name)), get(`${workflowPath(name)}/stats`, filters), get("/batches", { workflow: name, limit: 5 })]);
+  const pause = await workflowPause(name, signal);
   learnKinds(workflow);
   const runs = (status) => withQuery("/runs", { workflow: name, status, ...filters });
   const starts = may("start") && [linkButton(t("Start from a file"), `${workflowPath(name)}/batch`, "layers"), linkButton(t("Start a run"), `${workflowPath(name)}/start`, "play", "primary")];
   const statuses = Object.entries(stats.statuses).map(([status, number]) => h("a", { href: runs(status) }, badge(status, ` · ${count(number)}`)));
   return h(
     ".page",
-    pageHead(name, workflow.description, unserved(workflow), linkButton(t("Runs"), runs(), "list"), stats.runs > 0 && resultsButton({ workflow: name, ...filters }), starts),
+    pageHead(name, workflow.description, unserved(workflow), linkButton(t("Runs"), runs(), "list"), stats.runs > 0 && resultsButton({ workflow: name, ...filters }), pause.button, starts),
+    pause.notice,
     chooser(name, chosen),
     stats.runs ? [figures(stats), h(".row", statuses), trends(stats)] : h(".card", empty("columns", t("No runs in this period"), t("Choose a longer period, or start a run."))),
     stats.people.length > 0 && section(t("People"), peopleTable(stats)),

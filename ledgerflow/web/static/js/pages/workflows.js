@@ -1,16 +1,17 @@
 import { get, may, withQuery, workflowPath } from "../api.js";
 import { h } from "../lib/dom.js";
 import { empty, linkButton, pageHead } from "../lib/widgets.js";
+import { pausedTags } from "../run/holds.js";
 import { t } from "../words/stats.js";
 
 export const unserved = ({ served }) => !served && h("span.tag.warn", t("No worker serves it"));
 
 export async function workflowsPage() {
-  const { workflows } = await get("/workflows");
+  const [{ workflows }, pausedTag] = await Promise.all([get("/workflows"), pausedTags()]);
   const card = ({ name, description, served }) =>
     h(
       "article.card.stack.workflow",
-      h(".row", h("h2", h("a", { href: workflowPath(name) }, name)), unserved({ served })),
+      h(".row", h("h2", h("a", { href: workflowPath(name) }, name)), unserved({ served }), pausedTag(name)),
       h("p.muted", description || t("No description.")),
       h(
         ".row",

@@ -6,6 +6,7 @@ export const t = catalogue({
   "Runs": "运行",
   "Inbox": "待办",
   "Workflows": "工作流",
+  "Spend": "用量",
   "Main": "主导航",
   "Workbench": "工作台",
   "Roles: {roles}": "角色：{roles}",
