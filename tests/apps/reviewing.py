@@ -74,9 +74,9 @@ lookup = Workflow("lookup", input=Case, steps=[ask("account", output=int, show=[
 
 class Invoice(BaseModel):
     supplier: str
-    amount: Annotated[Decimal, Field(gt=0, decimal_places=3)]
+    amount: Annotated[Decimal, Field(gt=0, decimal_places=3, max_digits=9)]
     copies: Annotated[int, Field(ge=1, le=5000)] = 1
-    due: date | None = None
+    due: Annotated[date, Field(ge=date(2030, 1, 1))] | None = None
     received: AwareDatetime | None = None
     opens: time | None = None
     terms: timedelta | None = None

@@ -134,6 +134,34 @@ def test_a_used_key_is_refused_at_its_field_and_a_lost_reply_starts_one_run(kit,
     }
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("label", "text", "message"),
+    [
+        ("Amount", "1.2345", "Use at most 3 decimal places."),
+        ("Amount", "1,000,000,000", "Use at most 9 digits."),
+        ("Due", "2029-12-31", "It cannot be before Jan 1, 2030."),
+    ],
+)
+def test_a_bound_is_explained_at_its_field(page, label, text, message):
+    fill(page, **{label: text})
+    start(page)
+    expect(misfit(page, label)).to_have_text(message)
+
+
+@pytest.mark.slow
+def test_a_starter_with_two_tenants_chooses_one_and_sees_how_a_number_was_read(kit, page):
+    page.context.clear_cookies()
+    page.reload()
+    page.get_by_label("Access token").fill(kit.client.tokens.create("sam", roles=["start"], tenants=["eu", "us"]))
+    page.keyboard.press("Enter")
+    fill(page, Supplier="Acme", Amount="1,234")
+    expect(page.get_by_text("Read as 1234")).to_be_visible()
+    page.get_by_label("Tenant").select_option("us")
+    start(page)
+    assert [started(page, kit).id] == [run["id"] for run in kit.client.runs(tenant="us").runs]
+
+
 READINGS = {
     "en-US": {
         "1,234.50": "1234.50",

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, Secret
@@ -20,6 +21,7 @@ from ledgerflow import (
     tool,
 )
 from ledgerflow.client.reviews import changes
+from ledgerflow.orchestrator.deploys import deploys
 from tests.apps import values
 from tests.apps.reviewing import Case, case, lookup, order, refunds
 from tests.support.helpers import flow
@@ -222,3 +224,26 @@ def test_an_item_put_into_a_long_list_is_one_change():
     items = list(range(50_000))
     assert changes.between(items, [*items[:7], "new", *items[7:]]) == [{"path": [7], "after": "new"}]
     assert changes.between(items, items[::-1]) == [{"path": [], "before": items, "after": items[::-1]}]
+
+
+def test_a_deploy_may_add_or_remove_the_evidence_of_an_open_request(kit):
+    shows, bare = (flow(order, proposed, approval("review", show=show)) for show in ("order.number", None))
+    for old, new, evidence in [(shows, bare, {"order.number": 20417}), (bare, shows, {})]:
+        run = kit.run(old)
+        kit.register(new)
+        kit.ledger.transact(run.id, partial(deploys.move, judges=[deploys.Judge(old.graph, new.graph)]))
+        assert (run.state()["version"], open_request(run).evidence) == (new.graph.version, evidence)
+        run.approve()
+        assert run.status() == "completed"
+
+
+def test_a_fork_and_a_retry_ask_afresh(kit):
+    run = kit.run(refunds(required=2), case())
+    run.reject(by="ben", comment="No.")
+    run.approve(by="ana", value=EDITED)
+    forked = open_request(run.fork("review@2")).document
+    run.reject(by="ben")
+    run.retry()
+    for document in (forked, open_request(run).document):
+        assert (document["votes"], document["edits"], document["previous"]["comment"]) == ([], [], "No.")
+        assert (document["last_round"], document["evidence"]["order"]["number"]) == (True, 20417)

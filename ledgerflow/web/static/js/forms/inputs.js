@@ -9,6 +9,7 @@ import { editableNumber, readNumber, shownNumber } from "./numbers.js";
 import { constraints, isDecimal } from "./schema.js";
 
 const INPUT_TYPES = { email: "email", uri: "url" };
+const UUID = /^(urn:uuid:)?\{?([0-9a-f]-?){32}\}?$/i;
 const PROSE = /(^|_)(notes?|text|body|content|description|transcript|message|prompt|document|summary)$/i;
 
 export function textInput(schema, value, saved, { name, top }) {
@@ -18,6 +19,7 @@ export function textInput(schema, value, saved, { name, top }) {
   const interpret = (text) => {
     const length = [...text].length;
     if (input.validity.typeMismatch) throw new Misfit(type === "email" ? t("Enter an e-mail address, such as name@example.com.") : t("Enter a whole address, such as https://example.com."));
+    if (schema.format === "uuid" && !UUID.test(text)) throw new Misfit(t("Enter a whole id, such as {example}.", { example: "123e4567-e89b-12d3-a456-426614174000" }));
     if (length < schema.minLength) throw new Misfit(t("Use at least {n} character.|Use at least {n} characters.", { n: schema.minLength }));
     if (length > schema.maxLength) throw new Misfit(t("Use at most {n} character.|Use at most {n} characters.", { n: schema.maxLength }));
     if (!matches(schema.pattern, text)) throw new Misfit(t("This is not in the expected form: {pattern}", { pattern: shared.placeholder || schema.pattern }));
@@ -57,7 +59,7 @@ export function numberInput(schema, value, saved) {
   return editor;
 }
 
-export function checkedNumber(typed, whole, { gt, ge, lt, le, decimal_places: places } = {}) {
+export function checkedNumber(typed, whole, { gt, ge, lt, le, decimal_places: places, max_digits: digits } = {}) {
   const text = whole ? readNumber(typed)?.replace(/\.0+$/, "") : readNumber(typed);
   if (whole && !/^-?\d+$/.test(text)) throw new Misfit(t("Enter a whole number, such as {example}.", { example: shownNumber("1200") }));
   if (!text || !Number.isFinite(Number(text))) throw new Misfit(t("Enter a number, such as {example}.", { example: shownNumber("1234.50") }));
@@ -67,6 +69,7 @@ export function checkedNumber(typed, whole, { gt, ge, lt, le, decimal_places: pl
   if (number >= lt) throw new Misfit(t("Enter less than {limit}.", { limit: shownNumber(lt) }));
   if (number > le) throw new Misfit(t("Enter at most {limit}.", { limit: shownNumber(le) }));
   if (/\.(\d*?)0*$/.exec(text)?.[1].length > places) throw new Misfit(t("Use at most {n} decimal place.|Use at most {n} decimal places.", { n: places }));
+  if (!/e/i.test(text) && text.replace(/^-?0*|\.0*$|(?<=\.\d*)0+$|\./g, "").length > digits) throw new Misfit(t("Use at most {n} digit.|Use at most {n} digits.", { n: digits }));
   return text;
 }
 
@@ -80,7 +83,7 @@ export function choiceInput(schema, value, saved) {
   return control(input, { schema, value, saved, interpret: parse, whenBlank: t("Choose one.") });
 }
 
-export function jsonInput(schema, value, saved, { hasSecrets }) {
+export function jsonInput(schema, value, saved, { hasSecrets, depth }) {
   const input = h("textarea.json", { spellcheck: "false", placeholder: t("JSON, such as {example}", { example: '{"name": "value"}' }), value: JSON.stringify(value, null, 2) ?? "" });
   const interpret = (text) => {
     try {
@@ -91,6 +94,6 @@ export function jsonInput(schema, value, saved, { hasSecrets }) {
   };
   const blank = schema.type === "object" ? {} : undefined;
   // It may stay blank if an empty record or null will do.
-  const own = blank || !(schema.type || schema.choices) ? {} : schema;
+  const own = blank || !(depth || schema.type || schema.choices) ? {} : schema;
   return control(input, { schema: own, value, saved, interpret, blank, secret: hasSecrets });
 }

@@ -30,9 +30,20 @@ function picker(type, shown, incomplete, { interpret = (text) => text, ...option
   const input = h("input", { type, max, step: /:\d\d:\d\d$/.test(shown) && 1, value: shown });
   const complete = (text) => {
     if (input.validity.badInput) throw new Misfit(incomplete);
-    return interpret(text);
+    return withinBounds(interpret(text), options.schema);
   };
   return control(input, { ...options, interpret: complete });
+}
+
+function withinBounds(text, schema) {
+  const { gt, ge, lt, le } = constraints(schema);
+  const place = (time) => Date.parse(schema.format === "time" ? `2000-01-01T${time}` : time);
+  const named = (bound) => ({ limit: shownTime(bound, schema) ?? bound });
+  if (place(text) <= place(gt)) throw new Misfit(t("It has to be after {limit}.", named(gt)));
+  if (place(text) < place(ge)) throw new Misfit(t("It cannot be before {limit}.", named(ge)));
+  if (place(text) >= place(lt)) throw new Misfit(t("It has to be before {limit}.", named(lt)));
+  if (place(text) > place(le)) throw new Misfit(t("It cannot be after {limit}.", named(le)));
+  return text;
 }
 
 /** Without fractions of a second, and without seconds if they are zero. */
