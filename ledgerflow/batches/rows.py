@@ -55,7 +55,7 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
         if len(rows) > MAX_ROWS:
             raise InvalidInput(f"A batch holds at most {MAX_ROWS:,} rows. Split the file. No run was started.")
     if problems:
-        raise InvalidInput("\n".join([*problems, "No run was started. Fix the file, and run the same command again."]))
+        raise InvalidInput("\n".join([*problems, "No run was started. Fix the file, and start it again."]))
     if not rows:
         raise InvalidInput("The batch has no rows, so no run was started.")
     return rows

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.graphs.kinds import kinds_where
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.state import NodeState
 from ledgerflow.models.postgres.core import (
@@ -95,8 +96,9 @@ def _matching(r: "sa.FromClause", where: str, low: Expression, high: Expression)
 
 
 def _hash(r: "sa.FromClause") -> Expression:
-    """Every change to a run moves its `rev`."""
-    return sa.func.uuid_hash_extended(r.c.id, r.c.rev + sa.literal(RULES << 32, sa.BigInteger))
+    """Every change to a run raises its `rev`, or else the number of its last event."""
+    changes = sa.literal(RULES << 40, sa.BigInteger) + r.c.rev + sa.literal_column(trails.LAST_SEQ)
+    return sa.func.uuid_hash_extended(r.c.id, changes)
 
 
 @compiled
@@ -125,7 +127,10 @@ def _count(where: str) -> Query:
         .offset(0)
         .lateral("run")
     )
-    row = sa.union_all(_the_run(run), _its_nodes(run)).offset(0).lateral("one")
+    may_have_trail = run.c.status == "running"
+    stored, with_trail = _its_nodes(run, tables.nodes), _its_nodes(run, trails.nodes("current"))
+    parts = _the_run(run), stored.where(~may_have_trail), with_trail.where(may_have_trail)
+    row = sa.union_all(*parts).offset(0).lateral("one")
     growths = sa.func.ln(1 + sa.func.abs(row.c.seconds) / BUCKET_OFFSET) / math.log(BUCKET_GROWTH)
     bucket = sa.func.coalesce(sa.cast(sa.func.floor(growths), sa.Integer), UNTIMED).label("bucket")
     group = (span.c.place, run.c.version, row.c.spec, row.c.kind, row.c.status, row.c.outcome)
@@ -164,13 +169,13 @@ def _the_run(run: "sa.FromClause") -> "sa.Select[*tuple[Any, ...]]":
     ).correlate(run)
 
 
-def _its_nodes(run: "sa.FromClause") -> "sa.Select[*tuple[Any, ...]]":
-    n = tables.nodes.c
+def _its_nodes(run: "sa.FromClause", nodes: "sa.FromClause") -> "sa.Select[*tuple[Any, ...]]":
+    n = nodes.c
     is_person = n.kind.in_(kinds_where(lambda traits: traits.needs_person))
     outcome = sa.case(
         (n.kind.in_(kinds_where(lambda traits: traits.takes_case)), json_text(n.state, NodeState, "case")),
-        (n.kind.in_(kinds_where(lambda traits: traits.catches_failures)), _guards_branch(run)),
-        (is_person, _persons_word()),
+        (n.kind.in_(kinds_where(lambda traits: traits.catches_failures)), _guards_branch(run, nodes)),
+        (is_person, _persons_word(nodes)),
     )
     is_timed = (n.status == "succeeded") | (is_person & (n.status == "failed"))
     # A fork takes over results and failures from its source, where they have been counted.
@@ -183,16 +188,16 @@ def _its_nodes(run: "sa.FromClause") -> "sa.Select[*tuple[Any, ...]]":
     )
 
 
-def _of_its_data(column: Expression) -> Expression:
+def _of_its_data(nodes: "sa.FromClause", column: Expression) -> Expression:
     """Something about the event that a node's `data` points at."""
-    n, e = tables.nodes.c, tables.events.c
-    return sa.select(column).where(e.run_id == n.run_id, e.seq == n.data).correlate(tables.nodes).scalar_subquery()
+    n, e = nodes.c, tables.events.c
+    return sa.select(column).where(e.run_id == n.run_id, e.seq == n.data).correlate(nodes).scalar_subquery()
 
 
-def _guards_branch(run: "sa.FromClause") -> Expression:
+def _guards_branch(run: "sa.FromClause", nodes: "sa.FromClause") -> Expression:
     """None while its steps are under way, and if the run's cancel stopped them."""
-    n = tables.nodes.c
-    was_caught = _of_its_data(json_text(tables.events.c.data, EventData, "caught")) == "true"
+    n = nodes.c
+    was_caught = _of_its_data(nodes, json_text(tables.events.c.data, EventData, "caught")) == "true"
     left_early = (n.status == "cancelled") & run.c.status.not_in(("cancelling", "cancelled"))  # As by a `finish`.
     before_cleanup = json_value(n.state, NodeState, "result").op("->>")(sa.literal(0))
     return sa.case(
@@ -201,14 +206,14 @@ def _guards_branch(run: "sa.FromClause") -> Expression:
     )
 
 
-def _persons_word() -> Expression:
-    n = tables.nodes.c
+def _persons_word(nodes: "sa.FromClause") -> Expression:
+    n = nodes.c
     decision = json_text(n.state, NodeState, "decision")
     return sa.case(
         (decision != "approved", decision),
         (n.status != "succeeded", sa.null()),
         (decision.is_(None), "answered"),
         (n.phase.not_in(("wait", "verify")), "automatic"),
-        (_of_its_data(tables.events.c.type) == "approval.edited", "edited"),
+        (_of_its_data(nodes, tables.events.c.type) == "approval.edited", "edited"),
         else_="approved",
     )

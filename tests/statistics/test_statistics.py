@@ -10,6 +10,7 @@ from ledgerflow.cli.stats import _percent
 from ledgerflow.models.postgres.database import connect
 from ledgerflow.models.statistics import cache, counting, upkeep
 from ledgerflow.testing.script import reply
+from tests.models.test_trails import Worker, five
 from tests.support.command import Command
 
 
@@ -139,3 +140,14 @@ def test_a_start_that_commits_after_its_time_was_summarised_counts(kit, counted)
         run_all(kit, workflow, 1)
         assert kit.client.stats("orders")["runs"] == 3
     assert kit.client.stats("orders")["statuses"] == {"pending": 1, "completed": 3}
+
+
+def test_steps_that_are_so_far_stored_only_as_events_count(kit, counted):
+    kit.start(five)
+    worker = Worker(kit)
+    for done in range(1, 5):
+        worker.step()
+        nodes = kit.client.stats("five")["nodes"]
+        assert [(node["count"], node["succeeded"]) for node in nodes] == [(1, 1)] * done + [(1, 0)] + [(0, 0)] * (
+            4 - done
+        )
