@@ -28,8 +28,8 @@ from ledgerflow.models.statistics.summary import BUCKET_GROWTH, BUCKET_OFFSET, U
 
 RULES = 1  # Raise it when runs are counted in a new way. That changes every checksum, so no old summary is used.
 MEASURES = ("requests", "tokens", "cost")
-# Postgres cannot tell how narrow the spans are. It would compile these statements, or scan a table for each span.
-_BY_INDEX = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off"
+# Postgres cannot tell how narrow the spans are. It would compile these statements, or read all workflows' runs.
+_BY_INDEX = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off"
 
 
 class Weight(NamedTuple):
@@ -101,6 +101,14 @@ def _hash(r: "sa.FromClause") -> Expression:
     return sa.func.uuid_hash_extended(r.c.id, changes)
 
 
+def _runs_in(span: "sa.FromClause", where: str, *columns: str) -> "sa.Select[*tuple[Any, ...]]":
+    """Each OFFSET in this module keeps Postgres from turning a join around, or working out a column twice."""
+    r = tables.runs.alias("r")
+    order = (r.c.workflow, r.c.id) if where == "true" else ()  # A filter may have a better index of its own.
+    query = sa.select(*(r.c[name] for name in columns), _hash(r).label("hash")).correlate(span)
+    return query.where(_matching(r, where, span.c.low, span.c.high)).order_by(*order).offset(0)
+
+
 @compiled
 def _select_edge(where: str, newest: bool) -> Query:
     r = tables.runs.alias("r")
@@ -111,22 +119,16 @@ def _select_edge(where: str, newest: bool) -> Query:
 
 @compiled
 def _weigh(where: str) -> Query:
-    r, span = tables.runs.alias("r"), _spans()
-    sums = sa.select(sa.func.sum(r.c.size), sa.func.sum(_hash(r))).where(_matching(r, where, span.c.low, span.c.high))
-    weight = sums.lateral("weight")
+    span = _spans()
+    run = _runs_in(span, where, "size").subquery("run")
+    weight = sa.select(sa.func.sum(run.c.size), sa.func.sum(run.c.hash)).lateral("weight")
     return sa.select(weight).join_from(span, weight, sa.true()).order_by(span.c.place)
 
 
 @compiled
 def _count(where: str) -> Query:
-    r, span = tables.runs.alias("r"), _spans()
-    # Each OFFSET keeps Postgres from turning a join around, and from working out a column more than once.
-    run = (
-        sa.select(r.c.id, r.c.version, r.c.status, r.c.created_at, r.c.ended_at, _hash(r).label("hash"))
-        .where(_matching(r, where, span.c.low, span.c.high))
-        .offset(0)
-        .lateral("run")
-    )
+    span = _spans()
+    run = _runs_in(span, where, "id", "version", "status", "created_at", "ended_at").lateral("run")
     may_have_trail = run.c.status == "running"
     stored, with_trail = _its_nodes(run, tables.nodes), _its_nodes(run, trails.nodes("current"))
     parts = _the_run(run), stored.where(~may_have_trail), with_trail.where(may_have_trail)
