@@ -24,6 +24,8 @@ PUBLIC = [
     "ledgerflow.client.aio.AsyncApproval",
     "ledgerflow.client.aio.AsyncRun",
     "ledgerflow.client.aio.AsyncSelection",
+    "ledgerflow.client.batches.StartedBatch",
+    "ledgerflow.client.batches.StartedRow",
     "ledgerflow.client.operations.Operations",
     "ledgerflow.models.stores.tokens.Tokens",
     "ledgerflow.web.signin.link",
@@ -54,6 +56,8 @@ HANDED_OUT = {
     "Operations",
     "Run",
     "Selection",
+    "StartedBatch",
+    "StartedRow",
     "Tokens",
 }
 

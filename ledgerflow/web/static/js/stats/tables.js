@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { count, duration, percent } from "../lib/format.js";
 import { caseText, kindText, traitsOf } from "../lib/vocabulary.js";
-import { meter, table as plainTable } from "../lib/widgets.js";
+import { meter, table } from "../lib/widgets.js";
 import { t } from "../words/stats.js";
 
 const OUTCOMES = {
@@ -16,9 +16,6 @@ const OUTCOMES = {
   automatic: t("Passed automatically"),
 };
 const OWN_CASES = { do: t("No fallback needed"), fallback: t("Fell back"), on_reject: t("Rejected"), on_timeout: t("Timed out"), ...OUTCOMES };
-
-/** These tables hold no links, so on a narrow screen a keyboard needs another way to scroll them. */
-export const table = (columns, rows) => Object.assign(plainTable(columns, rows), { tabIndex: 0 });
 
 const rate = (share, status) => (share == null ? h(".rate.muted", h("span"), "–") : h(".rate", meter({ [status]: share }), percent(share)));
 const times = [

@@ -3,9 +3,8 @@
 import { h } from "../lib/dom.js";
 import { cost, count, duration, percent } from "../lib/format.js";
 import { formatLocale } from "../lib/language.js";
-import { disclosure } from "../lib/widgets.js";
+import { disclosure, table } from "../lib/widgets.js";
 import { t } from "../words/stats.js";
-import { table } from "./tables.js";
 
 const DAY = 86_400;
 const TITLES = { 300: t("Every five minutes"), 3600: t("By hour"), [DAY]: t("By day (UTC)"), [7 * DAY]: t("By week (UTC)") };
