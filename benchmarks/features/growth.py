@@ -94,17 +94,15 @@ def gaps(times):
 
 
 def cancel(engine, items=100_000):
-    def measure(size):
-        run = engine.client.start("wide", {"size": size})
-        until(lambda: run.status() == "waiting")
-        start = time.perf_counter()
-        call = timed(run.cancel)[0]
-        until(lambda: run.status() == "cancelled")
-        return ms([call]), ms([time.perf_counter() - start])
+    def measure(flow, size):
+        run = engine.client.start(flow, {"size": size})
+        until(lambda: engine.one("SELECT size FROM ledgerflow.runs WHERE id = %s", run.id) > size)
+        seconds, _ = timed(run.cancel)
+        check(run.wait() == "cancelled", "the status after a cancel")
+        return ms([seconds])
 
-    few, many = measure(1000), measure(items)
-    yield f"the call that cancels 1,000 and {items:,} waiting items", few[0], many[0]
-    yield "from that call until the run has ended", few[1], many[1]
+    for flow, label in (("wide", "that wait"), ("busy", "that are ready or running")):
+        yield f"cancelling 2,000 and {items:,} items {label}", measure(flow, 2000), measure(flow, items)
 
 
 PARTS = {part.__name__: part for part in (vacuum, limits, signals, history, cancel)}

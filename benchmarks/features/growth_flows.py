@@ -36,6 +36,11 @@ def last_stamps(stamp: History[float]) -> list[float]:
     return stamp
 
 
+@step
+def nap() -> None:
+    time.sleep(0.2)
+
+
 plain = Workflow("plain", input=Size, steps=[echo])
 keyed = Workflow("keyed", input=Size, steps=[wait_for("go")], limit=Limit(1, key="size"))
 drain = loop("drain", do=[wait_for("n", payload=int)], until=lambda n, size: n == size - 1, max_rounds=10**6)
@@ -43,4 +48,5 @@ mailbox = Workflow("mailbox", input=Size, steps=[wait_for("go"), drain])
 rounds = loop("rounds", do=[stamp, stamps], until=lambda stamps, size: stamps >= size, max_rounds=10**6)
 history = Workflow("history", input=Size, steps=[rounds, last_stamps])
 items = each("items", over="numbers", do=[wait_for("go")], limit=100_000)
+busy = Workflow("busy", input=Size, steps=[numbers, each("items", over="numbers", do=[nap], limit=100_000)])
 wide = Workflow("wide", input=Size, steps=[numbers, items])
