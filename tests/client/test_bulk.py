@@ -8,6 +8,7 @@ import pytest
 from ledgerflow import AsyncClient, Fail, Workflow, action, approval, each, wait_for
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.models.ledger import backlog
+from ledgerflow.models.queries import failures
 from ledgerflow.orchestrator.engine.controls import bulk
 from tests.support.command import Command
 from tests.support.helpers import events, fail, flow, node
@@ -80,6 +81,22 @@ def test_doctor_and_the_metrics_notice_a_surge_until_it_is_repaired(kit, provide
     assert len(surges()) == 1
     kit.client.select(reason="down").retry()
     assert surges() == []
+
+
+@pytest.mark.parametrize(
+    ("failed_now", "started_now", "failed_before", "started_before", "is_surge"),
+    [
+        (800, 100_000, 0, 10**6, True),  # A new cause, however small its share.
+        (20, 1000, 3400, 168_000, False),  # The usual 2%.
+        (200, 10_000, 3400, 168_000, False),  # The same, in a busy hour.
+        (100, 1000, 3400, 168_000, True),
+        (900, 1000, 90_000, 168_000, True),  # An outage that has lasted for days.
+        (10, 1000, 0, 0, False),
+        (60, 1000, 0, 0, True),
+    ],
+)
+def test_a_surge_is_an_unusual_share_of_the_runs(failed_now, started_now, failed_before, started_before, is_surge):
+    assert failures._is_unusual(failed_now, failed_before, started_now, started_before) == is_surge
 
 
 def test_a_retry_takes_each_run_once_even_if_it_fails_again_meanwhile(kit, provider):

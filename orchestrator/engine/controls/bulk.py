@@ -169,6 +169,7 @@ def _yield_to_live_work(view: RunView, threads: Counter[str]) -> None:
         if node.slot is None and node.phase == "run":
             queue = view.spec(node).queue
             node.slot, size = f"@bulk:{queue}", max(1, (threads[queue] or _THREADS_WITHOUT_WORKERS) // 2)
+            node.state.slot_size = size
             node.fair_queue = backlog.fair_queue_name("", node.slot, size)
 
 

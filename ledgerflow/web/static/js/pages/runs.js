@@ -128,6 +128,7 @@ export async function runsPage({ query, signal }) {
   function onchange(name, value) {
     filters = Object.fromEntries(Object.entries({ ...filters, [name]: value }).filter(([, one]) => one.length));
     cursors = [];
+    update(pager, null, () => []); // Its cursors belong to the old filters.
     remember();
     drawChips();
     refreshPage();
