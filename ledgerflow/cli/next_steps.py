@@ -28,7 +28,24 @@ class Advice:
 
 
 def of(run: "Run", state: "State", approvals: "list[Approval]") -> list[Advice]:
-    return [*_caveats(run, state), *_failed_items(run, state), *_cancel(state), *_standing(run, state, approvals)]
+    return [
+        *_caveats(run, state),
+        *_failed_items(run, state),
+        *_cancel(state),
+        *_holds(state),
+        *_standing(run, state, approvals),
+    ]
+
+
+def _holds(state: "State") -> Iterator[Advice]:
+    if pause := state["paused"]:
+        is_own = pause["scope"] == "run"
+        what = "this run" if is_own else f"all of {state['workflow']!r}"
+        resume = _command("resume", state["id"]) if is_own else _command("resume", "--workflow", state["workflow"])
+        why = f"{pause['by']} paused {what} at {pause['at'][:16].replace('T', ' ')} UTC, so nothing new begins."
+        yield Advice(why, [(resume, "go on")])
+    if (error := state["error"]) and error["code"] == "over_budget" and state["ended_at"] is None:
+        yield Advice(error["message"], [(_command("budget", "list", error.get("budget", "")), "see what is used")])
 
 
 def _caveats(run: "Run", state: "State") -> Iterator[Advice]:
@@ -192,7 +209,7 @@ def _waits(run: "Run", nodes: "Sequence[Node]", approvals: "list[Approval]") -> 
             yield Advice(f"The outcome of {node['path']!r} is unknown, and its reconcile function is finding out.")
         elif node["status"] == "unknown":
             yield _unknown(run, node)
-        elif node["status"] == "waiting" and TRAITS[node["kind"]].waits:
+        elif node["status"] == "waiting" and TRAITS[node["kind"]].waits and "paused" not in node["details"]:
             yield _wait(run, node)
         elif node["status"] == "pending" and node["error"]:
             yield Advice(f"{node['path']!r} will be tried again after: {_clipped(node['error']['message'], 4)}")

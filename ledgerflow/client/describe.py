@@ -7,7 +7,7 @@ from ledgerflow.models import documents
 from ledgerflow.models.documents.base import optional_time, time
 from ledgerflow.models.documents.model_calls import spent
 from ledgerflow.models.graphs.graph import Graph
-from ledgerflow.models.ledger import shown
+from ledgerflow.models.ledger import holds, shown
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import Event
 from ledgerflow.models.ledger.rows import Node, Run
@@ -119,6 +119,8 @@ def _details(row: Node) -> documents.Details:
         details["rollback"] = state.rollback
     if state.reused is not None:
         details["reused"] = True
+    if (row.slot or "").startswith(holds.PAUSE):
+        details["paused"] = True
     return details
 
 

@@ -63,6 +63,8 @@ class Details(Document, total=False):
     """How many compensations of a rollback were skipped."""
     reused: bool
     """A fork took its result from the original run."""
+    paused: bool
+    """It would begin, but for a pause."""
 
 
 class Node(Document):

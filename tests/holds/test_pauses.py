@@ -82,7 +82,7 @@ def test_what_is_running_finishes_and_is_not_handed_off(kit, scope):
     state = run.state()
     assert (state["status"], state["reason"], calls) == ("waiting", "paused", ["a"])
     assert (state["paused"]["by"], state["paused"]["scope"]) == ("ana", scope.name)
-    assert [(n["status"], n["attempts"], n["details"]) for n in state["nodes"]][1] == ("waiting", 0, {})
+    assert [(n["status"], n["attempts"], n["details"]) for n in state["nodes"]][1] == ("waiting", 0, {"paused": True})
     assert [found.id for found in kit.client.select(reason="paused")] == [run.id]
     scope.resume(run)
     kit.drain()

@@ -72,7 +72,7 @@ function unknownNotice(row, title, actions) {
   );
 }
 
-export const waiting = (run, rows) => (run.status === "waiting" ? rows.filter((row) => row.status === "waiting" && traitsOf(row).waits) : []);
+export const waiting = (run, rows) => (run.status === "waiting" ? rows.filter((row) => row.status === "waiting" && traitsOf(row).waits && !row.details.paused) : []);
 
 /** The nodes that get a notice with buttons. `undone` is a sub-workflow around the failure that has rolled itself back. */
 function noticed(run, rows) {

@@ -6,6 +6,7 @@ import { badge, hasEnded, traitsOf } from "../lib/vocabulary.js";
 import { notice } from "../lib/widgets.js";
 import { t } from "../words/run.js";
 import { MAX_NOTICES, setAsideNotice, waiting } from "./attention.js";
+import { pausedTag } from "./holds.js";
 
 const MAX_NAMED = 5;
 
@@ -25,7 +26,7 @@ export const isCancelling = (run) => run.cancelled_by !== null && !hasEnded(run)
 /** The status, and whatever would make it misleading by itself. */
 export function runStatus(run) {
   const caveat = ({ code }) => h("span.tag.warn", CAVEATS[code][1]);
-  return [isCancelling(run) && run.status !== "cancelling" && badge("cancelling"), badge(run.status), run.caveats.map(caveat)];
+  return [isCancelling(run) && run.status !== "cancelling" && badge("cancelling"), badge(run.status), pausedTag(run.paused), run.caveats.map(caveat)];
 }
 
 function named({ paths, count }, select) {
