@@ -14,7 +14,8 @@ import click
 
 from benchmarks.features import million_flows as flows
 from ledgerflow import Workflow
-from ledgerflow.models.postgres.database import connect
+from ledgerflow.models.postgres.database import Database, connect
+from ledgerflow.models.stores import spend_journal
 from ledgerflow.stack import Stack
 from ledgerflow.testing.kit import Kit
 from ledgerflow.testing.script import http_error, reply
@@ -62,6 +63,10 @@ def fill(url, runs=1_000_000):
         )
         rows = "SELECT %(batch)s, n, n + 2, id FROM copies WHERE n < %(size)s"
         conn.execute(f"INSERT INTO ledgerflow.batch_rows (batch_id, position, number, run_id) {rows}", batch)
+        conn.execute("TRUNCATE ledgerflow.spend, ledgerflow.spend_journal")
+        conn.execute(spend_journal.append("ledgerflow.events"))
+    with contextlib.closing(Database(url)) as db:
+        spend_journal.fold(db)
     with connect(url) as conn:
         conn.execute("VACUUM ANALYZE")
 
