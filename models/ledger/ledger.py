@@ -9,7 +9,7 @@ A run that is locked for long, or whose write is refused, holds up no other run 
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ from ledgerflow.models.queries.reads import no_such_run
 
 T = TypeVar("T")
 MAX_KEPT_ROWS = 5000
-CONTENDED_SECONDS = 0.05
+CONTENDED_SECONDS = 0.1
 # How long to wait for a row's lock: on behalf of one run, of a batch, and of a batch that has already waited in vain.
 LOCK_SECONDS, BATCH_LOCK_SECONDS, BRIEF_LOCK_SECONDS = 10, 0.25, 0.005
 LOCKED_SECONDS, LOCKED_SECONDS_PER_RUN = 2, 0.02  # How long a run counts as locked after it was seen to be.
@@ -164,9 +164,13 @@ class Ledger:
         skipped = {id: groups.pop(id) for id in contended.keys() & groups if contended[id] > now}
         lost = self._attempt(write, groups, locked=False) if groups else {}
         if lost:
-            still = {id: until for id, until in contended.items() if until > now}
-            self._contended = still | dict.fromkeys(lost, now + CONTENDED_SECONDS)
+            self._note_contention(lost)
         return skipped | lost
+
+    def _note_contention(self, run_ids: Iterable[str], *, goes_on: bool = True) -> None:
+        now = time.monotonic()
+        still = {id: until for id, until in self._contended.items() if until > now}
+        self._contended = still | dict.fromkeys(run_ids, now + CONTENDED_SECONDS * goes_on)
 
     def _attempt(self, write: _Write, groups: Groups, *, locked: bool) -> Groups:
         """Returns the groups that have no certain outcome yet."""
@@ -175,9 +179,9 @@ class Ledger:
             if locked:
                 with transaction(conn):
                     call(conn, statements.LOCK, statements.array(groups), write.lock_timeout)
-                    written, undecided = self._plan_and_write(write, groups, {}, locked=True)
+                    written, undecided = self._plan_and_write(write, groups, locked=True)
             else:
-                written, undecided = self._plan_and_write(write, groups, write.kept, locked=False)
+                written, undecided = self._plan_and_write(write, groups, locked=False)
         except Exception as error:
             if conn.broken or outages.is_outage(error):
                 raise
@@ -194,17 +198,17 @@ class Ledger:
                 write.kept[view.run.id] = view
         return undecided
 
-    def _plan_and_write(
-        self, write: _Write, groups: Groups, kept: dict[str, RunView], *, locked: bool
-    ) -> tuple[list[RunView], Groups]:
+    def _plan_and_write(self, write: _Write, groups: Groups, *, locked: bool) -> tuple[list[RunView], Groups]:
         conn = write.conn
-        old = {run_id: view for run_id in groups if (view := kept.pop(run_id, None)) is not None}
-        fresh = self._load(conn, [run_id for run_id in groups if run_id not in old])
+        old = {run_id: view for run_id in groups if (view := write.kept.pop(run_id, None)) is not None}
+        fresh = self._load(conn, [run_id for run_id in groups if locked or run_id not in old])
+        for run_id in old.keys() & fresh.keys():
+            self._note_contention([run_id], goes_on=old[run_id].run.rev != fresh[run_id].run.rev)
         now = self.db.now()
         changed: list[RunView] = []
         undecided: Groups = {}
         for run_id, group in groups.items():
-            view = old[run_id] if run_id in old else fresh.get(run_id)
+            view = fresh.get(run_id) if locked or run_id not in old else old[run_id]
             if view is None:
                 for transition in group:
                     transition.error = no_such_run(run_id)
@@ -228,13 +232,15 @@ class Ledger:
 
     def _load(self, conn: Connection, ids: list[str]) -> dict[str, RunView]:
         views: dict[str, RunView] = {}
-        for fields, nodes, trail, small_payloads in call(conn, statements.LOAD, statements.array(ids)) if ids else ():
+        loaded = call(conn, statements.LOAD, statements.array(ids)) if ids else ()
+        for fields, nodes, trail, small_payloads, worker in loaded:
             run = Run(*fields)
             rows = None if nodes is None else [Node(*node) for node in nodes]
             view = views[run.id] = RunView(run, self.registry.graph(run.version, conn), rows)
             if trail:
                 view.follow_trail([Node(*node) for node in trail])
             view.payloads.update(small_payloads or ())
+            view.previous_worker = worker
         return views
 
 
@@ -246,8 +252,7 @@ def _run_locked(run_id: str, cause: Any) -> RunLocked:
 
 
 def _plan(view: RunView, group: list[Transition]) -> Exception | None:
-    if len(group) > 1:
-        view.prefetch(transition.path for transition in group if transition.path is not None)
+    view.prefetch_with_blocks(transition.path for transition in group if transition.path is not None)
     for transition in group:
         view.readied.clear()
         view.opened_fan_outs.clear()

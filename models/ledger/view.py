@@ -14,7 +14,7 @@ from ledgerflow.models.ledger import statements, trails
 from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.events import RUN_EVENTS, Event, EventData, EventType
 from ledgerflow.models.ledger.rounds import Round, outlines
-from ledgerflow.models.ledger.rows import Node, Run, split_path
+from ledgerflow.models.ledger.rows import Node, Run, outer_scope, scope_owner, split_path
 from ledgerflow.models.ledger.state import RunState
 from ledgerflow.models.ledger.statuses import ENDED_RUN, LIVE, RunStatus
 from ledgerflow.models.postgres.database import Connection, call
@@ -63,6 +63,7 @@ class RunView:
         self.unwritten: dict[str, Node] = {}  # The rows of its trail, which are stored only as events so far.
         self.only_appends = False  # Whether the changes continue that trail. Set by `seal`.
         self.stored_rev = run.rev
+        self.previous_worker: str | None = None  # The one whose claim was the last event when the run was loaded.
         self.freed_slots: set[str] = set()  # The limits in which the changed rows gave up a place.
         self.reads = 0  # Queries made since the run was loaded.
         # The planner's notes on the current transition.
@@ -111,6 +112,16 @@ class RunView:
             self.reads += 1
             for fields in call(self.conn, statements.SELECT_PATHS, self.run.id, keys):
                 self._remember(Node(*fields))
+
+    def prefetch_with_blocks(self, paths: Iterable[str]) -> None:
+        """With the workflows and the `each`es around them, which the planner is sure to ask for next."""
+        if self._complete or not (wanted := {path for path in paths if path not in self._rows}):
+            return
+        for scope in {path[: path.rfind("/") + 1] for path in wanted}:
+            while scope:
+                wanted.add(scope_owner(scope)[0])
+                scope = outer_scope(scope)
+        self.prefetch(wanted | {ROOT})
 
     def latest(self, base: str) -> Node | None:
         """The newest row of a name."""
@@ -311,7 +322,7 @@ class RunView:
             self.unwritten.update(self.changed)
         else:
             self.unwritten.clear()
-        self.changed, self.events, self.stored_rev = {}, [], self.run.rev
+        self.changed, self.events, self.stored_rev, self.previous_worker = {}, [], self.run.rev, None
         self.freed_slots.clear()
         self.failed_unsettled = None
         while len(self.payloads) > KEPT_PAYLOADS:

@@ -4,8 +4,8 @@ import logging
 import time
 from typing import Any
 
+import orjson
 from kombu.transport import redis as kombu_redis, virtual
-from kombu.utils.json import loads
 
 from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.orchestrator.broker import connections
@@ -27,11 +27,14 @@ class QoS(_redis.QoS):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._unwritten: dict[str, Any] = {}
+        self._seen_unwritten: set[str] = set()  # Those that the last flush passed over.
         self._acknowledged: list[str] = []
+        self.took_chord_member = False
         self._timer: Any = None
 
     def append(self, message: Any, delivery_tag: str) -> None:
         is_only_copy = LEDGER_HEADER not in message.headers
+        self.took_chord_member = bool(message.headers.get("group"))
         _virtual.QoS.append(self, message, delivery_tag)
         if not is_only_copy:
             self._unwritten[delivery_tag] = message
@@ -59,9 +62,13 @@ class QoS(_redis.QoS):  # type: ignore[misc]
         self.write()
         super().restore_unacked(client)
 
-    def write(self) -> None:
-        unwritten, acknowledged = self._unwritten, self._acknowledged
-        self._unwritten, self._acknowledged, self._timer = {}, [], None
+    def write(self, *, only_old: bool = False) -> None:
+        """With `only_old`, a message that came since the last flush waits for the next, by when most have ended."""
+        tags = self._unwritten.keys() & self._seen_unwritten if only_old else list(self._unwritten)
+        unwritten, acknowledged = {tag: self._unwritten.pop(tag) for tag in tags}, self._acknowledged
+        self._seen_unwritten, self._acknowledged, self._timer = set(self._unwritten), [], None
+        if self._unwritten:
+            self._flush_soon()
         if not (unwritten or acknowledged):
             return
         with self.pipe_or_acquire() as pipe:
@@ -81,7 +88,7 @@ class QoS(_redis.QoS):  # type: ignore[misc]
 
     def _write_if_open(self) -> None:
         if not self.channel.closed:
-            self.write()
+            self.write(only_old=True)
 
 
 def _entry(message: Any) -> Any:
@@ -116,9 +123,11 @@ class Channel(_redis.Channel):  # type: ignore[misc]
         except (ValueError, TypeError, KeyError) as error:  # Otherwise it would end the worker, or its connection.
             log.warning("Something that is no Celery message was dropped from a queue (%s)", type(error).__name__)
             return False
+        # A chord's members are taken one by one, so that they spread evenly over the workers.
+        busy = busy and not self.qos.took_chord_member
         if busy and (room := min(self.qos.can_consume_max_estimate() or 0, BURST)) > 1 and self._last_queue:
             for item in self._create_client().rpop(self._last_queue, room) or ():
-                self.connection._deliver(loads(item), self._last_queue)
+                self.connection._deliver(orjson.loads(item), self._last_queue)
         self._last_message = time.monotonic()
         return delivered
 

@@ -36,6 +36,8 @@ from ledgerflow.worker.telemetry import observe
 from ledgerflow.worker.telemetry.monitor import Monitor
 
 log = logging.getLogger(__name__)
+# Nodes that take less than this on average, over at least so many, cost less to run than to record.
+QUICK_SECONDS, QUICK_SAMPLE = 0.0003, 4
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +51,8 @@ class Delivery:
     finish: Callable[[], object] = lambda: None
     token: int = 0  # Of all its claims.
     hands_off_until: float = 0
+    nodes_run: int = 0
+    seconds_run: float = 0
     attempt: Attempt | None = None
     latest_claim: Claim | None = None  # Set inside the transition, so it may not be committed yet.
 
@@ -102,10 +106,7 @@ class Runtime:
             yield from self._claim(delivery, path, ticket)
             while attempt := delivery.attempt:
                 watched = self.monitor.started(attempt)
-                outcomes: list[Outcome] = []
-                delivery.as_task(attempt.node, lambda: outcomes.append(self._execute(attempt)))  # noqa: B023
-                attempt.returned = True
-                outcome = yield from self._record(delivery, attempt, outcomes[0])
+                outcome = yield from self._record(delivery, attempt, self._run(delivery, attempt))
                 if watched:
                     self.monitor.ended(attempt, outcome, watched)
         except NotFound:
@@ -118,6 +119,16 @@ class Runtime:
                     del self._deliveries_by_run[run_id]
                     self.committer.forget(run_id)
             delivery.finish()
+
+    def _run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
+        outcomes: list[Outcome] = []
+        began = time.monotonic()
+        delivery.as_task(attempt.node, lambda: outcomes.append(self._execute(attempt)))
+        attempt.returned = True
+        if delivery.nodes_run:  # The first also loads what the others share, such as their list.
+            delivery.seconds_run += time.monotonic() - began
+        delivery.nodes_run += 1
+        return outcomes[0]
 
     def _execute(self, attempt: Attempt) -> Outcome:
         if self._prefork or attempt.node.state.crashes >= ISOLATE_AFTER:
@@ -175,7 +186,16 @@ class Runtime:
             and (lease.id, lease.status) == (attempt.node.worker, "alive")
             and lease.holds
             and view.run.version in self.host.workflows
+            and not (view.previous_worker and self._leaves_to(view.previous_worker, delivery))
         )
+
+    def _leaves_to(self, other: str, delivery: Delivery) -> bool:
+        """Two workers with quick items of one fan-out would only take turns at its run, so one of them stands back.
+
+        Its items are sent again until they reach the other.
+        """
+        is_quick = delivery.nodes_run >= QUICK_SAMPLE and delivery.seconds_run < QUICK_SECONDS * delivery.nodes_run
+        return is_quick and other < self.lease.id
 
     def _transition(
         self, delivery: Delivery, path: str, change: Callable[[RunView], Claim | None], size: int = 0
