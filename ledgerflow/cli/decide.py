@@ -66,10 +66,7 @@ def approve(
 @progress.change_options
 def reject(id: str, node: str | None, comment: str, groups: tuple[str, ...], how: progress.How) -> None:
     """Reject, with a comment. ID and NODE are as for `approve`."""
-    client = output.connect(how.by)
-    approval = open_approval(client, id, node)
-    approval.reject(comment=comment, groups=groups)
-    progress.conclude(client.run(approval.run_id), how, f"Rejected {approval.path!r}.")
+    _turn_down(id, node, comment, groups, how)
 
 
 @click.command()
@@ -106,9 +103,12 @@ def answer(
 @progress.change_options
 def decline(id: str, node: str | None, comment: str, groups: tuple[str, ...], how: progress.How) -> None:
     """Decline to answer a question. ID and NODE are as for `approve`."""
+    _turn_down(id, node, comment, groups, how)
+
+
+def _turn_down(id: str, node: str | None, comment: str, groups: tuple[str, ...], how: progress.How) -> None:
     client = output.connect(how.by)
-    question = open_approval(client, id, node)
-    if not question.is_question:
-        raise InvalidInput(f"{question.path!r} is an approval. Use `ledgerflow reject {question.id}`.")
-    question.decline(comment=comment, groups=groups)
-    progress.conclude(client.run(question.run_id), how, f"Declined {question.path!r}.")
+    request = open_approval(client, id, node)
+    request.reject(comment=comment, groups=groups)
+    done = "Declined" if request.is_question else "Rejected"
+    progress.conclude(client.run(request.run_id), how, f"{done} {request.path!r}.")

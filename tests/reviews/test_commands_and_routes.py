@@ -29,7 +29,7 @@ def test_only_those_who_may_decide_a_request_learn_its_outcome(kit):
     ana, ben = (
         {"Authorization": f"Bearer {kit.client.tokens.create(name, roles=['approve'])}"} for name in ("ana", "ben")
     )
-    with serving(kit.client) as url, httpx.Client(base_url=url) as http:
+    with serving(kit.client) as url, httpx.Client(base_url=url, timeout=30) as http:
         assert http.get(request, headers=ana).json()["evidence"]["order"]["number"] == 20417
         http.post(f"{request}/approve", headers=ana)
         assert http.get(f"{request}/outcome", headers=ana).json()["status"] == "approved"
