@@ -13,7 +13,7 @@ from ledgerflow.models.ledger.events import Event
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.ledger.state import Amounts, Pause
 from ledgerflow.models.ledger.statuses import LIVE, OPEN, NodeStatus
-from ledgerflow.models.values import labels, payloads
+from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
@@ -24,7 +24,7 @@ def summary(run: Run) -> documents.Summary:
         "workflow": run.workflow,
         "version": run.version,
         "key": run.key,
-        "labels": labels.public(run.state.labels),
+        "labels": dict(run.state.labels),
         "status": run.status,
         "reason": run.reason,
         "error": _error(run.error),

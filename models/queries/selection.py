@@ -186,7 +186,7 @@ class _Builder:
         text = text.strip()
         ways = [self._key(text), *self._trace(text), self._label(None, text), *self._batch(text)]
         name, _, value = text.partition("=")
-        if name and value and not name.startswith("@"):
+        if name and value:
             ways.append(self._label(name.strip(), value.strip()))
         if id := run_ids.whole(text):
             ways.append(_Way(f"r.id = {self.param(id)}::uuid"))
@@ -198,8 +198,8 @@ class _Builder:
         return _Way(f"r.key = {self.param(key)}", "r.key")
 
     def _label(self, name: str | None, value: str) -> _Way:
-        named = "NOT starts_with(l.name, '@')" if name is None else f"l.name = {self.param(name)}"
-        return _listed("labels", f"l.value = {self.param(value)} AND {named}")
+        named = "" if name is None else f" AND l.name = {self.param(name)}"
+        return _listed("labels", f"l.value = {self.param(value)}{named}")
 
     def _batch(self, text: str) -> Iterator[_Way]:
         if id := run_ids.whole(text):

@@ -10,7 +10,7 @@ from ledgerflow.models.values.redaction import redact
 from ledgerflow.models.values.schemas import Schema
 
 MAX_LABELS = 32
-_NAME = re.compile(r"\w[\w./:-]{0,63}")  # Names that begin with @ are kept for our own use.
+_NAME = re.compile(r"\w[\w./:-]{0,63}")
 
 
 def checked(labels: object) -> dict[str, str]:
@@ -34,13 +34,9 @@ def of_input(text: str, schema: Schema, paths: Mapping[str, str]) -> dict[str, s
     return labels
 
 
-def public(stored: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in stored.items() if not name.startswith("@")}
-
-
 def given(stored: Mapping[str, str], paths: Mapping[str, str]) -> dict[str, str]:
     """Those that did not come from the input."""
-    return {name: value for name, value in public(stored).items() if name not in paths}
+    return {name: value for name, value in stored.items() if name not in paths}
 
 
 def _text(value: Any) -> Any:

@@ -232,6 +232,13 @@ def test_an_old_result_comes_back_as_its_type(upgraded):
     assert copy == app.Invoice(**app.INVOICE)
 
 
+def test_old_runs_are_found_by_the_new_filters(upgraded):
+    run = upgraded.runs["rolled back"]
+    state = run.state(limit=0)
+    found = upgraded.client.select(node=state["error"]["node"], trace_id=state["trace_id"], search=run.id[-12:])
+    assert list(found) == [run]
+
+
 def test_keys_still_name_their_runs(upgraded):
     client = upgraded.client
     assert client.start("sale", {}, key="completed") == upgraded.runs["completed"]

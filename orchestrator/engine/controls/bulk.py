@@ -6,6 +6,7 @@ failure or start that the caller was told of. What came later is left alone, so 
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -24,7 +25,7 @@ from ledgerflow.orchestrator.engine import offers, planner
 from ledgerflow.orchestrator.engine.controls import cancels, retries
 from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
 
-IDS_AT_ONCE, RUNS_AT_ONCE = 5000, 200
+IDS_AT_ONCE, RUNS_AT_ONCE = 4000, 400
 _BEHIND = 2 * MAX_PRIORITY + 1  # Added to a rank, it puts a row behind those of any priority.
 _THREADS_WITHOUT_WORKERS = 32
 
@@ -133,7 +134,8 @@ class Walk:
             _yield_to_live_work(view, threads)
 
         batch = [Transition(id, change) for id in ids]
-        self.ledger.apply(batch)
+        with ThreadPoolExecutor(2) as halves:  # So that one is planned while Postgres writes the other.
+            list(halves.map(self.ledger.apply, filter(None, (batch[::2], batch[1::2]))))
         for one in batch:
             if (error := one.error) is not None:
                 report = report.leaving(*_explained(error, one.run_id))
