@@ -6,7 +6,6 @@ import { h } from "./dom.js";
 import { formatLocale, wordLocale } from "./language.js";
 
 export const count = (number) => number.toLocaleString(formatLocale);
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const cost = (amount) => amount.toLocaleString(formatLocale, amount < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
 export const listOf = (names) => new Intl.ListFormat(wordLocale).format(names);
 export const shortId = (id) => id.slice(-12); // With 8 digits, a million runs would have a hundred clashes.

@@ -125,7 +125,7 @@ export const t = catalogue({
   "More cost": "追加费用",
   "Add and retry": "追加并重试",
   "Enter at least one amount.": "请至少填写一项额度。",
-  "An outcome is unknown": "有结果未知",
+  "An outcome is unknown": "存在未知结果",
   "Nobody knows yet whether {nodes} took effect.": "目前还不知道 {nodes} 是否已生效。",
   "A job may still be running": "任务可能仍在运行",
   "The other system never confirmed the end of {nodes}. Check there, and stop it if need be.": "对方系统一直没有确认 {nodes} 已结束。请到那边查看，必要时手动停止。",
