@@ -285,22 +285,22 @@ class RunView:
     @_takes_fields_of(EventData)
     def log(self, type: EventType, node: Node | None = None, payload: str | None = None, **fields: Any) -> int:
         """Append an event. Returns its number, by which rows point at its payload."""
+        data = fields and {
+            name: storable(value.dump() if isinstance(value, Error) else value)
+            for name, value in fields.items()
+            if value is not None
+        }
+        return self.append(type, node, payload, EventData.load(data) if data else None)
+
+    def append(self, type: EventType, node: Node | None, payload: str | None, data: EventData | None) -> int:
+        """Like `log`, for the events of every step, whose data is known to be storable."""
         run = self.run
-        run.seq += 1
-        event = Event(run.id, run.seq, self.now, type, payload=payload)
-        if node is not None:
-            event.path, event.attempt = node.path, node.attempt
-        if fields:
-            data = {
-                name: storable(value.dump() if isinstance(value, Error) else value)
-                for name, value in fields.items()
-                if value is not None
-            }
-            event.data = EventData.load(data) if data else None
-        self.events.append(event)
+        seq = run.seq = run.seq + 1
+        path, attempt = (None, None) if node is None else (node.path, node.attempt)
+        self.events.append(Event(run.id, seq, self.now, type, path, attempt, data, payload))
         if payload is not None:
-            self.payloads[run.seq] = payload
-        return run.seq
+            self.payloads[seq] = payload
+        return seq
 
     def seal(self) -> None:
         """Derive the run's counts and status from the changed rows, ready for the write."""

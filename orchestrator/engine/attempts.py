@@ -1,11 +1,14 @@
 """A worker's two transitions: claim a ready row, and report how the attempt ended."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
+from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
-from ledgerflow.models.ledger.statuses import ATTEMPT_PHASES
+from ledgerflow.models.ledger.statuses import ATTEMPT_PHASES, Phase
 from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.record import EMPTY
 from ledgerflow.models.stores.pauses import KnownPauses
 from ledgerflow.orchestrator.engine import late_reports, nodes, offers, planner, reports, sources
 from ledgerflow.orchestrator.engine.holds import park_if_paused
@@ -103,23 +106,25 @@ def _take(view: RunView, node: Node, claimant: Claimant) -> Claim:
     nodes.run_on(view, node, worker, claimant.token, view.now + view.graph.specs[node.spec].timeout)
     if phase in ATTEMPT_PHASES or not (node.attempt or phase == offers.PHASE):
         node.attempt += 1
-    if phase == "run":
-        view.log("node.started", node, worker=worker)
-    elif phase != "poll":
-        view.log("node.started", node, worker=worker, phase=phase)
+    if phase != "poll":
+        view.append("node.started", node, None, _started_by(worker, phase))
     return describe(view, node)
+
+
+@lru_cache(maxsize=64)
+def _started_by(worker: str, phase: Phase) -> EventData:
+    return EventData(worker=worker, phase=None if phase == "run" else phase)
 
 
 def describe(view: RunView, node: Node) -> Claim:
     run, spec, phase = view.run, view.graph.specs[node.spec], node.phase
     found: dict[str, dict[str, Source | None]] = {}
     at_hand: dict[int, str] = {}
-    for role in _ROLES.get(phase, (phase,)):
-        located = found[role] = {
-            name: sources.locate(view, node, ref) for name, ref in spec.reads.get(role, {}).items()
-        }
-        for source in located.values():
-            if source and source.seq is not None and source.seq in view.payloads:
-                at_hand[source.seq] = view.payloads[source.seq]
+    for role in _ROLES.get(phase) or (phase,):
+        located = found[role] = {}
+        for name, ref in spec.reads.get(role, EMPTY).items():
+            source = located[name] = sources.locate(view, node, ref)
+            if source and (seq := source.seq) is not None and seq in view.payloads:
+                at_hand[seq] = view.payloads[seq]
     fork_of = run.state.fork.run if phase == "reuse" and run.state.fork else None
     return Claim(node.copy(), run.workflow, run.version, run.trace_id, found, at_hand, fork_of)

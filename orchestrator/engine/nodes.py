@@ -120,7 +120,8 @@ def end(view: RunView, node: Node, status: NodeStatus, output: int | None = None
 
 
 def succeed(view: RunView, node: Node, payload: str, data: EventData | None = None) -> None:
-    end(view, node, "succeeded", view.log("node.succeeded", node, payload, **(data.dump() if data else {})))
+    data = data and EventData.load(storable(data.dump()))
+    end(view, node, "succeeded", view.append("node.succeeded", node, payload, data))
 
 
 def fail(view: RunView, node: Node, code: str, message: str, **details: Any) -> None:
