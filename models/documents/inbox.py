@@ -9,6 +9,7 @@ from ledgerflow.models.ledger.state import Decision
 ApprovalStatus = Literal["open", "checking", "replaced", "approved", "rejected", "timed_out", "answered", "withdrawn"]
 """Where a request stands. An edit or a retry leaves it "replaced"; a cancel, a skip or a failure "withdrawn"."""
 ResponseKind = Literal["approved", "edited", "rejected", "answered", "offered", "refused"]
+"""What a person did about a request."""
 
 
 class Change(Document):
