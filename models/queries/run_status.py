@@ -30,7 +30,10 @@ def _has(field: str) -> str:
 _WAITS_FOR_BUDGET = holds.under(f"'{holds.BUDGET}'")
 PAUSED = f"""(r.ended_at IS NULL AND NOT ({_has("cancelled_by")} AND NOT {_has("rollback")})
     AND ({_has("paused")} OR r.workflow IN (SELECT workflow FROM ledgerflow.pauses)))"""
-OVER_BUDGET = f"(r.id IN (SELECT n.run_id FROM ledgerflow.nodes n WHERE {_WAITS_FOR_BUDGET}) AND NOT {PAUSED})"
+# With the ids in an array, Postgres starts from the live rows. Otherwise it walks every run when few match.
+AMONG_PAUSED = f"r.id = ANY (ARRAY(SELECT r.id FROM ledgerflow.runs r WHERE {PAUSED}))"
+OVER_BUDGET = f"""(r.id = ANY (ARRAY(SELECT n.run_id FROM ledgerflow.nodes n WHERE {_WAITS_FOR_BUDGET}))
+    AND NOT {PAUSED})"""
 _WORKFLOWS_PAUSE = """(SELECT json_build_array(p.paused_by, date_part('epoch', p.at)) FROM ledgerflow.pauses p
     WHERE p.workflow = r.workflow)"""
 # The `||` rules out the index on slots, so only this run's rows are read, however many other runs wait.

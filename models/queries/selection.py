@@ -145,7 +145,7 @@ class _Builder:
         if code == Reason.NO_COMPATIBLE_WORKER:
             ways.append(_Way(run_status.UNSERVED))
         elif code == Reason.PAUSED:
-            ways.append(_Way(run_status.PAUSED))
+            ways.append(_Way(run_status.AMONG_PAUSED))
         elif code == Reason.OVER_BUDGET:
             ways.append(_Way(run_status.OVER_BUDGET))
         elif code == Reason.SET_ASIDE:
