@@ -5,15 +5,18 @@ import logging
 import signal
 import sys
 
+from flower import events as flower_events
 from flower.app import Flower
 from flower.options import options
 from flower.urls import settings as web_settings
 from kombu.utils.url import maybe_sanitize_url
+from tornado.ioloop import IOLoop
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerflowError
 from ledgerflow.orchestrator.broker import connections
 from ledgerflow.orchestrator.broker.app import App
+from ledgerflow.orchestrator.broker.flower_state import BatchEvents, BatchReceiver
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +29,9 @@ def run(host: str, port: int, login: str) -> None:
     url = settings.broker_url()
     app = App(url)
     app.conf.broker_use_ssl = connections.tls_options(url)
-    flower = Flower(capp=app, options=options, **web_settings)
+    flower_events.EventReceiver = BatchReceiver  # Its thread has no other way to be given one.
+    events = BatchEvents(app, IOLoop.current(), max_tasks=options.max_tasks, max_workers=options.max_workers)
+    flower = Flower(capp=app, events=events, options=options, **web_settings)
     # Flower would take the name of our transport for the address's scheme, and not know that it is Redis.
     flower.broker_uri_with_password, flower.broker_uri = url, maybe_sanitize_url(url.partition("?")[0])
     try:

@@ -6,6 +6,7 @@ They are made only after a monitor has asked for them, and sent in batches away 
 import time
 from collections import deque
 
+from ledgerflow.models.values.payloads import storable
 from ledgerflow.orchestrator.broker import names
 from ledgerflow.orchestrator.broker.events import TaskEvent, TaskEvents
 from ledgerflow.orchestrator.engine.outcomes import Outcome
@@ -41,7 +42,7 @@ class Monitor:
             self._unsent.append(("task-revoked", task | {"terminated": False, "signum": None, "expired": False}))
         elif code or status == "unknown":
             exception = code if status == "failed" else f"unknown outcome ({code or 'not reconciled'})"
-            self._unsent.append(("task-failed", task | {"exception": exception, "traceback": ""}))
+            self._unsent.append(("task-failed", task | {"exception": storable(exception), "traceback": ""}))
         else:
             self._unsent.append(("task-succeeded", task | {"result": status, "runtime": now - started}))
 
