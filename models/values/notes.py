@@ -61,9 +61,14 @@ def sealed(text: str) -> str:
     return text.replace(_STAND_IN, OPENING)
 
 
+def are_in(text: str) -> bool:
+    """Whether stored text has notes. A search for one character is many times as fast, and often enough."""
+    return "#" in text and OPENING in text
+
+
 def parse(text: str) -> Any:
     """Stored text as data with its notes."""
-    if OPENING not in text:
+    if not are_in(text):
         return json.loads(text)
     valid = text.replace(OPENING, _STAND_IN)
     if text.rfind(OPENING) == 0:  # Only the whole has a note, which spares a call for each object inside.

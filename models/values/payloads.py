@@ -81,7 +81,7 @@ def dumps(value: Any, what: str, limit: int = MAX_BYTES, *, is_finite: bool = Fa
     if not text.isascii():
         text = text.encode("utf-8", "backslashreplace").decode()  # A lone surrogate becomes its JSON escape.
     check_size(text, what, limit)
-    if text.count("[") + text.count("{") > MAX_DEPTH:
+    if _has_many_brackets(text):
         _check_depth(value, what)
     return text
 
@@ -90,7 +90,7 @@ def loads(text: str | None, *, reveal: bool = False) -> Any:
     """Plain data. What a note calls secret is masked, unless `reveal`."""
     if text is None:
         return None
-    return notes.plain(notes.parse(text), masked=not reveal) if notes.OPENING in text else json.loads(text)
+    return notes.plain(notes.parse(text), masked=not reveal) if notes.are_in(text) else json.loads(text)
 
 
 def check_size(text: str, what: str, limit: int) -> None:
@@ -102,6 +102,16 @@ def check_size(text: str, what: str, limit: int) -> None:
             f"{what} is {size} bytes as JSON, over the limit of {limit} bytes. "
             "Keep large data in ctx.artifacts or your own storage, and pass a reference."
         )
+
+
+def _has_many_brackets(text: str) -> bool:
+    """Enough to be nested too deep. `str.count` would visit each character, where `find` leaps."""
+    found = 0
+    for bracket in "[{":
+        at = -1
+        while found <= MAX_DEPTH and (at := text.find(bracket, at + 1)) >= 0:
+            found += 1
+    return found > MAX_DEPTH
 
 
 def _check_depth(value: Any, what: str) -> None:

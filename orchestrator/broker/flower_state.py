@@ -90,7 +90,6 @@ class BatchState(EventsState):  # type: ignore[misc]
         histogram = self.metrics.runtime.labels(worker, name)
         for seconds in filter(None, runtimes):
             histogram.observe(seconds)
-        self.metrics.prefetch_time.labels(worker, name).set(0)
 
 
 class _LazyIndex(TaskSearchEngine):  # type: ignore[misc]

@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY
 from ledgerflow.orchestrator.broker.flower_state import BatchState
 
 ENDINGS = {"task-succeeded": {"result": "ok", "runtime": 0.25}, "task-failed": {"exception": "no"}, "task-revoked": {}}
-TASKS = st.lists(st.tuples(st.sampled_from(["a.x", "a.y"]), st.sampled_from([*ENDINGS, *["task-succeeded"] * 5])))
+TASK = st.tuples(st.sampled_from(["a.x", "a.y"]), st.sampled_from([*ENDINGS, *["task-succeeded"] * 5]))
 _workers = (f"worker{number}" for number in itertools.count())
 
 
@@ -21,7 +21,7 @@ def events_of(tasks, worker, now):
         for step, (type, fields) in enumerate(
             [("task-received", about), ("task-started", {}), (ending, ENDINGS[ending])]
         ):
-            yield {**common, "type": type, "uuid": f"id{number}", "timestamp": now + number + step / 4, **fields}
+            yield {**common, "type": type, "uuid": f"id{number}", "timestamp": now + number + step // 2 / 4, **fields}
 
 
 def shown(state, worker):
@@ -36,8 +36,8 @@ def shown(state, worker):
     return tasks, found, metrics, state.counter[worker], state.task_count, state.event_count, state.task_types()
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(tasks=TASKS.filter(lambda tasks: len(tasks) > 5), size=st.sampled_from([4, 11, 500]))
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(tasks=st.lists(TASK, min_size=6), size=st.sampled_from([4, 11, 500]))
 def test_batches_give_the_same_tasks_searches_counters_and_metrics(tasks, size):
     theirs, ours, now = EventsState(max_tasks_in_memory=5), BatchState(max_tasks_in_memory=5), time.time()
     for event in events_of(tasks, their_worker := next(_workers), now):

@@ -86,7 +86,7 @@ class Values:
         """What a `History` reads. Each round parses the values anew, since a function may change what it is given."""
         texts = self._texts_of_rounds(claim, seqs)
         as_list = f"[{','.join(texts)}]"
-        if not (ref.fields or codec.shape.runs_users_code or notes.OPENING in as_list):
+        if not (ref.fields or codec.shape.runs_users_code or notes.are_in(as_list)):
             return [Stored(codec.shape, data, False, False) for data in notes.parse(as_list)]
         claim.payloads.update((seq, text) for seq, text in zip(seqs, texts, strict=True) if seq is not None)
         return [self.stored(claim, code, ref, Source(seq), codec) for seq in seqs]
@@ -155,7 +155,7 @@ class Values:
 
 
 def _parsed(text: str) -> Parsed:
-    has_notes = notes.OPENING in text
+    has_notes = notes.are_in(text)
     return Parsed(notes.parse(text), has_notes, has_notes and '"secret":' in text)
 
 
