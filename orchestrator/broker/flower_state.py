@@ -21,6 +21,8 @@ _WHOLE_TASK = ["task-received", "task-started", "task-succeeded"]
 class BatchReceiver(EventReceiver):
     """Gives its handler a list: all the events of a message, which come from one process."""
 
+    queue: Any  # Missing from Celery's type stubs.
+
     def get_consumers(self, Consumer: Any, channel: Any) -> list[Any]:
         return [Consumer(queues=[self.queue], on_message=self._take, no_ack=True)]
 
