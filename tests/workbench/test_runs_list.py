@@ -61,12 +61,12 @@ def test_back_keeps_the_filters_and_the_page_and_a_search_opens_its_run(kit, vis
     page.wait_for_url("**/runs?search=*")
     rows = page.locator(".runs tbody tr")
     expect(page.locator(".tally")).to_have_text("105 runs")
-    expect(page.get_by_text("No worker is running.")).to_be_visible()  # It moves the buttons down.
     for newest in (runs[54], runs[4]):
         press(page, "Older")
         expect(rows.first).to_contain_text(newest.id[-12:])
     rows.first.get_by_role("link").click()
     page.wait_for_url(f"**/runs/{runs[4].id}")
+    expect(rows).to_have_count(0)
     page.go_back()
     expect(rows).to_have_count(5)
     expect(page.get_by_label("Search")).to_have_value("region=eu")

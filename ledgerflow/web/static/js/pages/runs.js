@@ -68,7 +68,8 @@ export async function runsPage({ query, signal }) {
   let cursors = query.get("cursor") ? (history.state?.cursors ?? [query.get("cursor")]) : [];
   const [list, pager, problem] = [h(".card.flush"), h(".row.actions"), problemLine()];
   const [chips, tally, causes, outcome] = [h(".chips"), h(".row.tally"), h(".outcome"), h(".outcome", { role: "status" })];
-  const remember = () => history.replaceState({ cursors, scrollY }, "", withQuery("/runs", { ...filters, cursor: cursors.at(-1) }));
+  // This page stays in view while the next one loads, and must not write over that one's address.
+  const remember = () => signal.aborted || history.replaceState({ cursors, scrollY }, "", withQuery("/runs", { ...filters, cursor: cursors.at(-1) }));
 
   async function loadPage() {
     const [asked, trail] = [filters, cursors];
