@@ -71,11 +71,12 @@ class Report:
     left: list[Left] = field(default_factory=list)
     next_cursor: str | None = None
 
-    def leaving(self, code: Why, count: int, example: str, message: str) -> "Report":
-        by_code = {one.code: one for one in self.left}
-        first = by_code.get(code, Left(code, 0, example, message))
-        by_code[code] = replace(first, count=first.count + count)
-        return replace(self, refused=self.refused + count, left=sorted(by_code.values(), key=lambda one: -one.count))
+
+def _leaving(report: Report, code: Why, count: int, example: str, message: str) -> Report:
+    by_code = {one.code: one for one in report.left}
+    first = by_code.get(code, Left(code, 0, example, message))
+    by_code[code] = replace(first, count=first.count + count)
+    return replace(report, refused=report.refused + count, left=sorted(by_code.values(), key=lambda one: -one.count))
 
 
 class _Leave(InvalidState):
@@ -90,7 +91,7 @@ def preview(db: Database, criteria: Criteria, action: Action, shown: str | None 
     eligible = groups.pop("eligible", candidates.Group(0, "", 0))
     report = Report(eligible.runs, shown or str(eligible.newest))
     for code in (code for code in _MESSAGES if code in groups):
-        report = report.leaving(code, groups[code].runs, groups[code].example, _MESSAGES[code])
+        report = _leaving(report, code, groups[code].runs, groups[code].example, _MESSAGES[code])
     return report
 
 
@@ -138,7 +139,7 @@ class Walk:
             list(halves.map(self.ledger.apply, filter(None, (batch[::2], batch[1::2]))))
         for one in batch:
             if (error := one.error) is not None:
-                report = report.leaving(*_explained(error, one.run_id))
+                report = _leaving(report, *_explained(error, one.run_id))
         return replace(report, done=report.done + sum(one.error is None for one in batch))
 
 
