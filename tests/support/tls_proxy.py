@@ -19,6 +19,7 @@ class TlsProxy(socketserver.ThreadingTCPServer):
     """
 
     daemon_threads = True
+    request_queue_size = 128  # A browser asks for many scripts at once.
 
     def __init__(self):
         super().__init__((HOST, 0), _Request)

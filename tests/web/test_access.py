@@ -16,17 +16,18 @@ from tests.apps import service
 OPEN = {"get_health", "sign_in", "get_sign_in_options"}
 CONTROLS = "cancel retry skip supply resolve stop_waiting request_cancel rollback fork"
 NEEDS = {
-    **dict.fromkeys(["start_run", "start_runs"], ("start",)),
+    **dict.fromkeys(["start_run", "start_runs", "start_batch"], ("start",)),
     **dict.fromkeys(["approve", "reject", "answer", "decline"], ("approve",)),
     **dict.fromkeys(CONTROLS.split(), ("operate",)),
     **dict.fromkeys(["erase_run", "get_checkup"], ("admin",)),
-    **dict.fromkeys(["retry_runs", "cancel_runs"], ("operate",)),
+    **dict.fromkeys(["retry_runs", "cancel_runs", "add_to_budget"], ("operate",)),
+    **dict.fromkeys(["pause_run", "resume_run", "pause_workflow", "resume_workflow"], ("operate",)),
     "signal": ("start", "operate"),
     **dict.fromkeys(
         ["get_session", "sign_out", "get_inbox", "get_approval", "get_approval_outcome", "download_artifact"], ROLES
     ),
     "get_engine_status": ROLES,
-    **dict.fromkeys(["get_metrics", "get_stats"], ("view", "operate")),
+    **dict.fromkeys(["get_metrics", "get_stats", "get_spend", "list_budgets"], ("view", "operate")),
 }
 
 

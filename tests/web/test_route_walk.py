@@ -84,7 +84,7 @@ def test_no_route_gives_or_changes_anything_of_a_run_out_of_reach(kit, caller, r
     assert overviews() == before
     others = hidden + [Target(kit, *plan) for plan in plans if decides(plan)]
     marks = [mark for target in others for mark in target.private] + [mark for one in hidden for mark in one.shown]
-    states = [target.run.state() for target in hidden]
+    states = [target.run.state(limit=0) for target in hidden]
 
     for route in routes:
         for target in (one for one in [*others, *own.values()] if one.then == route.then):
@@ -95,4 +95,5 @@ def test_no_route_gives_or_changes_anything_of_a_run_out_of_reach(kit, caller, r
                 assert [mark for mark in marks if mark in text and mark not in sent] == [], (route.name, request, text)
                 if route.names_a_run and target in hidden:
                     assert reply.status_code in (403, 404), (route.name, request, text)
-    assert [target.run.state() for target in hidden] == states
+        if route.method != "get":  # After each, since a later one may undo it.
+            assert [target.run.state(limit=0) for target in hidden] == states, route.name
