@@ -15,7 +15,8 @@ from tests.workbench.words import SCRIPTS
 pytestmark = [pytest.mark.slow, needs_chromium]
 # Names that are the same in every language: products and formats, roles, and what a workflow's code refers to.
 NAMES = re.compile(
-    r"ledgerflow|JSON Lines|JSONL?|CSV|XLSX|Excel|ID|UTC|^row-?|\.(csv|xlsx|jsonl)|admin|approve|operate|start|view|scripted"
+    r"ledgerflow|JSON Lines|JSONL?|CSV|XLSX|Excel|ID|UTC|^row-?|\.(csv|xlsx|jsonl)"
+    r"|admin|approve|operate|start|view|scripted"
     r"|tests\.apps\.chinese|ctx\.artifacts|\.compensate|Approved|Ok|Err|int|^(Value|Node|Code|Path|Message)$"
     r"|^Give your final answer as JSON.*",  # This is in a prompt.
     re.DOTALL,
