@@ -5,7 +5,7 @@ import { catalogue } from "../lib/language.js";
 export const t = catalogue({
   "Runs": "运行",
   "Newest first.": "最新的在前。",
-  "Start a run": "发起运行",
+  "Start a run": "启动运行",
   "Run": "运行",
   "Labels": "标签",
   "Why it stopped": "停止原因",
