@@ -2,17 +2,19 @@
 
 import contextlib
 import time
+from typing import NamedTuple
 
 import orjson
 import psycopg
 
 from ledgerflow.common import settings
 from ledgerflow.common.errors import LedgerUnavailable
+from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import ENDED_RUN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.postgres.database import Connection, Database, call, connect
 
-READY = "ledgerflow_ready"  # May carry the time and fair queue of a row that became ready, and a quiet time.
+READY = "ledgerflow_ready"  # May carry a `Ready`.
 SLOT_FREED = "slot:"  # On that channel, before the name of a slot in which a place was given up.
 WORKERS_CHANGED = "workers"
 SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a person.
@@ -20,17 +22,28 @@ SETTLED = "ledgerflow_settled"  # Carries the ids of runs that ended or need a p
 # A client that starts run after run takes longer, so that its runs reach the workers, and the ledger, in batches.
 QUIET_SECONDS, QUIET_SECONDS_IN_A_BURST = 0.002, 0.02
 BURST_STARTS, BURST_GAP = 10, 0.01  # This many starts with no wait for a run, each at most this long after the last.
-IDS_PER_NOTICE = 200
+IDS_PER_NOTICE, LONGEST_PATHS = 200, 500  # A notice holds 8,000 bytes.
 POLL_WITHOUT_LISTEN = 0.05
 _NOTIFY = "SELECT NULL FROM pg_notify($1, $2)"
 _NOTIFY_EACH = "SELECT NULL FROM json_array_elements_text($2::json) AS notice, pg_notify($1, notice)"
+
+
+class Ready(NamedTuple):
+    """A write made rows ready. These are the time and the fair queue of the earliest."""
+
+    due_at: float
+    route: str
+    rank: int
+    fair_queue: str
+    quiet: float
+    lone_row: tuple[str, str, int, int, str] | None  # If it is the only one and needs no admission: see `Dispatch`.
 
 
 class Announcer:
     """Notifies after the commit: inside a transaction, NOTIFY would serialise all commits."""
 
     def __init__(self) -> None:
-        self._ready: tuple[float, str, int, str | None] | None = None  # The earliest row's time and fair queue.
+        self._ready: list[Node] = []
         self._settled: list[str] = []
         self._freed: set[str] = set()
         self._quiet_until = self._last_start = 0.0
@@ -41,8 +54,7 @@ class Announcer:
             self._settled.append(view.run.id)
         for node in view.changed.values():
             if node.status == "pending" and not node.sent and node.route:
-                row = node.due_at or 0, node.route, node.rank, node.fair_queue
-                self._ready = min(self._ready or row, row)
+                self._ready.append(node)
         self._freed |= view.freed_slots
 
     def end_burst(self, db: Database) -> None:
@@ -60,13 +72,13 @@ class Announcer:
             self._starts_in_a_row = self._starts_in_a_row + 1 if now - self._last_start < BURST_GAP else 1
             self._last_start = now
         notices = []
-        if row := self._ready:
-            self._ready = None
+        if rows := self._ready:
+            self._ready = []
             if now > self._quiet_until:
                 in_burst = started and self._starts_in_a_row >= BURST_STARTS
                 quiet = QUIET_SECONDS_IN_A_BURST if in_burst else QUIET_SECONDS
                 self._quiet_until = now + quiet
-                notices.append((READY, orjson.dumps([*row, quiet]).decode()))
+                notices.append((READY, _ready_notice(rows, quiet)))
         if self._freed:
             slots, self._freed = list(self._freed), set()
             with contextlib.suppress(psycopg.Error):
@@ -77,6 +89,13 @@ class Announcer:
         for notice in notices:
             with contextlib.suppress(psycopg.Error):  # The write is committed; a lost hint must not undo that.
                 call(conn, _NOTIFY, *notice)
+
+
+def _ready_notice(rows: list[Node], quiet: float) -> str:
+    first = min(rows, key=lambda row: row.due_at or 0)
+    is_lone = len(rows) == 1 and not (first.slot or first.fan_out) and len(first.path + first.spec) < LONGEST_PATHS
+    lone_row = (first.run_id, first.path, first.ticket, first.ordinal, first.spec) if is_lone else None
+    return orjson.dumps([first.due_at or 0, first.route, first.rank, first.fair_queue, quiet, lone_row]).decode()
 
 
 def announce_workers(db: Database) -> None:

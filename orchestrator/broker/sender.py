@@ -3,9 +3,11 @@
 import base64
 import os
 import uuid
+from functools import cached_property
 from typing import Any
 
 import orjson
+import redis
 
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.names import LEDGER_HEADER
@@ -17,6 +19,11 @@ class Sender:
     def __init__(self, app: App) -> None:
         self._app = app
         self._backend: Any = app.backend
+
+    @cached_property
+    def _pusher(self) -> redis.Redis:
+        """It keeps one connection, since taking one from the pool costs more than the push."""
+        return redis.Redis(connection_pool=self._backend.client.connection_pool, single_connection_client=True)
 
     def length(self, queue: str) -> int:
         return int(self._backend.client.llen(queue))
@@ -56,4 +63,4 @@ class Sender:
 
     def send(self, queue: str, messages: list[bytes]) -> None:
         """In order, in one round trip. An error may come after they have arrived."""
-        self._backend.client.lpush(queue, *messages)
+        self._pusher.lpush(queue, *messages)

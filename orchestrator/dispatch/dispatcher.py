@@ -45,9 +45,9 @@ class BrokerQueue:
     room: int = 0  # At least this many more messages fit, without asking the broker.
 
 
-def live_queues(db: Database) -> list[BrokerQueue]:
+def live_queues(alive: list[processes.Process]) -> list[BrokerQueue]:
     queues: dict[str, BrokerQueue] = {}
-    for worker in processes.alive(db):
+    for worker in alive:
         if worker.status == "alive":
             for route, name in worker.routes.items():
                 queues.setdefault(name, BrokerQueue(name)).routes.add(route)
@@ -68,6 +68,8 @@ class Dispatcher:
         self._waiting = Waiting()
         self._blocked_pause = LOOK_AGAIN
         self._idle = False
+        self._is_alone = False  # No other orchestrator hears the same notices.
+        self._sent_ahead: Dispatch | None = None
         self._quiet_ends: list[float] = []  # When the senders of recent notices may have left rows unannounced.
         self.last_round = time.monotonic()
 
@@ -93,12 +95,15 @@ class Dispatcher:
     def _round(self, notices: list[str]) -> float:
         """Send what can be sent. Returns how long to wait before looking again."""
         if time.monotonic() - self._refreshed > 1:
-            self._queues, self._refreshed = live_queues(self._db), time.monotonic()
+            alive, self._refreshed = processes.alive(self._db), time.monotonic()
+            self._queues = live_queues(alive)
+            self._is_alone = sum(process.role == "orchestrator" for process in alive) == 1
             for queue in self._queues:
                 self._measure(queue)
         if not self._queues:
             return IDLE_SECONDS
         sent, blocked, began = 0, False, time.monotonic()
+        self._sent_ahead = None
         self._quiet_ends = [end for end in self._quiet_ends if end > began]
         with self._db.connection() as conn:
             now = self._catch_up(conn, notices)
@@ -130,15 +135,25 @@ class Dispatcher:
             if notice.startswith(wakeups.SLOT_FREED):
                 waiting.freed(notice.removeprefix(wakeups.SLOT_FREED))
             elif notice.startswith("["):
-                due_at, route, rank, name, quiet = orjson.loads(notice)
-                self._quiet_ends.append(time.monotonic() + quiet * QUIET_MARGIN)
-                waiting.announced(FairQueue(route, rank, name), due_at, now)
-                named = due_at <= now and quiet == wakeups.QUIET_SECONDS
+                ready = wakeups.Ready(*orjson.loads(notice))
+                self._quiet_ends.append(time.monotonic() + ready.quiet * QUIET_MARGIN)
+                waiting.announced(FairQueue(ready.route, ready.rank, ready.fair_queue), ready.due_at, now)
+                named = ready.due_at <= now and ready.quiet == wakeups.QUIET_SECONDS
+                if named and self._idle and self._is_alone and len(notices) == 1:
+                    self._send_ahead(ready, now)
         # With no backlog to weigh it against, a notice's fair queue can go at once. The next round sees all.
         if not (named and self._idle):
             waiting.look(conn, now)
             waiting.sweep(conn, now, overdue_by=2 * IDLE_SECONDS if notices else 0)  # Someone waits behind a notice.
         return now
+
+    def _send_ahead(self, ready: wakeups.Ready, now: float) -> None:
+        """Publish a lone row before it is marked, so that the message travels meanwhile. At worst, it goes twice."""
+        queue = next((queue for queue in self._queues if ready.route in queue.routes), None)
+        if ready.lone_row and queue and queue.room > 0:
+            row = self._sent_ahead = Dispatch(*ready.lone_row, None, ready.route, ready.rank, ready.fair_queue)
+            queue.room -= 1
+            self._publish(queue, [row], now + MESSAGE_SECONDS)
 
     def _order(self, fair: FairQueue) -> tuple[int, int]:
         return fair.rank, self._turns.get(fair, 0)
@@ -161,9 +176,9 @@ class Dispatcher:
                 self._waiting.took(fair, whole_share=counts[fair] == share)
             waiting = sorted((fair for fair in waiting if counts[fair] == shares.get(fair, 0)), key=self._order)
             rows += taken
-        if rows:
-            queue.room -= len(rows)
-            self._publish(queue, rows, deadline)
+        if unsent := [row for row in rows if row != self._sent_ahead]:
+            queue.room -= len(unsent)
+            self._publish(queue, unsent, deadline)
         return len(rows)
 
     def _take(self, conn: Connection, shares: dict[FairQueue, int], now: float, deadline: float) -> list[Dispatch]:

@@ -55,7 +55,7 @@ class Recovery:
         if not (overdue := backlog.overdue(db, "pending", db.now(), MOST_RESENT, self._ledger.locked_runs())):
             return
         oldest: dict[str | None, float] = {}
-        for queue in live_queues(db):
+        for queue in live_queues(processes.alive(db)):
             deadline = self._publisher.oldest_deadline(queue.name) - ORDER_SLACK
             oldest.update({route: min(deadline, oldest.get(route, math.inf)) for route in queue.routes})
         deadlines.resend(self._ledger, [row for row in overdue if row.due_at < oldest.get(row.route, math.inf)])

@@ -143,3 +143,24 @@ def test_a_run_that_waited_for_a_place_goes_before_a_newer_one(kit, rounds):
     rounds.finish(holder)
     kit.client.start(keyed, {})
     assert run_ids([holder, *rounds.drain()]) == [first.id, second.id]
+
+
+def notices_of(kit, change):
+    with contextlib.closing(wakeups.Listener(kit.ledger.db, wakeups.READY)) as listener:
+        listener.wait(0)
+        kit.ledger._announcer._quiet_until = 0
+        result = change()
+        return result, listener.wait(10)
+
+
+@pytest.mark.parametrize(("flow", "orchestrators", "ahead"), [(free, 1, True), (free, 2, False), (keyed, 1, False)])
+def test_a_lone_row_is_published_once_and_before_its_mark_if_that_is_safe(kit, rounds, flow, orchestrators, ahead):
+    for _ in range(orchestrators):
+        with contextlib.closing((lease := Lease(kit.ledger.db.url, "orchestrator")).db):
+            lease.renew()
+    rounds.run()
+    run, notices = notices_of(kit, lambda: kit.client.start(flow, {}))
+    marks, sql = [], "SELECT count(*) FROM ledgerflow.nodes WHERE sent"
+    rounds.publish = lambda queue, rows, deadline: marks.append((run_ids(rows), kit.ledger.db.query(sql)))
+    rounds.run(notices), rounds.run()
+    assert (marks, kit.ledger.db.query(sql)) == ([([run.id], [(0 if ahead else 1,)])], [(1,)])
