@@ -155,9 +155,13 @@ def notices_of(kit, change):
 
 @pytest.mark.parametrize(("flow", "orchestrators", "ahead"), [(free, 1, True), (free, 2, False), (keyed, 1, False)])
 def test_a_lone_row_is_published_once_and_before_its_mark_if_that_is_safe(kit, rounds, flow, orchestrators, ahead):
-    for _ in range(orchestrators):
-        with contextlib.closing((lease := Lease(kit.ledger.db.url, "orchestrator")).db):
-            lease.renew()
+    kit.ledger.db.query(
+        """INSERT INTO ledgerflow.processes
+            (id, role, host, pid, concurrency, identity, routes, started_at, seen_at, status)
+        SELECT id || n, 'orchestrator', host, pid, 0, identity, '{}', started_at, seen_at, status
+        FROM ledgerflow.processes, generate_series(1, %s::int) n""",
+        (orchestrators,),
+    )
     rounds.run()
     run, notices = notices_of(kit, lambda: kit.client.start(flow, {}))
     marks, sql = [], "SELECT count(*) FROM ledgerflow.nodes WHERE sent"

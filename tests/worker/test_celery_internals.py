@@ -1,7 +1,9 @@
-"""What `broker/events.py` and `broker/requests.py` assume of Celery. After an upgrade, a name here says what moved."""
+"""What `broker/events.py` and `broker/messages.py` assume of Celery. After an upgrade, a name here says what moved."""
 
 import base64
 import json
+import threading
+from queue import SimpleQueue
 from types import SimpleNamespace
 
 import pytest
@@ -10,9 +12,10 @@ from celery.worker import control
 from celery.worker.consumer.events import Events
 from celery.worker.request import Request
 
-from ledgerflow.orchestrator.broker import consumer, names, requests
+from ledgerflow.orchestrator.broker import messages, names
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.events import TaskEvents
+from ledgerflow.orchestrator.broker.pool import ThreadPool
 from ledgerflow.orchestrator.broker.sender import Sender
 from ledgerflow.stack import Redis, scratch_folder
 
@@ -60,39 +63,39 @@ def test_a_dispatchers_buffer_group_sends_task_events_as_one_message(app):
 
 
 def delivered(app, **options):
-    """The request that a task sees for a message that has been through Redis."""
-    seen = []
+    """The message that a task's `begin` gets, after Redis, Celery's request and our pool."""
+    seen, acknowledged = SimpleQueue(), threading.Event()
 
-    @app.define("trial", bind=True)
-    def task(self):
-        seen.append(self.request)
+    def begin(message):
+        seen.put((message, acknowledged.is_set()))
+        message.finish()
 
-    sender = Sender(app)
-    sender.send("trial-queue", [sender.message("trial-queue", "trial", "id", (), 0, **options)])
+    task = app.define("trial", bind=True, begin=staticmethod(begin))(messages.do_traced_work)
+    sender, pool = Sender(app), ThreadPool(1, app=app)
+    sender.send("trial-queue", [sender.message("trial-queue", "trial", "id", ("run", "path", 1), 0, **options)])
     with app.connection_for_read() as connection:
         message = connection.default_channel.basic_get("trial-queue", no_ack=True)
-    Request(message, app=app, task=app.tasks["trial"]).execute()
-    return seen[0]
+    pool.start()
+    Request(message, app=app, task=task, on_ack=lambda *_: acknowledged.set()).execute_using_pool(pool)
+    pool.stop()
+    message, acknowledged_early = seen.get_nowait()
+    assert (acknowledged_early, acknowledged.is_set()) == (False, True)
+    return message
 
 
 def test_delivery_info_has_the_queue_as_its_routing_key(app):
-    request = delivered(app)
-    assert requests.queue_of(request) == "trial-queue"
-    assert (requests.chord_of(request), requests.handed_value(request)) == (None, None)
+    message = delivered(app)
+    assert (message.args, message.queue, message.chord) == (["run", "path", 1], "trial-queue", None)
 
 
-def test_request_chord_has_the_arguments_of_the_callback(app):
-    member = Sender(app).open_chord("trial-queue", 2, names.JOIN_TASK, ("run", "docs"))
-    assert requests.chord_of(delivered(app, **member)) == "docs"
+def test_a_chords_member_names_the_callback_and_its_last_member_sends_it(app):
+    member = Sender(app).open_chord("trial-queue", 1, names.JOIN_TASK, ("run", "docs"))
+    assert delivered(app, group_index=0, **member).chord == "docs"
+    assert json.loads(app.backend.client.rpop("trial-queue"))["headers"]["task"] == names.JOIN_TASK
 
 
 def test_the_tracer_passes_unknown_fields_on_to_the_request(app):
-    seen, value = [], object()
-
-    @app.define("traced", bind=True)
-    def task(self):
-        seen.append(requests.handed_value(self.request))
-
+    seen, task = [], app.define("traced", bind=True)(messages.do_traced_work)
     task.__trace__ = build_tracer(task.name, task, app=app)
-    consumer.trace(task, "id", (), requests.in_place("run", value))
-    assert seen == [value]
+    messages.trace(task, {"id": "id"}, (), lambda: seen.append(task.request.id))
+    assert seen == ["id"]
