@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import ledgerflow as lf
-from ledgerflow.cli.stats import _percent
+from ledgerflow.cli.commands.stats import _percent
 from ledgerflow.models.postgres.database import connect
 from ledgerflow.models.statistics import cache, counting, upkeep
 from ledgerflow.testing.script import reply

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ledgerflow.cli import decide, display, next_steps, output, progress
+from ledgerflow.cli import display, next_steps, output, progress
+from ledgerflow.cli.commands import decide
 from ledgerflow.cli.filters import filter_options
 from ledgerflow.models.queries.filters import as_flags
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ledgerflow.cli import bulk, output
+from ledgerflow.cli import output
+from ledgerflow.cli.commands import bulk
 from ledgerflow.cli.progress import How, change_options, conclude, if_accepted
 from ledgerflow.common.errors import BuildError, InvalidState
 

@@ -5,7 +5,7 @@ import sys
 import click
 
 from ledgerflow.cli import output
-from ledgerflow.cli.ops import show_rows
+from ledgerflow.cli.commands.ops import show_rows
 from ledgerflow.common import settings
 
 
