@@ -20,7 +20,7 @@ def from_source(view: RunView, node: Node) -> bool:
         kind_of(node).reuse_state(node, old)
         node.state.reused = old.output
         nodes.ready(view, node, "reuse")  # A worker copies it, so that no one transition copies a whole run.
-    elif old.status == "skipped" and old.state.repaired_by:
+    elif old.skipped_by_hand:
         view.log("node.skipped", node, reused=True)
         nodes.end(view, node, "skipped")
     elif old.status == "failed" and old.error and old.ended_at and was_handled(view, fork, node):

@@ -51,7 +51,7 @@ def repeated(source: RunView, start: Node, current: Graph) -> list[Node]:
             return False
         if node.traits.calls_nodes:  # One that was itself reused has no rows for its tools.
             spec = current.specs.get(node.spec)
-            return state.reused is not None and spec is not None and _can_act(current, spec)
+            return state.reused is not None and spec is not None and can_act(current, spec)
         return (node.status == "succeeded" or bool(state.late_results)) and state.undoes is None
 
     done = source.select("n.kind = ANY (%(kinds)s)", took_effect, kinds=kinds)
@@ -101,5 +101,5 @@ def is_reused(source: RunView, fork: ForkOrigin, node: Node, graph: Graph) -> bo
     )
 
 
-def _can_act(graph: Graph, spec: Spec) -> bool:
-    return spec.traits.has_effects or any(_can_act(graph, graph.specs[id]) for id in spec.attached.values())
+def can_act(graph: Graph, spec: Spec) -> bool:
+    return spec.traits.has_effects or any(can_act(graph, graph.specs[id]) for id in spec.attached.values())

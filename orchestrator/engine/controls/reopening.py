@@ -47,8 +47,20 @@ def reopen(view: RunView, node: Node, verb: str) -> list[Node]:
     if has_ended and (state.fork or state.latest_fork):
         view.lock_forks()  # Its source or a fork of it may be about to be repaired or rolled back.
     blocks = check(view, node, verb)
-    if has_ended and state.latest_fork and not state.rollback:
+    if has_ended and not state.rollback:
+        overtake_forks(view, verb)
+    open_blocks(view, node, blocks)
+    return blocks
+
+
+def overtake_forks(view: RunView, verb: str) -> None:
+    """The run goes on in place of its forks, which have ended, and can then no longer be repaired."""
+    if (state := view.run.state).latest_fork:
         state.overtaken_forks, state.latest_fork = fork_conflicts.check_repair(view, verb), None
+
+
+def open_blocks(view: RunView, node: Node, blocks: list[Node]) -> None:
+    """Take back a row's failure in these blocks around it, which are innermost first."""
     for child, block in pairwise([node, *blocks]):
         child.last = False
         view.save(child)
@@ -61,7 +73,6 @@ def reopen(view: RunView, node: Node, verb: str) -> list[Node]:
         nodes.revive_run(view)
     for block in reversed(blocks):
         kind_of(block).reopened(view, block)
-    return blocks
 
 
 def _refuse_if_undone(row: Node, verb: str) -> None:

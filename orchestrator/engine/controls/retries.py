@@ -8,7 +8,7 @@ from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.state import Amounts
-from ledgerflow.models.ledger.statuses import LIVE
+from ledgerflow.models.ledger.statuses import LIVE, OPEN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import budgets, unknowns, unsettled
 from ledgerflow.orchestrator.engine.controls import reopening, unskipping
@@ -28,16 +28,19 @@ def retry(view: RunView, path: str | None, add_budget: Amounts, by: str, cause: 
         raise InvalidState(f"Run {run.id} is {run.status}, and only a failed run can be retried.{_hint(view)}")
     target = top if path is None else view.node(path)
     is_unknown = cause is None and can_retry_unknown(target)
-    was_skipped = cause is None and target.skipped_by_hand
-    culprits = [target] if is_unknown or was_skipped else _retryable(view, target, cause)
+    skipped = _down_to_failure(view, target) if cause is None and target.skipped_by_hand else []
+    culprits = [target] if is_unknown else skipped[:1] or _retryable(view, target, cause)
     if add_budget:
         budgets.top_up(view, culprits, add_budget, by)
     if is_unknown:
         view.log("node.retried", target, by=by)
         target.state.failures = target.state.crashes = 0
         unknowns.run_again(view, target)
-    elif was_skipped:
-        _restart(view, target, unskipping.unskip(view, target, "retried", by), by)
+    elif skipped:
+        culprit, *callers = skipped
+        blocks = unskipping.unskip(view, target, "retried", by)
+        reopening.open_blocks(view, culprit, callers)
+        _restart(view, culprit, [*callers, *blocks], by)
     else:
         _retry(view, target, by, cause)
 
@@ -69,6 +72,14 @@ def retry_next_item(view: RunView, block: Node) -> None:
 def _hint(view: RunView) -> str:
     unknown = [node.path for node in view.live() if node.status == "unknown"] if view.run.human else []
     return f" The outcome of {unknown[0]!r} is unknown: resolve it." if unknown else ""
+
+
+def _down_to_failure(view: RunView, skipped: Node) -> list[Node]:
+    """A team, an agent or a job may have failed with a row that it called. That row first, and the skipped one last."""
+    rows = [skipped]
+    while rows[0].phase == OPEN and rows[0].state.cause is not None:
+        rows.insert(0, view.node(rows[0].state.cause))
+    return rows
 
 
 def _narrowed(node: Node, cause: str | None) -> str | None:

@@ -10,10 +10,10 @@ from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.rows import Node
-from ledgerflow.models.ledger.statuses import OPEN
+from ledgerflow.models.ledger.statuses import ENDED_RUN, OPEN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import nodes, unsettled
-from ledgerflow.orchestrator.engine.controls import reopening
+from ledgerflow.orchestrator.engine.controls import fork_conflicts, forks, reopening
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
 
@@ -30,6 +30,14 @@ def check(view: RunView, node: Node, verb: str) -> Way:
         raise InvalidState(
             f"The run has moved on since {node.path!r} was skipped, so it cannot be {verb}. Fork the run from it."
         )
+    fork = view.run.state.fork
+    if fork and node.state.repaired_by is None and forks.can_act(view.graph, view.spec(node)):
+        raise InvalidState(
+            f"{node.path!r} was skipped in run {fork.run}, and this fork does not know how far it got there, "
+            f"so it cannot be {verb} here. Repair it in that run."
+        )
+    if _is_beside_a_fork(view):
+        fork_conflicts.check_repair(view, verb)
     if (stopped := way.follower or way.rows[-1]).status == "failed":
         reopening.check(view, stopped, verb)
     return way
@@ -37,6 +45,9 @@ def check(view: RunView, node: Node, verb: str) -> Way:
 
 def unskip(view: RunView, node: Node, verb: str, by: str) -> list[Node]:
     """Open all that ended after the skip, and return the blocks around the row. The caller restarts or ends the row."""
+    if _is_beside_a_fork(view):
+        view.lock_forks()
+        reopening.overtake_forks(view, verb)
     rows, follower = check(view, node, verb)
     stopped = follower or rows[-1]
     outer = reopening.reopen(view, stopped, verb) if stopped.status == "failed" else []
@@ -64,6 +75,11 @@ def begin_follower(view: RunView, node: Node, successor: str) -> bool:
     if follower.spec == successor:
         nodes.begin(view, follower)
     return follower.spec == successor
+
+
+def _is_beside_a_fork(view: RunView) -> bool:
+    """A live run may be forked because a skipped action will not run in it. `reopening` checks a run that has ended."""
+    return view.run.state.latest_fork is not None and view.run.status not in ENDED_RUN
 
 
 def _way(view: RunView, node: Node) -> Way | None:
