@@ -89,5 +89,5 @@ def stored_tenants(names: Iterable[str]) -> list[str]:
         with contextlib.suppress(ValueError):
             if str(int(name)) == name:
                 values.append(int(name))
-        stored += [name, *(payloads.digest(value)[:16] for value in values)]
+        stored += [name, *map(payloads.short_digest, values)]
     return stored

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 
 import orjson
 
-from ledgerflow.models.graphs.options import Period
+from ledgerflow.models.graphs.options import Period, SharedBudget
 from ledgerflow.models.ledger import holds
 from ledgerflow.models.ledger.state import Amounts
 from ledgerflow.models.postgres.core import Query, compiled, epoch, param, pg, sa, tables
@@ -31,6 +31,11 @@ class Terms(NamedTuple):
     key: str  # As it may be shown. Empty if the budget has no key.
     ends_at: float
     limits: Amounts
+
+    @classmethod
+    def of(cls, budget: SharedBudget, key: str | None, shown: str, now: float) -> "Terms":
+        id, end = account_id(budget.name, budget.per, key, now), period_end(budget.per, now)
+        return cls(id, budget.name, budget.per, shown, end, dict(budget.amounts))
 
     @property
     def title(self) -> str:
@@ -84,7 +89,7 @@ def _each_measure(value: Callable[[str], str]) -> str:
 _LOCK = """
     INSERT INTO ledgerflow.budget_accounts (id, name, per, key, ends_at, limits, added, used, additions, revision)
     VALUES (%s, %s, %s, %s, to_timestamp(%s), %s, '{}', '{}', '[]', 0)
-    ON CONFLICT (id) DO UPDATE SET limits = excluded.limits RETURNING added, used, revision"""
+    ON CONFLICT (id) DO UPDATE SET limits = excluded.limits, key = excluded.key RETURNING added, used, revision"""
 _IN_FLIGHT = f"""SELECT {_each_measure(lambda name: f"coalesce(sum({_amount('amounts', name)}), 0)")}
     FROM ledgerflow.budget_reservations WHERE account = %s AND until > to_timestamp(%s)
         AND worker IN (SELECT id FROM ledgerflow.processes WHERE {ALIVE})"""
@@ -133,11 +138,12 @@ def current(db: Database, most: int, name: str | None = None, key: str | None = 
     return [Listed(Account(Terms(*row[:6]), *row[6:9]), *row[9:]) for row in rows]
 
 
-def add(db: Database, account: str, amounts: Amounts, by: str) -> None:
-    """For this period only."""
-    lock, update = _lock_additions(), _update_additions()
+def add(db: Database, terms: Terms, amounts: Amounts, by: str) -> None:
+    """For this period only. It opens the account if no request has."""
+    select, update, account = _select_additions(), _update_additions(), terms.id
     with db.transaction() as conn:
-        added, additions = conn.execute(lock, {"id": account}).fetchall()[0]
+        lock(conn, terms)
+        added, additions = conn.execute(select, {"id": account}).fetchall()[0]
         added |= {name: round(added.get(name, 0) + amount, 12) for name, amount in amounts.items()}
         additions.append({"by": by, "at": db.now(), "amounts": amounts})
         conn.execute(update, {"id": account, "added": _json(added), "additions": _json(additions)})
@@ -176,9 +182,9 @@ def _select_current(*, named: bool, keyed: bool) -> Query:
 
 
 @compiled
-def _lock_additions() -> Query:
+def _select_additions() -> Query:
     a = tables.budget_accounts.c
-    return sa.select(a.added, a.additions).where(a.id == param("id")).with_for_update()
+    return sa.select(a.added, a.additions).where(a.id == param("id"))
 
 
 @compiled

@@ -21,7 +21,7 @@ from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.fleet import FAILED_UNSETTLED, id_at
 from ledgerflow.models.record import json_key
-from ledgerflow.models.stores import batches, budget_accounts, unused_graphs
+from ledgerflow.models.stores import batches, budget_accounts, erased_names, unused_graphs
 
 BATCH_RUNS, BATCH_EVENTS = 200, 20_000
 MAX_DAYS = 36_500
@@ -72,6 +72,7 @@ def erase(db: Database, run_id: str, by: str) -> None:
                 f"Run {run_id} has forks, which use its results. Erase them first: {', '.join(ours[:5])}."
             )
         adoption.before_deleting(conn, [run_id])
+        erased_names.hide(conn, run_id)
         _delete(conn, [run_id])
         conn.execute(_insert_erasure(), {"run": run_id, "workflow": workflow, "by": by})
 

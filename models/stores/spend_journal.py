@@ -5,7 +5,7 @@ those rows into daily sums, in one statement too. Readers add the journal to the
 """
 
 from ledgerflow.models.ledger.events import EventData
-from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.record import json_key
 
 EVENTS = frozenset({"model.requested", "model.replied", "model.failed"})
@@ -34,19 +34,30 @@ def append(events: str) -> str:
         WHERE CASE WHEN e.type = ANY ('{{{",".join(sorted(EVENTS))}}}') THEN {model} IS NOT NULL END"""
 
 
-# Sums are updated in the order of their keys, so that two beats cannot deadlock.
+def _add_to_sums(rows: str, groups: str = _GROUPS) -> str:
+    """Sums are updated in the order of their keys, so that two beats cannot deadlock."""
+    sums, changes = (", ".join(map(form.format, MEASURES)) for form in ("sum({0})", "{0} = s.{0} + excluded.{0}"))
+    return f"""INSERT INTO ledgerflow.spend AS s ({_GROUPS}, {_MEASURES})
+        SELECT {groups}, {sums} FROM {rows} GROUP BY {_GROUPS} ORDER BY {_GROUPS}
+        ON CONFLICT ({_GROUPS}) DO UPDATE SET {changes}"""
+
+
 _FOLD = f"""
     WITH moved AS (
         DELETE FROM ledgerflow.spend_journal WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM ledgerflow.spend_journal LIMIT {BATCH} FOR UPDATE SKIP LOCKED)) RETURNING *),
-    summed AS (
-        INSERT INTO ledgerflow.spend AS s ({_GROUPS}, {_MEASURES})
-        SELECT {_GROUPS}, {", ".join(f"sum({name})" for name in MEASURES)} FROM moved
-        GROUP BY {_GROUPS} ORDER BY {_GROUPS}
-        ON CONFLICT ({_GROUPS}) DO UPDATE SET {", ".join(f"{name} = s.{name} + excluded.{name}" for name in MEASURES)})
+    summed AS ({_add_to_sums("moved")})
     SELECT count(*) FROM moved"""
+_RENAME = f"""WITH moved AS (DELETE FROM ledgerflow.spend WHERE tenant = %(old)s RETURNING *)
+    {_add_to_sums("moved", _GROUPS.replace("tenant", "%(new)s"))}"""
 
 
 def fold(db: Database) -> None:
     while db.query(_FOLD)[0][0] == BATCH:
         pass
+
+
+def rename_tenant(conn: Connection, old: str, new: str) -> None:
+    """The journal comes first. That waits for a beat which is moving its rows, so the second statement sees them."""
+    conn.execute("UPDATE ledgerflow.spend_journal SET tenant = %s WHERE tenant = %s", (new, old))
+    conn.execute(_RENAME, {"old": old, "new": new})

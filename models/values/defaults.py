@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ledgerflow.models.values import payloads
 from ledgerflow.models.values.schemas import Schema, alternatives, of_item, of_property
 
 
@@ -22,3 +23,9 @@ def filled(data: Any, root: Schema) -> Any:
         return {name: walk(item, of_property(options[0], name)) for name, item in value.items()} | absent
 
     return walk(data, root)
+
+
+def value_at(data: Any, root: Schema, path: str) -> Any:
+    """At a dotted path: what was given, or else the default, or else None."""
+    given = payloads.value_at(data, path)
+    return payloads.value_at(filled(data, root), path) if given is None else given

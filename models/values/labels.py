@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ledgerflow.common.errors import InvalidInput
-from ledgerflow.models.values import payloads
+from ledgerflow.models.values import defaults, payloads
 from ledgerflow.models.values.redaction import redact
 from ledgerflow.models.values.schemas import Schema
 
@@ -26,17 +26,15 @@ def of_input(text: str, schema: Schema, paths: Mapping[str, str]) -> dict[str, s
     """The labels at these dotted paths. An input is never refused for them: an empty value gives no label."""
     shown, labels = redact(payloads.loads(text), schema), {}
     for name, path in paths.items():
-        value = shown
-        for field in path.split("."):
-            value = value.get(field) if isinstance(value, dict) else None
-        if isinstance(value := _text(value), str) and value:
+        if isinstance(value := _text(defaults.value_at(shown, schema, path)), str) and value:
             labels[name] = payloads.storable(value[: payloads.MAX_LABEL])[: payloads.MAX_LABEL]
     return labels
 
 
-def given(stored: Mapping[str, str], paths: Mapping[str, str]) -> dict[str, str]:
+def given(stored: Mapping[str, str], text: str, schema: Schema, paths: Mapping[str, str]) -> dict[str, str]:
     """Those that did not come from the input."""
-    return {name: value for name, value in stored.items() if name not in paths}
+    from_input = of_input(text, schema, paths) if paths else {}
+    return {name: value for name, value in stored.items() if from_input.get(name) != value}
 
 
 def _text(value: Any) -> Any:

@@ -133,6 +133,18 @@ def digest(value: Any) -> str:
     return hashlib.sha256(_encode_sorted(value).encode()).hexdigest()[:32]
 
 
+def short_digest(value: Any) -> str:
+    """Stands for a tenant or a key that is long or must not be shown."""
+    return digest(value)[:16]
+
+
+def value_at(data: Any, path: str) -> Any:
+    """At a dotted path, or None."""
+    for name in path.split("."):
+        data = data.get(name) if isinstance(data, dict) else None
+    return data
+
+
 def storable(value: Any) -> Any:
     """Plain data with NUL and lone surrogates written out as escapes, for text and JSON columns."""
     if isinstance(value, str):

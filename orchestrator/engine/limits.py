@@ -1,42 +1,17 @@
 """Which limit a ready row counts against, whose turn it takes, and which rows wait for their workflow's place."""
 
-import json
 from typing import Any
 
-from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
+from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.graphs.options import ConcurrencyLimit
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.models.values import notes, payloads
-from ledgerflow.models.values.redaction import redact
+from ledgerflow.models.values import payloads
 
 
 def group(data: Any, path: str) -> str:
     """Equal for inputs with the same value at this path. A hash, since the value may be long or secret."""
-    return payloads.digest(_value_at(data, path))[:16]
-
-
-def text_at(data: Any, path: str) -> str:
-    """The value at this path, as a person would type it."""
-    value = _value_at(data, path)
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-
-
-def name_at(graph: Graph, workflow: Spec, input: str, path: str) -> str:
-    """What to call the value at this path of a workflow's input: itself, or its hash if it is secret or not a name."""
-    data = payloads.loads(input, reveal=True)
-    value, name = _value_at(data, path), text_at(data, path)
-    is_name = type(value) in (str, int) and 0 < len(name) <= payloads.MAX_LABEL and name.isprintable()
-    if is_name and (graph.has_secrets or notes.OPENING in input):
-        masked = redact(payloads.loads(input), workflow.options.input_schema)
-        is_name = _value_at(redact(masked, graph.input) if workflow.id == ROOT else masked, path) == value
-    return name if is_name else group(data, path)
-
-
-def _value_at(data: Any, path: str) -> Any:
-    for name in path.split("."):
-        data = data.get(name) if isinstance(data, dict) else None
-    return data
+    return payloads.short_digest(payloads.value_at(data, path))
 
 
 def slot(view: RunView, node: Node, limit: ConcurrencyLimit) -> str:

@@ -37,6 +37,7 @@ def test_labels_come_from_the_input_and_the_start_and_go_to_forks(kit):
     fork = run.fork("pay")
     assert list(kit.client.select(labels={"order": 7, "region": "eu"})) == [fork, run]
     odd = kit.run(buy, {"order": {"orderId": 8, "note": "\0" + "长" * 999}}, labels={"order": "own"})
+    assert odd.fork("pay").state()["labels"] == odd.state()["labels"]
     assert odd.state()["labels"] == {"order": "own", "note": "\\x00" + "长" * 251}
 
 

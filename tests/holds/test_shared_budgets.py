@@ -190,6 +190,8 @@ def test_a_secret_key_or_tenant_is_shown_only_as_a_hash(kit):
 
     kit.model(ok)
     flow = Workflow("flow", input=Keyed, steps=[hello], budget=daily(key="token", name="each"), tenant="token")
+    kit.register(flow)
+    assert "hunter2" not in json.dumps(kit.client.add_budget("each", Budget(requests=0), key="hunter2"))
     runs = [kit.run(flow, {"token": token}) for token in ("hunter2", "other", "hunter2")]
     shown = [kit.client.budgets(), kit.client.spend(by="tenant"), runs[2].record(), kit.client.ops.doctor()]
     assert runs[2].reason == "over_budget" and "hunter2" not in json.dumps(shown)
@@ -231,3 +233,24 @@ def test_a_bad_budget_names_the_remedy(make, match):
 def test_a_list_of_a_runs_own_budgets_is_the_lowest_of_each():
     listed = asking(budget=[Budget(requests=5), Budget(requests=2, tokens=900)])
     assert listed.graph.version == asking(budget=Budget(requests=2, tokens=900)).graph.version
+
+
+def test_a_budget_can_be_added_to_before_its_first_request(kit):
+    kit.model(ok)
+    flow = asking(budget=[daily(0, name="all"), daily(0, name="each", key="customer")])
+    kit.register(flow)
+    assert used(kit) == {"all": 0}
+    kit.client.add_budget("all", Budget(requests=5))
+    (account,) = kit.client.add_budget("each", Budget(requests=1), key="zeta")
+    assert (account["key"], account["allowed"]) == ("zeta", {"requests": 1})
+    with pytest.raises(NotFound, match="has a key"):
+        kit.client.add_budget("each", Budget(requests=1))
+    assert [kit.run(flow, {"customer": "zeta"}).status() for _ in range(2)] == ["completed", "waiting"]
+
+
+def test_a_field_that_was_left_out_counts_as_its_default(kit):
+    kit.model(ok)
+    flow = asking(budget=daily(key="customer"), tenant="customer", labels={"customer": "customer"})
+    runs = [kit.run(flow, input) for input in ({}, {"customer": "acme"})]
+    assert ([run.status() for run in runs], used(kit)) == (["completed", "waiting"], {"acme": 1})
+    assert kit.client.select(tenant="acme", labels={"customer": "acme"}).count() == 2

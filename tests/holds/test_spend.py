@@ -9,13 +9,13 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 
-from ledgerflow import Client, InvalidInput, Model, use
+from ledgerflow import Budget, Client, InvalidInput, Model, Workflow, use
 from ledgerflow.models.schema.migrate import migrate
 from ledgerflow.models.stores import spend_journal
 from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine.outcomes import Crashed
 from ledgerflow.testing import script
-from tests.apps.spending import answer, asking
+from tests.apps.spending import Question, answer, asking
 from tests.support.staging import claim_next
 from tests.upgrade import frozen
 
@@ -90,6 +90,44 @@ def test_groups_filters_days_and_the_limit(kit):
             spend(**options)
 
 
+def test_erasing_a_customers_runs_leaves_the_sums_and_the_cap_but_not_the_name(kit):
+    def tables_with(text):
+        db = kit.ledger.db
+        tables = [name for (name,) in db.query("SELECT tablename FROM pg_tables WHERE schemaname = 'ledgerflow'")]
+        return [name for name in tables if text in str(db.query(f"SELECT t::text FROM ledgerflow.{name} t"))]
+
+    kit.model(lambda request: "ok")
+    ana, capped = "ana@example.com", Budget(requests=2, per="day", key="customer")
+    flow = asking(budget=capped, tenant="customer", labels={"customer": "customer"})
+    summed = kit.run(flow, {"customer": ana})
+    spend_journal.fold(kit.ledger.db)
+    journalled = kit.run(flow, {"customer": ana})
+    kit.client.ops.erase(summed.id)
+    assert [row["tenant"] for row in kit.client.spend(by="tenant")["rows"]] == [ana]
+    kit.client.ops.erase(journalled.id)
+    assert (tables_with(ana), kit.client.spend(tenant=ana)["total"]["requests"]) == ([], 2)
+    assert kit.run(flow, {"customer": ana}).reason == "over_budget"
+    assert [one["key"] for one in kit.client.budgets()] == [ana]
+
+
+def test_runs_with_no_value_for_their_tenant_have_none(kit):
+    class Anonymous(Question):
+        account: str | None = None
+
+    kit.model(lambda request: "ok")
+    kit.run(Workflow("support", input=Anonymous, steps=[answer], tenant="account"))
+    assert [row["tenant"] for row in kit.client.spend(by="tenant")["rows"]] == [None]
+
+
+def test_a_fork_of_a_run_that_has_its_tenants_hash_spends_under_the_name(kit):
+    kit.model(lambda request: "ok")
+    run = kit.run(asking(tenant="customer"), {"customer": "acme"})
+    kit.ledger.db.query("UPDATE ledgerflow.runs SET tenant = %s", (payloads.short_digest("acme"),))
+    run.fork("answer")
+    kit.drain()
+    assert [(row["tenant"], row["requests"]) for row in kit.client.spend(by="tenant")["rows"]] == [("acme", 2)]
+
+
 def test_a_request_that_never_left_does_not_count(kit):
     kit.use_real_models()
     unset = Model("m", "http://127.0.0.1:9/v1", api_key_env="LEDGERFLOW_TEST_UNSET_KEY")
@@ -118,23 +156,26 @@ def test_what_the_first_release_recorded_counts_under_its_tenants_name(kit):
                 events = old.execute(
                     "SELECT run_id, type, data FROM ledgerflow.events WHERE type LIKE 'model.%'"
                 ).fetchall()
-                _give_tenant(old, events[0][0])
+                _give_tenant(old, events[0][0], "Café Ltd")
+                live = "SELECT id FROM ledgerflow.runs WHERE ended_at IS NULL AND id <> %s"
+                _give_tenant(old, old.execute(live, events[0][:1]).fetchone()[0], "Live Ltd")
             migrate(url)
             with Client(url) as client:
                 report = client.spend(by="tenant")
+                assert client.session.db.query("SELECT FROM ledgerflow.runs WHERE tenant = 'Live Ltd'") == [()]
         finally:
             conn.execute("DROP DATABASE first_release_spend WITH (FORCE)")
     assert report["total"]["requests"] == sum(type_ == "model.requested" for _, type_, _ in events) > 0
     assert report["total"]["tokens"] == sum((data or {}).get("tokens", 0) for *_, data in events) > 0
-    assert {row["tenant"] for row in report["rows"]} == {None, "Café Ltd"}
+    assert {row["tenant"] for row in report["rows"]} - {"Live Ltd"} == {None, "Café Ltd"}
 
 
-def _give_tenant(conn, run_id):
+def _give_tenant(conn, run_id, name):
     """As if its workflow had had tenant="customer"."""
     of_run = "version = (SELECT version FROM ledgerflow.runs WHERE id = %s)"
     graph = json.loads(conn.execute(f"SELECT graph FROM ledgerflow.graphs WHERE {of_run}", (run_id,)).fetchone()[0])
     graph["specs"][""]["options"]["tenant"] = "customer"
     conn.execute(f"UPDATE ledgerflow.graphs SET graph = %s WHERE {of_run}", (json.dumps(graph), run_id))
-    input = payloads.dumps({"customer": "Café Ltd"}, "The input")
+    input = payloads.dumps({"customer": name}, "The input")
     conn.execute("UPDATE ledgerflow.events SET payload = %s WHERE run_id = %s AND seq = 1", (input, run_id))
-    conn.execute("UPDATE ledgerflow.runs SET tenant = %s WHERE id = %s", (payloads.digest("Café Ltd")[:16], run_id))
+    conn.execute("UPDATE ledgerflow.runs SET tenant = %s WHERE id = %s", (payloads.short_digest(name), run_id))

@@ -11,6 +11,7 @@ from ledgerflow.models.postgres.database import connect
 from ledgerflow.models.statistics import cache, counting, upkeep
 from ledgerflow.testing.script import reply
 from tests.models.test_trails import Worker, five
+from tests.support.cluster import until
 from tests.support.command import Command
 
 
@@ -128,6 +129,24 @@ def test_the_beat_counts_ahead_and_a_reader_counts_again_only_what_has_changed(k
     kit.client.ops.prune(0)
     upkeep.Upkeep(db, threading.Event()).sweep()
     assert db.query("SELECT FROM ledgerflow.run_summaries") == []
+
+
+def test_the_beat_reads_no_runs_while_none_changes(kit, monkeypatch):
+    passes, beat = [], upkeep.Upkeep(kit.client.session.db, threading.Event())
+    monkeypatch.setattr(cache, "refresh", lambda *args: passes.append(args))
+    monkeypatch.setattr(upkeep, "FULL_PASS_SECONDS", 0)
+
+    def passes_made():
+        beat.sweep()
+        return len([passes.pop() for _ in range(len(passes))])
+
+    assert passes_made() == 0
+    run_all(kit, flow(charge), 1)
+    assert passes_made() == 1
+    until(lambda: passes_made() == 0)
+    run_all(kit, flow(charge), 1)
+    kit.ledger.db.close()  # A connection hands in its counts when it ends, and otherwise some seconds later.
+    until(passes_made)
 
 
 def test_a_start_that_commits_after_its_time_was_summarised_counts(kit, counted):

@@ -13,6 +13,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from ledgerflow.common.service import with_retries
+from ledgerflow.models.graphs import input_keys
 from ledgerflow.models.graphs.graph import ROOT, Spec
 from ledgerflow.models.graphs.options import SharedBudget, lowest
 from ledgerflow.models.ledger.state import Amounts
@@ -20,8 +21,7 @@ from ledgerflow.models.postgres.database import Connection
 from ledgerflow.models.queries import reads
 from ledgerflow.models.stores import budget_accounts
 from ledgerflow.models.stores.budget_accounts import Account, Terms
-from ledgerflow.models.values import payloads
-from ledgerflow.orchestrator.engine import budgets, limits
+from ledgerflow.orchestrator.engine import budgets
 from ledgerflow.orchestrator.engine.budgets import Busy, Granted, Refused, Wanted
 from ledgerflow.orchestrator.engine.outcomes import OverBudget
 from ledgerflow.worker.execution.attempt import Attempt
@@ -77,9 +77,8 @@ class SharedDebit:
         """In the order of their ids. A budget that encloses the node twice counts once, with its lower limits."""
         found: dict[str, Terms] = {}
         for budget, value, shown in self._budgets:
-            id = budget_accounts.account_id(budget.name, budget.per, value, now)
-            amounts = lowest([budget.amounts, found[id].limits if id in found else {}])
-            found[id] = Terms(id, budget.name, budget.per, shown, budget_accounts.period_end(budget.per, now), amounts)
+            terms = Terms.of(budget, value, shown, now)
+            found[terms.id] = terms._replace(limits=lowest([terms.limits, found.get(terms.id, terms).limits]))
         return [found[id] for id in sorted(found)]
 
 
@@ -101,8 +100,8 @@ def _budgets_around(attempt: Attempt) -> Iterator[tuple[SharedBudget, str | None
                 if budget.key is None:
                     yield budget, None, ""
                 else:
-                    value = limits.text_at(payloads.loads(text, reveal=True), budget.key)
-                    yield budget, value, limits.name_at(graph, spec, text, budget.key)
+                    key = input_keys.read(graph, spec, text, budget.key)
+                    yield budget, key.text, key.shown
             inside = []
         spec = None if spec.parent is None else graph.specs[spec.parent]
 

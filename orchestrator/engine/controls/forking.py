@@ -28,7 +28,7 @@ def fork(view: RunView, ledger: Ledger, graph: Graph, path: str, key: str | None
     start = starts.Start(
         notes.parse(view.payload(INPUT)), key, run.trace_id, run.priority, run.tenant or None, by, origin
     )
-    if given := labels.given(run.state.labels, view.graph.root.options.labels):
+    if given := labels.given(run.state.labels, view.payload(INPUT), view.graph.input, view.graph.root.options.labels):
         start = replace(start, labels=given)
     if (data := view.node(ROOT).data) != INPUT:
         start = replace(start, checked=view.payload(data))

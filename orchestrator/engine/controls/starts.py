@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ledgerflow.common import traces
 from ledgerflow.common.errors import InvalidInput, KeyConflict
+from ledgerflow.models.graphs import input_keys
 from ledgerflow.models.graphs.graph import ROOT, Graph
 from ledgerflow.models.ledger.ledger import Ledger
 from ledgerflow.models.ledger.rows import Node, Run, new_run_id
@@ -84,13 +85,11 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
         text, needs_worker = payloads.dumps(start.input, what), False
         if notes.OPENING not in text:  # The workflow may have changed since.
             schemas.checked(start.input, graph.input, what)
-    tenant_field = graph.root.options.tenant
     data = payloads.loads(text, reveal=True) if start.key is not None or graph.limit_keys else None
     if type(start.priority) is not int or abs(start.priority) > MAX_PRIORITY:
         raise InvalidInput(f"The priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
     if start.trace_id is not None and not (isinstance(start.trace_id, str) and _TRACE_ID.fullmatch(start.trace_id)):
         raise InvalidInput("The trace id must be 1 to 128 printable ASCII characters, with no spaces.")
-    tenant = limits.name_at(graph, graph.root, text, tenant_field) if tenant_field else ""
     id = new_run_id(now)
     run = Run(
         id=id,
@@ -100,7 +99,7 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
         input_digest=None if start.key is None else payloads.digest(_as_sent(graph, start, data)),
         trace_id=start.trace_id or traces.of_run(id),
         priority=start.priority,
-        tenant=tenant if start.tenant is None else payloads.label(start.tenant, "The tenant"),
+        tenant=_tenant(graph, start.tenant, text),
         created_at=now,
         updated_at=now,
     )
@@ -124,6 +123,15 @@ def plan(graph: Graph, start: Start, now: float, what: str) -> RunView:
     nodes.begin(view, root)
     planner.proceed(view)
     return view
+
+
+def _tenant(graph: Graph, given: str | None, input: str) -> str:
+    path = graph.root.options.tenant
+    named = input_keys.read(graph, graph.root, input, path) if path else None
+    # A fork is given its source's tenant, which release 0.1 stored as a hash.
+    if named and given in (None, payloads.short_digest(named.value)):
+        return "" if named.value is None else named.shown
+    return "" if given is None else payloads.label(given, "The tenant")
 
 
 def limit_keys(graph: Graph, input: Any) -> dict[str, str]:

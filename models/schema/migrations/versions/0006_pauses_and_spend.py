@@ -15,8 +15,9 @@ down_revision = "0005"
 KEY, TIME, ID = sa.Text(collation="C"), sa.DateTime(timezone=True), sa.Uuid(as_uuid=False)
 COUNTS = ("requests", "input_tokens", "output_tokens", "unpriced")
 
+# Not a temporary table, which takes a privilege that the ledger does not otherwise need.
 SUMS = """
-    CREATE TEMP TABLE spend_so_far ON COMMIT DROP AS
+    CREATE UNLOGGED TABLE ledgerflow.spend_so_far AS
     SELECT (e.at AT TIME ZONE 'UTC')::date AS day, r.workflow, r.tenant, e.data->>'model' AS model,
         min(r.id::text) AS example,
         count(*) FILTER (WHERE e.type = 'model.requested')
@@ -29,31 +30,37 @@ SUMS = """
     WHERE CASE WHEN e.type IN ('model.requested', 'model.replied', 'model.failed') THEN e.data->'model' IS NOT NULL END
     GROUP BY 1, 2, 3, 4"""
 GRAPHS_WITHOUT_SECRETS = """SELECT version, graph FROM ledgerflow.graphs WHERE strpos(graph, '"writeOnly"') = 0"""
-EXAMPLES = """
+CAN_GO_ON = "(ended_at IS NULL OR status = 'failed')"
+EXAMPLES = f"""
     SELECT s.tenant, r.version, e.payload
-    FROM (SELECT tenant, min(example)::uuid AS id FROM spend_so_far
-          WHERE tenant ~ '^[0-9a-f]{16}$' GROUP BY tenant, workflow) s
+    FROM (SELECT tenant, min(example)::uuid AS id FROM (
+            SELECT tenant, workflow, example FROM ledgerflow.spend_so_far
+            UNION ALL SELECT tenant, workflow, id::text FROM ledgerflow.runs WHERE {CAN_GO_ON}) either
+          WHERE tenant ~ '^[0-9a-f]{{16}}$' GROUP BY tenant, workflow) s
     JOIN ledgerflow.runs r ON r.id = s.id JOIN ledgerflow.events e ON e.run_id = r.id AND e.seq = 1"""
 FILL = """
     INSERT INTO ledgerflow.spend (day, workflow, tenant, model, requests, input_tokens, output_tokens, unpriced, cost)
     SELECT day, workflow, coalesce(names.value, tenant), model,
         sum(requests), sum(input_tokens), sum(output_tokens), sum(unpriced), sum(cost)
-    FROM spend_so_far LEFT JOIN json_each_text(CAST(:names AS json)) names ON names.key = tenant GROUP BY 1, 2, 3, 4"""
+    FROM ledgerflow.spend_so_far LEFT JOIN json_each_text(CAST(:names AS json)) names ON names.key = tenant
+    GROUP BY 1, 2, 3, 4"""
+# What these runs spend from now on has to be summed with the rest of their tenant's.
+RENAME = f"""
+    UPDATE ledgerflow.runs SET tenant = names.value FROM json_each_text(CAST(:names AS json)) names
+    WHERE names.key = tenant AND {CAN_GO_ON}"""
 
 
 def tenant_names(conn: sa.Connection) -> dict[str, str]:
     """A tenant that came from the input was stored as a digest. One run's input gives its name back."""
     graphs = conn.exec_driver_sql(GRAPHS_WITHOUT_SECRETS)
     paths = {version: json.loads(graph)["specs"][""]["options"].get("tenant") for version, graph in graphs}
-    names = {}
+    names = {payloads.short_digest(None): ""}  # The field was empty.
     for tenant, version, text in conn.execute(sa.text(EXAMPLES), execution_options={"yield_per": 100}):
         if not (path := paths.get(version)):
             continue
-        value = payloads.loads(text)  # What a note calls secret is masked, and so fails the test of the digest.
-        for field in path.split("."):
-            value = value.get(field) if isinstance(value, dict) else None
+        value = payloads.value_at(payloads.loads(text), path)  # A masked secret fails the test of the digest.
         is_name = type(value) in (str, int) and 0 < len(str(value)) <= 255 and str(value).isprintable()
-        if is_name and payloads.digest(value)[:16] == tenant:
+        if is_name and payloads.short_digest(value) == tenant:
             names[tenant] = str(value)
     return names
 
@@ -104,4 +111,7 @@ def upgrade() -> None:
     )
     conn = op.get_bind()
     conn.exec_driver_sql(SUMS)
-    conn.execute(sa.text(FILL), {"names": json.dumps(tenant_names(conn))})
+    names = json.dumps(tenant_names(conn))
+    for sql in (FILL, RENAME):
+        conn.execute(sa.text(sql), {"names": names})
+    op.drop_table("spend_so_far", schema="ledgerflow")
