@@ -1,29 +1,55 @@
 """Completes the OpenAPI document that FastAPI makes from the documents' types."""
 
+import ast
+import inspect
+import itertools
+import sys
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
-from pydantic import TypeAdapter
 from typing_extensions import get_original_bases, is_typeddict
 
-from ledgerflow.models import documents
-from ledgerflow.web import shapes
+_PACKAGES = ("ledgerflow.models.documents", "ledgerflow.web")
 
 
 class App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
-            types = vars(documents) | vars(shapes)
-            for name, schema in super().openapi()["components"]["schemas"].items():
-                if is_typeddict(types.get(name)):
-                    _describe_inherited_fields(types[name], schema)
+            modules = [module for name, module in sys.modules.copy().items() if name.startswith(_PACKAGES)]
+            types = {one.__name__: one for module in modules for one in vars(module).values() if is_typeddict(one)}
+            for schema in _objects(super().openapi()):
+                if document := types.get(schema.get("title", "")):
+                    _describe_fields(document, schema)
         return super().openapi()
 
 
-def _describe_inherited_fields(document: type, schema: dict[str, Any]) -> None:
-    """pydantic reads the docstrings of a TypedDict's own fields, but not of those that it inherits."""
+def _objects(part: Any) -> Iterator[dict[str, Any]]:
+    """The schemas of objects, named or not."""
+    if isinstance(part, dict) and part.get("type") == "object" and "properties" in part:
+        yield part
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        yield from _objects(inner)
+
+
+def _describe_fields(document: type, schema: dict[str, Any]) -> None:
+    """Not by pydantic's `use_attribute_docstrings`, which misses inherited fields, and parses the source again for
+    each use of a type: the server's first request took seconds.
+    """
+    for name, description in _docstrings(document.__module__).get(document.__name__, {}).items():
+        schema["properties"][name].setdefault("description", description)
     for base in filter(is_typeddict, get_original_bases(document)):
-        for name, field in TypeAdapter(base).json_schema()["properties"].items():
-            if "description" in field:
-                schema["properties"][name].setdefault("description", field["description"])
-        _describe_inherited_fields(base, schema)
+        _describe_fields(base, schema)
+
+
+@cache
+def _docstrings(module: str) -> dict[str, dict[str, str]]:
+    """By class, then by field."""
+    found: dict[str, dict[str, str]] = {}
+    for cls in ast.parse(inspect.getsource(sys.modules[module])).body:
+        for pair in itertools.pairwise(cls.body) if isinstance(cls, ast.ClassDef) else ():
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found.setdefault(cls.name, {})[field] = inspect.cleandoc(text)
+    return found

@@ -12,9 +12,6 @@ class Document(TypedDict):
     """A plain dict of JSON data. The docstring of a field is also its description in the OpenAPI document."""
 
 
-Document.__pydantic_config__ = {"use_attribute_docstrings": True}  # type: ignore[attr-defined]
-
-
 class _InOpenApi:
     def __init__(self, **schema: str) -> None:
         self._schema = schema
