@@ -86,6 +86,10 @@ class Dispatch(NamedTuple):
     rank: int
     fair_queue: str
 
+    @property
+    def waited_in(self) -> FairQueue:
+        return FairQueue(self.route, self.rank, self.fair_queue)
+
 
 class Due(NamedTuple):
     run_id: str
@@ -147,12 +151,31 @@ def take(
         return mark(shares)
     with transaction(conn):
         conn.execute("SELECT pg_advisory_xact_lock(hashtext('ledgerflow.admission'))")
-        used = _slots_used(conn, limits)
-        admitted = dict(shares)
-        for queue, (slot, size) in limits.items():
-            admitted[queue] = max(0, min(shares[queue], size - used[slot]))
+        used, taken = _slots_used(conn, limits), []
+        # A fair queue may have fewer rows than it is admitted. The places that it leaves go to those after it.
+        while admitted := _admit(shares, limits, used.copy()):
+            taken += (rows := mark(admitted))
+            counts = Counter(row.waited_in for row in rows)
+            used.update(limits[row.waited_in][0] for row in rows if row.waited_in in limits)
+            shares = {
+                queue: share - counts[queue]
+                for queue, share in shares.items()
+                if counts[queue] == admitted.get(queue, 0)
+            }
+        return taken
+
+
+def _admit(
+    shares: dict[FairQueue, int], limits: dict[FairQueue, tuple[str, int]], used: Counter[str]
+) -> dict[FairQueue, int]:
+    """As much of each share, in order, as fits in its limit. Counts it in `used`, and leaves out those with none."""
+    admitted = dict(shares)
+    for queue, share in shares.items():
+        if queue in limits:
+            slot, size = limits[queue]
+            admitted[queue] = max(0, min(share, size - used[slot]))
             used[slot] += admitted[queue]
-        return mark(admitted) if any(admitted.values()) else []
+    return {queue: count for queue, count in admitted.items() if count}
 
 
 def first(conn: Connection, queue: FairQueue, now: float, heads: Mapping[FairQueue, float]) -> list[tuple[str, str]]:

@@ -109,7 +109,8 @@ class Dispatcher:
             now = self._catch_up(conn, notices)
             due = sorted(self._waiting.due(), key=self._order)
             for queue in self._queues:
-                waiting = [fair for fair in due if fair.route in queue.routes]
+                # During a deploy two queues serve one route, and filling the first may have shown a limit to be full.
+                waiting = [fair for fair in due if fair.route in queue.routes and self._waiting.is_due(fair)]
                 sent += self._fill(conn, queue, waiting, now) if waiting else 0
                 blocked |= bool(waiting) and queue.room <= 0
         self._idle = not due
@@ -170,7 +171,7 @@ class Dispatcher:
             peers = [fair for fair in waiting if fair.rank == waiting[0].rank][:room]
             shares = dict.fromkeys(peers, room // len(peers))
             taken = self._take(conn, shares, now, deadline)
-            counts = Counter(FairQueue(row.route, row.rank, row.fair_queue) for row in taken)
+            counts = Counter(row.waited_in for row in taken)
             self._turns.update((fair, next(self._turn)) for fair in counts)
             for fair, share in shares.items():
                 self._waiting.took(fair, whole_share=counts[fair] == share)

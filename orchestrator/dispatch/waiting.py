@@ -36,7 +36,7 @@ class Waiting:
     def __init__(self) -> None:
         self.next_due = math.inf  # Of the rows that are not due yet.
         self._routes: dict[str, _Route] = {}
-        self._taken_from: Heads = {}
+        self._to_reread: Heads = {}  # Those that may have a later head by now, or no rows.
         self._looked = math.inf
         self._next_sweep = -math.inf
 
@@ -58,6 +58,10 @@ class Waiting:
         ranks = (heads for route in self._routes.values() for heads in route.by_rank.values())
         return [fair for heads in ranks for fair in itertools.islice(heads, STRETCH)]
 
+    def is_due(self, fair: FairQueue) -> bool:
+        route = self._routes.get(fair.route)
+        return route is not None and fair in route.by_rank.get(fair.rank, ())
+
     def head(self, fair: FairQueue) -> float:
         return self._routes[fair.route].by_rank[fair.rank][fair]
 
@@ -70,23 +74,24 @@ class Waiting:
         for route in self._routes.values():
             for fair, due_at in list(itertools.islice(route.by_full_slot.get(slot, {}).items(), STRETCH)):
                 self._add(fair, due_at, now=math.inf)
+                self._to_reread[fair] = self.head(fair)  # Its last row may have been the one that filled the limit.
 
     def took(self, fair: FairQueue, *, whole_share: bool) -> None:
         """Sends it to the back of its turn. One whose limit held it back is left alone until a place is freed."""
         due_at = self._remove(fair)
         if fair.limit and not whole_share:
-            self._taken_from.pop(fair, None)
+            self._to_reread.pop(fair, None)
             self._hold(fair, due_at)
         else:
             self._add(fair, due_at, now=math.inf)
-            self._taken_from[fair] = due_at
+            self._to_reread[fair] = due_at
 
     def look(self, conn: Connection, now: float) -> None:
-        """Reads the rows that fell due since the last look, and the new heads of the fair queues that gave rows."""
-        found = backlog.changes(conn, self._taken_from, self._looked - COMMIT_SECONDS, now)
-        for fair in self._taken_from:
+        """Reads the rows that fell due since the last look, and the heads that may have moved."""
+        found = backlog.changes(conn, self._to_reread, self._looked - COMMIT_SECONDS, now)
+        for fair in self._to_reread:
             self._remove(fair)
-        self._taken_from, self._looked, self.next_due = {}, now, math.inf
+        self._to_reread, self._looked, self.next_due = {}, now, math.inf
         for fair, due_at in found:
             self._add(fair, due_at, now)
         if len(found) > STRETCH:  # More than a round tries, so those that cannot go would hold up the others.
@@ -120,7 +125,7 @@ class Waiting:
         for fair, due_at in heads.items():
             if fair in full:
                 self._remove(fair)
-                self._taken_from.pop(fair, None)
+                self._to_reread.pop(fair, None)
                 self._hold(fair, due_at)
             else:
                 self._add(fair, due_at, now)
@@ -133,8 +138,8 @@ class Waiting:
                 due_at = min(due_at, held.pop(fair, math.inf))
             heads = route.by_rank.setdefault(fair.rank, {})
             heads[fair] = min(due_at, heads.get(fair, math.inf))
-            if fair in self._taken_from:
-                self._taken_from[fair] = heads[fair]
+            if fair in self._to_reread:
+                self._to_reread[fair] = heads[fair]
 
     def _hold(self, fair: FairQueue, due_at: float) -> None:
         assert fair.limit
@@ -144,8 +149,9 @@ class Waiting:
 
     def _remove(self, fair: FairQueue) -> float:
         """Returns its head, or infinity if it was not there."""
-        if not (route := self._routes.get(fair.route)) or fair not in route.by_rank.get(fair.rank, ()):
+        if not self.is_due(fair):
             return math.inf
+        route = self._routes[fair.route]
         due_at = route.by_rank[fair.rank].pop(fair)
         if not route.by_rank[fair.rank]:
             del route.by_rank[fair.rank]

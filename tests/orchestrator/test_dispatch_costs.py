@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -30,8 +31,14 @@ def limited() -> int:
     return 1
 
 
+@step(limit=Limit(4))
+def shared() -> int:
+    return 1
+
+
 free = Workflow("free", input=Order, steps=[plain])
 keyed = Workflow("keyed", input=Order, steps=[limited])
+pooled = Workflow("pooled", input=Order, steps=[shared])
 
 
 class Rounds:
@@ -77,8 +84,8 @@ class Rounds:
 
 @pytest.fixture
 def rounds(kit):
-    kit.run(free, {}), kit.run(keyed, {})
-    routes = {f"{flow.graph.version}:default": "queue" for flow in (free, keyed)}
+    kit.run(free, {}), kit.run(keyed, {}), kit.run(pooled, {})
+    routes = {f"{flow.graph.version}:default": "queue" for flow in (free, keyed, pooled)}
     lease, rounds = Lease(kit.ledger.db.url, "worker", routes=routes, concurrency=100), Rounds(kit)
     lease.renew()
     with contextlib.closing(lease.db), contextlib.closing(rounds.dispatcher._db):
@@ -143,6 +150,34 @@ def test_a_run_that_waited_for_a_place_goes_before_a_newer_one(kit, rounds):
     rounds.finish(holder)
     kit.client.start(keyed, {})
     assert run_ids([holder, *rounds.drain()]) == [first.id, second.id]
+
+
+def test_places_that_one_tenant_does_not_need_go_to_the_next_in_the_same_round(kit, rounds):
+    for tenant, count in (("a", 1), ("b", 1), ("c", 5)):
+        for _ in range(count):
+            kit.client.start(pooled, {}, tenant=tenant)
+    assert len(rounds.run()) == 4
+
+
+def test_a_freed_place_is_not_kept_for_tenants_that_have_nothing_left(kit, rounds):
+    tenants = [*(f"gone {number}" for number in range(30)), *["busy"] * 5]
+    for tenant in tenants:
+        kit.client.start(keyed, {}, tenant=tenant)
+    (holder,) = rounds.run()
+    for _ in tenants[1:]:
+        _, notices = notices_of(kit, partial(rounds.finish, holder))
+        (holder,) = rounds.run(notices)
+    routes = rounds.dispatcher._waiting._routes.values()
+    assert sum(len(heads) for route in routes for heads in route.by_full_slot.values()) == 1
+
+
+def test_a_full_limit_does_not_stop_dispatch_while_two_deployments_serve_it(kit, rounds):
+    routes = {f"{keyed.graph.version}:default": "newer queue"}
+    newer = Lease(kit.ledger.db.url, "worker", routes=routes, concurrency=100)
+    with contextlib.closing(newer.db):
+        newer.renew()
+    first, _ = kit.client.start_many(keyed, [{}, {}])
+    assert run_ids(rounds.run()) == [first.id]
 
 
 def notices_of(kit, change):
