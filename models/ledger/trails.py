@@ -82,10 +82,13 @@ ROWS = f"""(
 _BEGINS_TRAIL = """(n.status = 'running' AND n.kind = 'step' AND n.round = 1 AND coalesce(n.base = (
     SELECT e.path FROM ledgerflow.runs r JOIN ledgerflow.events e ON (e.run_id, e.seq) = (r.id, r.seq + 1)
     WHERE r.id = n.run_id), false))"""
+# A deploy put the row back, as skipped, and the trail has made it afresh.
+_REMADE = f"""(n.status = 'skipped' AND n.round = 1 AND n.fan IS NULL AND coalesce((
+    SELECT (SELECT bool_or(path = n.base) {_EVENTS}) FROM ledgerflow.runs r WHERE r.id = n.run_id), false))"""
 _STORED = f"SELECT {', '.join('n.' + column for column in _COLUMNS)} FROM ledgerflow.nodes n WHERE NOT {_BEGINS_TRAIL}"
 
 # The table `nodes` as it would be if every row were written. Narrow it by `run_id`.
-NODES = f"""({_STORED} UNION ALL
+NODES = f"""({_STORED} AND NOT {_REMADE} UNION ALL
     SELECT {", ".join("r.id" if column == "run_id" else "t." + column for column in _COLUMNS)}
     FROM ledgerflow.runs r, LATERAL {ROWS} t WHERE r.status = 'running')"""
 

@@ -18,7 +18,7 @@ from ledgerflow.models.postgres.database import Binary
 from ledgerflow.models.stores import spend_journal
 
 LONG_PAYLOAD = 2000  # From this length on, Postgres takes longer to read it out of JSON than to store it.
-_NODE_CONSTANTS = ("run_id", "base", "round", "kind", "born")
+_NODE_CONSTANTS = ("run_id", "base", "round")  # Only its key, since a row that a deploy put back is made afresh.
 _RUN_CONSTANTS = ("id", "workflow", "input_digest", "trace_id", "priority", "tenant", "created_at")
 _WON = "ANY (ARRAY(SELECT id FROM won))"
 

@@ -12,6 +12,7 @@ from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.queries import reads
 from ledgerflow.orchestrator.beat import deadlines
+from ledgerflow.orchestrator.deploys import deploys
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.outcomes import Failed
 from tests.support.helpers import events
@@ -160,6 +161,24 @@ def test_a_fork_reuses_the_results_in_a_trail(kit):
     fork = run.fork("s2")
     assert fork.result() == 5
     assert [event["path"] for event in events(fork, "node.succeeded") if event["data"].get("reused")] == ["s0", "s1"]
+
+
+def test_a_step_that_a_deploy_put_back_has_one_row_in_a_trail(kit):
+    old, new = (
+        Workflow("moving", input=Count, steps=[use(add_one, name=name) for name in names]) for names in ("bcd", "xybcd")
+    )
+    run = kit.start(old)
+    kit.register(new)
+    assert kit.ledger.transact(run.id, lambda view: deploys.move(view, [deploys.Judge(old.graph, new.graph)]))
+    worker = Worker(kit).step(2)
+    assert [(node["path"], node["status"]) for node in run.nodes()] == [
+        ("x", "succeeded"),
+        ("y", "succeeded"),
+        ("b", "running"),
+    ]
+    assert run.node("b")["status"] == "running"
+    worker.step(3)
+    assert [(node.path, node.ordinal) for node in stored(kit, run)] == list(zip("xybcd", range(2, 7), strict=True))
 
 
 def test_a_long_run_writes_its_rows_every_so_often_and_can_be_loaded_at_any_step(kit):
