@@ -1,5 +1,6 @@
 """A task's message while a worker serves it, and Celery's tracer for the nodes that run on its behalf."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import orjson
 from celery import signals, states
 from celery.app.task import Context
 
+log = logging.getLogger(__name__)
 _WORK = "ledgerflow_work"
 
 
@@ -52,8 +54,17 @@ def tracer_is_watched() -> bool:
 
 
 def trace(task: Any, request: dict[str, Any], args: tuple[object, ...], work: Callable[[], None]) -> None:
-    """Do `work` in this thread as a call of `task`, through Celery's tracer. The task's body is `do_traced_work`."""
-    task.__trace__(request["id"], args, {}, request | {"chord": None, _WORK: work})
+    """Do `work` in this thread as a call of `task`, through Celery's tracer. The task's body is `do_traced_work`.
+
+    The work is done once whatever the receivers of its signals do. The tracer logs an error in it, and goes on.
+    """
+    undone = [work]
+    try:
+        task.__trace__(request["id"], args, {}, request | {"chord": None, _WORK: lambda: undone.pop()()})
+    except BaseException:  # Celery catches a receiver's `Exception`, but not `SystemExit` and the like.
+        log.exception("Something broke out of Celery's tracer, and the run goes on")
+    if undone:
+        work()
 
 
 def do_traced_work(task: Any, *_: object, **__: object) -> None:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from celery.concurrency import base
@@ -57,9 +57,10 @@ class ThreadPool(_base.BasePool):  # type: ignore[misc]
             self._make_room()
 
     def _begin(self, begin: Callable[[Message], None], request: Any, body: bytes, accept: Any, callback: Any) -> None:
-        accept(os.getpid(), time.monotonic())
-        finish = partial(self._finish, partial(callback, (False, None, 0)))
+        succeeded = (False, None, 0)  # As Celery's tracer reports it: whether it failed, its result and its seconds.
+        finish = cache(partial(self._finish, partial(callback, succeeded)))  # Once only: `begin` may finish, then fail.
         try:
+            accept(os.getpid(), time.monotonic())
             begin(Message.of(self.app, request, body, finish))
         except BaseException:
             finish()

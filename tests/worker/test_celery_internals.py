@@ -7,11 +7,13 @@ from queue import SimpleQueue
 from types import SimpleNamespace
 
 import pytest
+from celery import signals
 from celery.app.trace import build_tracer
 from celery.worker import control
 from celery.worker.consumer.events import Events
 from celery.worker.request import Request
 
+from ledgerflow.common.threads import Threads
 from ledgerflow.orchestrator.broker import messages, names
 from ledgerflow.orchestrator.broker.app import App
 from ledgerflow.orchestrator.broker.events import TaskEvents
@@ -99,3 +101,34 @@ def test_the_tracer_passes_unknown_fields_on_to_the_request(app):
     task.__trace__ = build_tracer(task.name, task, app=app)
     messages.trace(task, {"id": "id"}, (), lambda: seen.append(task.request.id))
     assert seen == ["id"]
+
+
+@pytest.mark.parametrize("name", ["task_prerun", "task_success", "task_postrun"])
+def test_work_is_done_once_though_a_receiver_breaks_out_of_the_tracer(app, name):
+    def leave(**_):
+        raise SystemExit
+
+    done, task = [], app.define("traced", bind=True)(messages.do_traced_work)
+    task.__trace__ = build_tracer(task.name, task, app=app)
+    getattr(signals, name).connect(leave)
+    try:
+        messages.trace(task, {"id": "id"}, (), lambda: done.append(1))
+    finally:
+        getattr(signals, name).disconnect(leave)
+    assert done == [1]
+
+
+def test_a_message_that_is_finished_and_then_fails_frees_its_place_once(app):
+    def begin(message):
+        message.finish()
+        raise RuntimeError
+
+    app.define("failing", bind=True, begin=staticmethod(begin))(messages.do_traced_work)
+    pool, acknowledged, idle = ThreadPool(1, app=app), [], threading.Event()
+    app.threads = Threads(1)
+    pool.start()
+    pool.on_apply(None, ("failing", "id", {}, b"[[], {}, {}]"), {}, acknowledged.append, lambda *_: None)
+    app.threads.submit(lambda: app.threads.submit(idle.set))  # Behind whatever the message's job leaves to do.
+    assert idle.wait(30)
+    assert len(acknowledged) == 1
+    pool.stop()

@@ -23,7 +23,7 @@ from ledgerflow.models.stores.pauses import KnownPauses
 from ledgerflow.models.stores.processes import Lease
 from ledgerflow.orchestrator.engine import attempts
 from ledgerflow.orchestrator.engine.attempts import Claim, Claimant
-from ledgerflow.orchestrator.engine.outcomes import Failed, Outcome, Released, Succeeded
+from ledgerflow.orchestrator.engine.outcomes import Crashed, Failed, Outcome, Released, Succeeded
 from ledgerflow.orchestrator.engine.reports import ISOLATE_AFTER
 from ledgerflow.worker.execution import executors
 from ledgerflow.worker.execution.attempt import Attempt, Host
@@ -128,7 +128,7 @@ class Runtime:
         if delivery.nodes_run:  # The first also loads what the others share, such as their list.
             delivery.seconds_run += time.monotonic() - began
         delivery.nodes_run += 1
-        return outcomes[0]
+        return outcomes[0] if outcomes else Crashed()  # It raised, and Celery's tracer has logged that.
 
     def _execute(self, attempt: Attempt) -> Outcome:
         if self._prefork or attempt.node.state.crashes >= ISOLATE_AFTER:
