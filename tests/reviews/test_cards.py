@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.apps import values
+from ledgerflow import Workflow, approval
+from tests.apps import tenants, values
 from tests.apps.reviewing import case, lookup, refunds
 from tests.reviews.pages import compose, expire_session, fits_the_screen, lose_reply, misfit, on_each_screen, press, say
 from tests.support.browser import expect, needs_chromium, shoot
@@ -48,6 +49,15 @@ def test_an_old_link_leads_to_a_card_with_the_evidence_and_all_that_has_happened
     expect(page.locator(".ending")).to_contain_text(say(page, "This request has been approved."))
     shoot(page, f"request-ended-{locale}")
     assert run.result().startswith("1332.00")
+
+
+def test_a_file_among_the_evidence_can_be_opened(kit, visit):
+    check = approval("check", of="private", show=["invoice"])
+    run = kit.run(Workflow("bill", input=tenants.Order, steps=[tenants.invoice, check]), {"shown": "发票"})
+    page = visit(address(run), roles=CLERK)
+    with page.expect_download() as saved:
+        page.locator(".evidence").get_by_role("link", name="发票.txt").click()
+    assert saved.value.path().read_text() == "发票"
 
 
 def test_what_was_typed_outlasts_back_a_reload_a_refusal_and_an_expired_session(kit, visit, locale):

@@ -12,7 +12,7 @@ from tests.support.browser import chromium, expect, needs_chromium, press, shoot
 from tests.support.helpers import fail, flow, node
 from tests.support.serving import serving
 from tests.workbench.accessibility import serious_findings
-from tests.workbench.conftest import on_both_screens
+from tests.workbench.conftest import DESKTOP, PHONE, on_both_screens
 
 pytestmark = needs_chromium
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -53,6 +53,7 @@ def test_an_outage_is_one_look_and_one_press(kit, visit, width):
     assert [run.status() for run in (*broken, other, late)] == ["running"] * 3 + ["failed"] * 2
 
 
+@pytest.mark.parametrize("width", [DESKTOP, pytest.param(PHONE, marks=pytest.mark.slow)])
 def test_back_keeps_the_filters_and_the_page_and_a_search_opens_its_run(kit, visit):
     kit.register(flow(wait_for("go")))
     runs = sorted(kit.client.start_many("flow", [{}] * 105, labels={"region": "eu"}), key=lambda run: run.id)

@@ -19,11 +19,16 @@ export function showValue(value, schema = {}, root = schema, depth = 0) {
   if (value == null || value === "") return h("span.muted", value === "" ? t("Empty") : t("No value"));
   if (typeof value === "boolean") return h("span", value ? t("Yes") : t("No"));
   if (!Array.isArray(value) && !isRecord(value)) return showScalar(scalarText(value), schema);
+  if (isArtifact(value)) return fileLink(value);
   const size = Object.keys(value).length;
   if (!size) return h("span.muted", t("Empty"));
   if (depth > OPEN_DEPTH) return onDemand(t("Show {n} more", { n: size }), () => showValue(value, schema, root));
   return Array.isArray(value) ? showList(value, resolve(schema.items, root), inner) : showRecord(value, schema, inner);
 }
+
+const isArtifact = (value) => String(Object.keys(value).sort()) === "digest,name,size" && typeof value.name === "string" && /^[0-9a-f]{64}$/.test(value.digest);
+
+export const fileLink = ({ name, digest }, attributes) => h("a", { href: `/api/artifacts/${digest}`, download: name, ...attributes }, name);
 
 /** Whole numbers are left as they are, since many are years or ids. */
 function showScalar(text, schema) {
@@ -51,7 +56,7 @@ function showRecord(record, schema, inner) {
 function showList(list, itemSchema, inner) {
   const isFlat = (value) => !isRecord(value) && !(Array.isArray(value) && value.some((part) => typeof part === "object"));
   return paged(list, (items) => {
-    const tabular = items.every((item) => isRecord(item) && Object.values(item).every(isFlat));
+    const tabular = items.every((item) => isRecord(item) && !isArtifact(item) && Object.values(item).every(isFlat));
     const names = tabular ? [...new Set(items.flatMap(Object.keys))] : [];
     if (!names.length || names.length > MAX_COLUMNS) {
       return h(items.every(isFlat) ? "ul.values" : "ol.values", items.map((item) => h("li", inner(item, itemSchema))));

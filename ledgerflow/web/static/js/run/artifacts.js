@@ -3,13 +3,13 @@
 import { get } from "../api.js";
 import { h } from "../lib/dom.js";
 import { empty, table } from "../lib/widgets.js";
-import { paged } from "../forms/value.js";
+import { fileLink, paged } from "../forms/value.js";
 import { t } from "../words/node.js";
 
 export async function artifactList(view) {
   const { artifacts } = await get(`${view.path}/artifacts`);
   const columns = [
-    [t("File"), ({ name, digest, path }) => h("a", { href: `/api/artifacts/${digest}`, download: name, "data-key": `${path} ${name}` }, name)],
+    [t("File"), (file) => fileLink(file, { "data-key": `${file.path} ${file.name}` })],
     [t("Stored by"), ({ path }) => h("button.link", { type: "button", "data-key": path, onclick: () => view.select(path) }, path.replace(/(.*)@(\d+)$/, (_, name, round) => t("{name}, round {round}", { name, round })))],
     [t("Size"), ({ size }) => t("{n} byte|{n} bytes", { n: size }), "number muted"],
   ];
