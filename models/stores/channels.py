@@ -113,22 +113,25 @@ def _is_claimed() -> Expression:
     return sa.and_(d.webhook == param("name"), d.due_at == param("until"))
 
 
-@compiled
-def _drop_unwanted() -> Query:
-    """Deletes what nobody need act on any more, and what none of the channel's groups may decide."""
+def _is_unwanted() -> Expression:
+    """Whether nobody need act on a delivery any more, or none of the channel's groups may decide it."""
     d, w, e, n = tables.deliveries.c, tables.webhooks.c, tables.events.c, tables.nodes.c
     has_ended = sa.exists().where(webhooks.is_node_of_event(), n.ended_at.is_not(None))
     approvers = sa.cast(json_text(e.data, EventData, "approvers"), pg.JSONB)
     group = sa.func.unnest(w.groups).column_valued("name_of_group")
     is_named = sa.exists().where(approvers.has_any(pg.array([group, sa.func.concat("group:", group)])))
     may_decide = sa.and_(e.type != "node.unknown", sa.or_(approvers.is_(None), is_named.correlate_except(None)))
-    return sa.delete(tables.deliveries).where(
-        _is_due(),
+    return sa.exists().where(
         d.topic == "needs_person",
         w.name == d.webhook,
         webhooks.is_event_of_delivery(),
         sa.or_(has_ended, sa.and_(sa.func.cardinality(w.groups) > 0, ~may_decide)),
     )
+
+
+@compiled
+def _drop_unwanted() -> Query:
+    return sa.delete(tables.deliveries).where(_is_due(), _is_unwanted())
 
 
 @compiled
@@ -146,7 +149,8 @@ def _lock_channel() -> Query:
 @compiled
 def _claim_deliveries() -> Query:
     d = tables.deliveries.c
-    return sa.update(tables.deliveries).where(_is_due()).values(attempts=d.attempts + 1, due_at=param("until"))
+    wanted = _is_due() & ~_is_unwanted()  # More may have come since the unwanted ones were dropped.
+    return sa.update(tables.deliveries).where(wanted).values(attempts=d.attempts + 1, due_at=param("until"))
 
 
 @compiled

@@ -12,6 +12,7 @@ import pytest
 import trustme
 
 from ledgerflow import InvalidInput, Workflow, approval, each, escalate
+from ledgerflow.models.stores import channels
 from ledgerflow.orchestrator.beat import notifications
 from ledgerflow.orchestrator.beat.webhooks import PAUSES, WebhookSender
 from tests.apps import stale
@@ -135,6 +136,21 @@ def test_a_group_hears_only_of_what_it_may_decide(kit, mailbox):
     assert heard("finance") == ["plain", "prefixed", "open"]
     assert heard("legal") == ["open", "late"]
     assert heard("all") == ["plain", "prefixed", "open", "late", "payment"]
+
+
+def test_a_request_that_comes_while_a_message_is_being_made_stays_with_its_group(kit, mailbox, monkeypatch):
+    kit.client.ops.add_channel("legal", mailbox.url(), groups=["legal"])
+    request(kit, "contract", approvers=["legal"])
+    lock = channels._lock_channel
+
+    def arrive():
+        request(kit, "salaries", approvers=["board"])
+        kit.ledger.db.query("UPDATE ledgerflow.deliveries SET due_at = due_at - interval '1 minute'")
+        return lock()
+
+    monkeypatch.setattr(channels, "_lock_channel", arrive)
+    send(kit)
+    assert mailbox.of()[0][1].splitlines()[::3] == ["contract: check needs a decision"]
 
 
 def test_a_reminder_has_the_link_and_a_decided_request_is_not_told_of(kit, mailbox):
