@@ -1,7 +1,6 @@
 """Starts and finds runs. It needs only the database, not the workflows' code."""
 
 import copy
-import json
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -361,21 +360,9 @@ class Client:
         """The content of an artifact. `run.artifacts()` lists the digests."""
         if not isinstance(digest, str):
             raise InvalidInput("Give the artifact's `digest`, as text.")
-        if not (self.session.scope.is_everything or self._reaches_artifact(payloads.storable(digest))):
+        if not scoping.sees_artifact(self.session, payloads.storable(digest)):
             raise artifacts.no_such_artifact(digest)
         return artifacts.get(self.session.db, digest)
-
-    def _reaches_artifact(self, digest: str) -> bool:
-        """Whether a run in reach has stored it, or a request that the caller may decide shows it."""
-        db, scope = self.session.db, self.session.scope
-        if artifacts.is_stored_in(db, digest, scope):
-            return True
-        waiting = artifacts.waiting_runs(db, digest, scope.limits) if scope.approver else []
-        return any(
-            scope.approver and one.open_to(*scope.approver) and digest in json.dumps(one.document)
-            for run_id in waiting
-            for one in Run(self.session, run_id).approvals()
-        )
 
     def _to_pause(self, workflow: "str | Workflow") -> str:
         if self.session.scope.tenants is not None:

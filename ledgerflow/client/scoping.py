@@ -1,16 +1,20 @@
 """Keeps a client that serves one caller, as the HTTP API's `ScopedClient` does, to what that caller may reach."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ledgerflow.client.reviews import requests
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import KeyConflict, NotAllowed, UnknownWorkflow
+from ledgerflow.models import documents
 from ledgerflow.models.graphs.graph import Graph
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.queries import reads
 from ledgerflow.models.queries.scope import stored_tenants
+from ledgerflow.models.stores import artifacts
 from ledgerflow.models.values import payloads
-from ledgerflow.orchestrator.engine import limits
+from ledgerflow.orchestrator.engine import limits, offers
 from ledgerflow.orchestrator.engine.controls.decisions import may_decide
 from ledgerflow.orchestrator.engine.controls.starts import Start
 
@@ -28,9 +32,30 @@ def check_run(session: Session, run_id: str) -> None:
 def sees_request(session: Session, node: Node) -> bool:
     """Whether the caller sees the run of this approval or question, or else is among those who may decide it."""
     scope = session.scope
-    if scope.approver and may_decide(node.state.approvers, *scope.approver):
+    was_asked = node.phase in ("wait", offers.PHASE)  # Until then it has no approvers, which would mean anyone.
+    if scope.approver and was_asked and may_decide(node.state.approvers, *scope.approver):
         return not scope.limits.outside(session.ledger.db, [node.run_id])
     return sees(session, node.run_id)
+
+
+def sees_artifact(session: Session, digest: str) -> bool:
+    """Whether a run in reach has stored it, or a request that the caller may decide shows it."""
+    db, scope = session.db, session.scope
+    if scope.is_everything or artifacts.is_stored_in(db, digest, scope):
+        return True
+    if not scope.approver:
+        return False
+    return any(
+        may_decide(request["approvers"], *scope.approver) and digest in _values_shown(request)
+        for run_id in artifacts.waiting_runs(db, digest, scope.limits)
+        for request in requests.describe(session, reads.approvals(session.ledger.db, run_id, None, None))
+    )
+
+
+def _values_shown(request: documents.Approval) -> str:
+    """Without the comments, in which a reviewer could name any file."""
+    earlier = request["previous"] and request["previous"]["changes"]
+    return json.dumps([request["subject"], request["evidence"], earlier, request["edits"]])
 
 
 def current_graph(session: Session, workflow: str) -> Graph:

@@ -66,13 +66,15 @@ def is_stored_in(db: Database, digest: str, scope: Scope) -> bool:
 @compiled
 def _select_waiting_runs(scope: str) -> Query:
     a, r = tables.artifacts.c, tables.runs.alias("r").c
-    stored = r.id.in_(sa.select(a.run_id).where(a.digest == param("digest")))
+    owner = tables.runs.alias("owner").c
     is_fork = json_text(r.state, RunState, "fork").is_not(None)
-    return sa.select(id_text(r.id)).where(r.ended_at.is_(None), r.human > 0, stored | is_fork, sa.text(scope))
+    may_be_source = sa.and_(is_fork, owner.workflow == r.workflow, owner.tenant == r.tenant)
+    stored = sa.exists().where(a.digest == param("digest"), owner.id == a.run_id, (owner.id == r.id) | may_be_source)
+    return sa.select(id_text(r.id)).where(r.ended_at.is_(None), r.human > 0, stored, sa.text(scope))
 
 
 def waiting_runs(db: Database, digest: str, scope: Scope) -> list[str]:
-    """The runs that wait for a person and may show this artifact: they stored it, or are forks that reuse results."""
+    """The runs that wait for a person and may show this artifact: they stored it, or their source may have."""
     return [id for (id,) in db.query(_select_waiting_runs(scope.sql("r")), {"digest": digest, **scope.params})]
 
 

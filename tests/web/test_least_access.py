@@ -3,6 +3,7 @@
 import pytest
 from fastapi.routing import iter_route_contexts
 
+from ledgerflow import Workflow, approval
 from ledgerflow.web import access
 from ledgerflow.web.app import create_app
 from tests.apps import service, tenants
@@ -95,6 +96,24 @@ def test_evidence_that_a_fork_reuses_can_be_opened(kit, caller):
     target.run.fork("last")
     kit.drain()
     assert caller("approve", groups=["legal"]).get(f"/api/artifacts/{target.files['invoice']}").status_code == 200
+
+
+def test_naming_a_file_in_a_comment_or_an_edit_opens_none_of_another_tenant(kit, caller):
+    theirs, lee = Target(kit, "ends", tenant="globex").files["ledger"], caller("approve", tenants=["acme"])
+    steps = [tenants.ledger, approval("check", of="shown", required=3)]
+    source = kit.run(Workflow("twice", input=tenants.Order, steps=steps), {}, tenant="acme")
+    ours, fork = source.artifacts()[0]["digest"], source.fork("check")
+    request = f"/api/approvals/{fork.approvals()[0].id}"
+    assert lee.post(f"{request}/approve", json={"value": theirs, "comment": ours}).status_code == 200
+    assert [lee.get(f"/api/artifacts/{digest}").status_code for digest in (theirs, ours)] == [404, 404]
+
+
+def test_an_approval_that_asked_nobody_is_no_reviewers_to_see(kit, caller):
+    check = approval("check", of="shown", when=lambda: False, approvers=["board"])
+    run = kit.run(Workflow("small", input=tenants.Order, steps=[check]), {})
+    (subject,) = [event["seq"] for event in run.events() if event["type"] == "node.prepared"]
+    replies = [caller(role).get(f"/api/approvals/{run.id}.{subject}/outcome") for role in ("view", "approve")]
+    assert [reply.status_code for reply in replies] == [200, 404]
 
 
 def test_a_tenant_is_matched_whether_it_was_given_or_came_from_the_input(kit, caller):
