@@ -70,8 +70,11 @@ class Provider:
 
     async def address_for(self, attempt: Attempt, *, ask_again: bool) -> str:
         """Where to send the browser. With `ask_again`, the provider does not reuse the account that is signed in."""
+        client = self._client()
         with _exchange():
-            made = await self._client().create_authorization_url(
+            if "authorization_endpoint" not in await client.load_server_metadata():
+                raise Refused("failed", f"{self.issuer} is not an OpenID provider. Check LEDGERFLOW_OIDC_ISSUER.")
+            made = await client.create_authorization_url(
                 self.public_url + CALLBACK_PATH,
                 state=attempt.state,
                 nonce=attempt.nonce,

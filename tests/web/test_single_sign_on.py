@@ -1,5 +1,6 @@
 """Signing in at a real OpenID provider, through a TLS proxy in front of two servers."""
 
+import asyncio
 import contextlib
 import logging
 from urllib.parse import parse_qsl, urlsplit
@@ -170,6 +171,14 @@ def test_a_wrong_setting_is_named(provider, monkeypatch, name, value, message):
         monkeypatch.setenv(variable, text)
     with pytest.raises(LedgerflowError, match=message):
         oidc.from_settings()
+
+
+def test_an_issuer_that_is_not_a_provider_is_named(provider, monkeypatch):
+    wrong = {"LEDGERFLOW_OIDC_ISSUER": f"{provider.url}/jwks?then="}  # It answers with JSON of another kind.
+    for variable, text in (provider.settings("https://flows.example.com") | wrong).items():
+        monkeypatch.setenv(variable, text)
+    with pytest.raises(oidc.Refused, match="Check LEDGERFLOW_OIDC_ISSUER"):
+        asyncio.run(oidc.from_settings().address_for(oidc.Attempt(page="/"), ask_again=False))
 
 
 def test_other_claims_can_give_the_name_and_the_groups(provider, monkeypatch):
