@@ -1,6 +1,8 @@
 """The `ledgerflow` command. A command's module is imported only when that command runs."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -31,6 +33,7 @@ COMMANDS = {
     },
 }
 _MODULES = {name: module for part in COMMANDS.values() for module, names in part.items() for name in names.split()}
+_READERS = ("look", "results", "stats", "spend")  # The modules whose commands run none of the user's code.
 
 
 class _LazyGroup(click.Group):
@@ -85,4 +88,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    if len(sys.argv) > 1 and _MODULES.get(sys.argv[1]) in _READERS:
+        # Looking for garbage among the imported modules, as they load and at exit, took a quarter of such a command.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     cli(prog_name="ledgerflow")

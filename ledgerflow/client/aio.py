@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from ledgerflow.client import acceptance, connections
 from ledgerflow.client.approval import Approval
+from ledgerflow.client.batches import StartedBatch, StartedRow
 from ledgerflow.client.client import Client
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
 from ledgerflow.client.selection import MAX_LIST, Selection
@@ -197,6 +198,11 @@ def _run_if_any(run: Run | None) -> AsyncRun | None:
     return None if run is None else AsyncRun(run)
 
 
+def _batch(batch: StartedBatch[Run]) -> StartedBatch[AsyncRun]:
+    rows = [StartedRow(row.row, row.key, AsyncRun(row.run), row.new) for row in batch.rows]
+    return StartedBatch(batch.id, rows, batch.notes, batch.place)
+
+
 async def _in_threads(items: Iterator[T], at_once: int) -> AsyncIterator[T]:
     while some := await asyncio.to_thread(lambda: list(itertools.islice(items, at_once))):
         for item in some:
@@ -256,7 +262,7 @@ class AsyncClient(_Async[Client]):
     close = _threaded(Client.close)
     start = _wrapping(Client.start, _run)
     start_many = _wrapping(Client.start_many, _runs)
-    start_batch = _threaded(Client.start_batch)
+    start_batch = _wrapping(Client.start_batch, _batch)
     batch = _threaded(Client.batch)
     batches = _threaded(Client.batches)
     run = _wrapping(Client.run, _run)

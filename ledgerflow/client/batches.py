@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ledgerflow.batches.records import Contents, Options
 from ledgerflow.client import scoping
@@ -21,25 +21,26 @@ if TYPE_CHECKING:
     from ledgerflow.batches.rows import Row
     from ledgerflow.client.client import Client
 
+R = TypeVar("R")  # A `Run` or an `AsyncRun`.
 ROWS_AT_ONCE = 2000  # A run that is being planned takes several times the memory of its row.
 
 
 @dataclass(frozen=True, slots=True)
-class StartedRow:
+class StartedRow(Generic[R]):
     """What became of a row: its number in the file, its `key`, its `run`, and whether that run is `new`."""
 
     row: int
     key: str
-    run: Run
+    run: R
     new: bool
 
 
 @dataclass(frozen=True)
-class StartedBatch:
+class StartedBatch(Generic[R]):
     """A batch's `id`, its `rows` in the file's order, and `notes` on what was left out of the file."""
 
     id: str
-    rows: list[StartedRow] = field(repr=False)
+    rows: list[StartedRow[R]] = field(repr=False)
     notes: list[str]
     place: Callable[[int], str] = field(repr=False)
     """Names a row for people, as in "Line 4 of march.csv"."""
@@ -60,7 +61,7 @@ def read(client: "Client", workflow: str, file: str | Path | bytes, name: str | 
 
 def start(
     client: "Client", workflow: str, contents: Contents, layout: Options, prefix: str | None, **options: Any
-) -> StartedBatch:
+) -> StartedBatch[Run]:
     """`options` are those of `Client.start_many`."""
     from ledgerflow.batches import rows
 
@@ -82,7 +83,7 @@ def start(
 
 def _start_rows(
     client: "Client", workflow: str, contents: Contents, rows: "list[Row]", options: dict[str, Any]
-) -> list[StartedRow]:
+) -> list[StartedRow[Run]]:
     asked = {row.key for row in rows} | {row.earlier[0] for row in rows if row.earlier}
     stored = client.session.ledger.runs_by_key(workflow, list(asked))
     scoping.check_started(client.session, [(key, id) for key, (id, _) in stored.items()])

@@ -164,7 +164,7 @@ class Client:
         tenant: str | None = None,
         labels: Labels | None = None,
         by: str | None = None,
-    ) -> batch_files.StartedBatch:
+    ) -> batch_files.StartedBatch[Run]:
         """Start a run for each row of a CSV, XLSX or JSON Lines file that has none yet. If a row is bad, none starts.
 
         `file` is a path, or else bytes with a `name` or a `format`. The other options are those of `ledgerflow start`.

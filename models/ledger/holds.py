@@ -49,7 +49,8 @@ _RELEASED = f"""
         SELECT n.run_id::text, CASE WHEN n.round = 1 THEN n.base ELSE n.base || '@' || n.round END
         FROM ledgerflow.nodes n WHERE {between("low", "high")} AND {NOT_SET_ASIDE}
             AND n.run_id NOT IN (SELECT unnest(%(skip)s::uuid[]))
-        ORDER BY n.slot, n.born LIMIT %(most)s) found"""
+        ORDER BY n.slot, n.born LIMIT %(most)s) found
+    WHERE EXISTS (SELECT FROM ledgerflow.nodes n WHERE {under(f"'{HELD}'")})"""  # Mostly none is held.
 
 
 def released(db: Database, most: int, skip_runs: Sequence[str]) -> list[tuple[str, str]]:

@@ -112,6 +112,7 @@ def test_the_async_client_and_standard_output_give_the_same(kit, start, tmp_path
     async def through_asyncio():
         async with lf.AsyncClient(kit.database_url, check_timeout=0) as client:
             batch = await client.start_batch("tickets", path)
+            assert await batch.rows[0].run.status() == "pending"
             selection = client.select(batch=batch.id)
             return batch.id, await selection.save_results(out), [one async for one in selection.results()]
 

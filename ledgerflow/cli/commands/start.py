@@ -76,7 +76,7 @@ def _report_one(run: "Run", how: progress.How) -> None:
         output.note(f"Follow it with: ledgerflow show {run.id} --watch")
 
 
-def _report_batch(batch: "StartedBatch", how: progress.How) -> None:
+def _report_batch(batch: "StartedBatch[Run]", how: progress.How) -> None:
     for note in batch.notes:
         output.note(note)
     rows, place, runs = batch.rows, batch.place, [row.run for row in batch.rows]
