@@ -18,9 +18,11 @@ class App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
             modules = [module for name, module in sys.modules.copy().items() if name.startswith(_PACKAGES)]
-            types = {one.__name__: one for module in modules for one in vars(module).values() if is_typeddict(one)}
+            found = [one for module in modules for one in vars(module).values() if is_typeddict(one)]
+            # A name alone is not enough: a form or another document may have it too.
+            types = {(one.__name__, frozenset(one.__annotations__)): one for one in found}
             for schema in _objects(super().openapi()):
-                if document := types.get(schema.get("title", "")):
+                if document := types.get((schema.get("title", ""), frozenset(schema["properties"]))):
                     _describe_fields(document, schema)
         return super().openapi()
 
