@@ -1,6 +1,6 @@
 """Which runs of a selection a retry or a cancel applies to, as far as their own rows can tell.
 
-A mark is a time in microseconds. A run that failed after it is not retried, and one that began after it not cancelled.
+A mark is a time in microseconds. A run that came to match after it was not counted, and so is left alone.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -12,7 +12,14 @@ from ledgerflow.models.queries.selection import Criteria
 
 Action = Literal["retry", "cancel"]
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
-_TIME: dict[Action, str] = {"retry": "ended_at", "cancel": "created_at"}
+# For each filter that a live run can come to match, the latest time at which it may have done so.
+_LAST_TURN = """(SELECT e.at FROM ledgerflow.events e
+    WHERE e.run_id = r.id AND starts_with(e.type, 'run.') ORDER BY e.seq DESC LIMIT 1)"""
+_MATCHES_SINCE = {
+    "status": _LAST_TURN,
+    "version": _LAST_TURN,
+    "reason": "greatest(r.updated_at, (SELECT p.at FROM ledgerflow.pauses p WHERE p.workflow = r.workflow))",
+}
 
 
 class Group(NamedTuple):
@@ -21,15 +28,23 @@ class Group(NamedTuple):
     newest: int  # The mark that takes in all of them.
 
 
+def _matches_since(criteria: Criteria, action: Action) -> str:
+    """SQL: the time that is compared with the mark."""
+    if action == "retry":
+        return "r.ended_at"
+    times = dict.fromkeys(time for name, time in _MATCHES_SINCE.items() if name in criteria.filtered_by)
+    return f"CASE WHEN r.ended_at IS NULL THEN greatest({', '.join(['r.created_at', *times])}) END"
+
+
 def eligible(criteria: Criteria, action: Action, mark: int) -> Criteria:
     applies = criteria.matching({"status": "failed"}) if action == "retry" else criteria.live()
-    return applies.tested(f"r.{_TIME[action]} <= %(mark)s", mark=_EPOCH + mark * _MICROSECOND)
+    return applies.tested(f"{_matches_since(criteria, action)} <= %(mark)s", mark=_EPOCH + mark * _MICROSECOND)
 
 
 @compiled
-def _tally(where: str, action: Action) -> Query:
+def _tally(where: str, action: Action, matches_since: str) -> Query:
     r, n = tables.runs.alias("r").c, tables.nodes.c
-    time = r[_TIME[action]]
+    time = sa.literal_column(matches_since, sa.DateTime(timezone=True))
     current = sa.case((time > param("mark", sa.DateTime(timezone=True)), "changed"), else_="eligible")
     if action == "retry":
         is_unknown = (r.human > 0) & r.id.in_(sa.select(n.run_id).where(n.status == "unknown"))
@@ -45,7 +60,8 @@ def _tally(where: str, action: Action) -> Query:
 def tally(db: Database, criteria: Criteria, action: Action, mark: int | None) -> dict[str, Group]:
     """The selection's runs by why the action leaves them, or else as "eligible"."""
     params = {**criteria.params, "mark": None if mark is None else _EPOCH + mark * _MICROSECOND}
+    query = _tally(criteria.where, action, _matches_since(criteria, action))
     return {
         code: Group(count, example, ((newest or _EPOCH) - _EPOCH) // _MICROSECOND)
-        for code, count, example, newest in db.query(_tally(criteria.where, action), params)
+        for code, count, example, newest in db.query(query, params)
     }

@@ -5,13 +5,13 @@ import shlex
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal, TypedDict, get_type_hints
 
 from ledgerflow.common.errors import InvalidInput, suggest
 from ledgerflow.models.ledger.statuses import RUN_STATUSES, RunStatus
 
-Moment = datetime | timedelta
+Moment = date | datetime | timedelta | str
 Labels = Mapping[str, str | int]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -62,6 +62,8 @@ def checked(filters: Mapping[str, Any]) -> dict[str, Any]:
             raise InvalidInput(f"Filters such as {name}= take text, not {type(value).__name__}.")
         elif takes == "status" and value not in RUN_STATUSES:
             raise InvalidInput(f"There is no status {value[:40]!r}. {suggest(value[:40], RUN_STATUSES, 'statuses')}")
+        elif name == "node" and re.search(r"[/@\[]", value):
+            raise InvalidInput("The filter 'node' takes a node's name and not its path: draft for docs[3]/draft@2.")
         else:
             given[name] = value
     return {name: value for name, value in given.items() if value != {}}
@@ -76,9 +78,12 @@ def checked_labels(labels: object) -> dict[str, str]:
 def _moment(value: object) -> datetime:
     if isinstance(value, datetime):
         return value
-    if not isinstance(value, timedelta):
-        raise InvalidInput("since= and until= take a datetime, or a timedelta. For text, use datetime.fromisoformat.")
-    return _ago(abs(value.total_seconds()))
+    if isinstance(value, timedelta):
+        return _ago(abs(value.total_seconds()))
+    try:
+        return parse_time(str(value) if isinstance(value, str | date) else "")
+    except ValueError as error:
+        raise InvalidInput(f"since= and until= cannot be {value!r:.60}. {error}") from None
 
 
 def _ago(seconds: float) -> datetime:

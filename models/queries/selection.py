@@ -76,6 +76,7 @@ class Criteria:
 
     conditions: tuple[_Condition, ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
+    filtered_by: frozenset[str] = frozenset()  # The names of its filters.
 
     @property
     def where(self) -> str:
@@ -83,7 +84,7 @@ class Criteria:
 
     def matching(self, filters: Mapping[str, Any]) -> "Criteria":
         """Narrowed by filters that `filters.checked` has passed."""
-        new = _Builder(self)
+        new = _Builder(replace(self, filtered_by=self.filtered_by.union(filters)))
         for name, value in filters.items():
             getattr(new, name)(payloads.storable(value))
         return new.criteria
@@ -97,7 +98,8 @@ class Criteria:
 
     def tested(self, sql: str, **params: Any) -> "Criteria":
         """Narrowed by any condition on the runs `r`. It never leads a page's search."""
-        return Criteria((*self.conditions, _Condition((_Way(sql),), _UNINDEXED)), {**self.params, **params})
+        conditions = (*self.conditions, _Condition((_Way(sql),), _UNINDEXED))
+        return replace(self, conditions=conditions, params={**self.params, **params})
 
     @classmethod
     def within(cls, scope: Scope) -> "Criteria":

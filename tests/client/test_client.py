@@ -146,7 +146,7 @@ def test_the_async_classes_have_every_call(blocking, twin, left_out):
 @pytest.mark.parametrize(
     ("call", "remedy"),
     [
-        (lambda client, run: client.runs(since="2027-01-01"), "take a datetime"),
+        (lambda client, run: client.runs(since="last week"), "an age such as"),
         (lambda client, run: client.runs(key=7), "take text"),
         (lambda client, run: client.runs(limit="7"), "limit must be"),
         (lambda client, run: client.find_many("echo", "one-key"), "list of keys"),

@@ -1,0 +1,57 @@
+"""A selection means the runs that its user meant: those that were counted, by filters that were understood."""
+
+from datetime import date
+
+import pytest
+
+from ledgerflow import Budget, Workflow, approval, llm, wait_for
+from ledgerflow.common.errors import InvalidInput
+from tests.support.helpers import flow
+
+
+@llm()
+def reply() -> str:
+    return "Say hello."
+
+
+@pytest.mark.parametrize(
+    ("filters", "last"),
+    [({"status": "waiting_human"}, approval("ok", of="go")), ({"reason": "over_budget"}, reply)],
+    ids=["status", "reason"],
+)
+def test_a_cancel_leaves_an_older_run_that_came_to_match_after_the_count(kit, filters, last):
+    waits = Workflow("waits", steps=[wait_for("go", payload=int), last], budget=Budget(requests=0, per="day"))
+    older, counted = kit.run(waits), kit.run(waits)
+    counted.signal("go", 1)
+    runs = kit.client.select(**filters)
+    plan = runs.preview("cancel")
+    older.signal("go", 1)
+    assert (plan.eligible, runs.count()) == (1, 2)
+
+    report = runs.cancel(shown=plan.shown)
+    assert [(one.code, one.example) for one in report.left] == [("changed", older.id)]
+    assert (counted.status(), list(runs)) == ("cancelled", [older])
+    assert runs.cancel().done == 1
+
+
+def test_a_cancel_of_paused_runs_leaves_a_workflow_that_was_paused_after_the_count(kit):
+    older, counted = (kit.run(Workflow(name, steps=[wait_for("go")])) for name in ("one", "two"))
+    counted.pause()
+    runs = kit.client.select(reason="paused")
+    plan = runs.preview("cancel")
+    kit.client.pause(workflow="one")
+    assert runs.cancel(shown=plan.shown).done == 1
+    assert (older.status(), counted.status()) == ("waiting", "cancelled")
+
+
+def test_python_takes_the_times_that_the_command_takes(kit):
+    kit.run(flow(wait_for("go")))
+    for earlier in ("2h", "2001-12-24", "2001-12-24T09:00+01:00", date(2001, 12, 24)):
+        assert (kit.client.select(since=earlier).count(), kit.client.select(until=earlier).count()) == (1, 0)
+        assert kit.client.stats("flow", since=earlier)["runs"] == 1
+
+
+@pytest.mark.parametrize("filters", [{"since": "soon"}, {"until": 20311224}, {"node": "docs[3]/draft"}])
+def test_a_filter_that_could_match_nothing_says_what_it_takes(kit, filters):
+    with pytest.raises(InvalidInput, match=r"such as 30m|not its path"):
+        kit.client.select(**filters)
