@@ -49,8 +49,9 @@ def _describe_fields(document: type, schema: dict[str, Any]) -> None:
 def _docstrings(module: str) -> dict[str, dict[str, str]]:
     """By class, then by field."""
     found: dict[str, dict[str, str]] = {}
-    for cls in ast.parse(inspect.getsource(sys.modules[module])).body:
-        for pair in itertools.pairwise(cls.body) if isinstance(cls, ast.ClassDef) else ():
+    statements = ast.parse(inspect.getsource(sys.modules[module])).body
+    for cls in (one for one in statements if isinstance(one, ast.ClassDef)):
+        for pair in itertools.pairwise(cls.body):
             match pair:
                 case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
                     found.setdefault(cls.name, {})[field] = inspect.cleandoc(text)
