@@ -11,7 +11,7 @@ from ledgerflow.cli.output import line
 
 if TYPE_CHECKING:
     from ledgerflow.client import Approval, Run
-    from ledgerflow.models.documents import Event, Node, NodeDetail, State
+    from ledgerflow.models.documents import Event, Node, NodeDetail, State, Summary
 
 MAX_NODES = 60
 MAX_VALUE_LINES = 40
@@ -62,13 +62,18 @@ def local(time: str | None) -> str:
     return "" if time is None else f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
+def caveats(run: "Summary") -> str:
+    """What would make the run's status misleading by itself, if anything."""
+    but = [_CAVEATS[caveat["code"]] for caveat in run["caveats"]]
+    if run["cancelled_by"] is not None and run["status"] == "waiting_human" and not run["rollback"]:
+        but.insert(0, "being cancelled")
+    return f"! {', '.join(but)}" if but else ""
+
+
 def headline(state: "State") -> str:
     status = click.style(state["status"], fg=_LOOKS[state["status"]][1], bold=True)
     reason = f" ({line(state['reason'])})" if state["reason"] else ""
-    but = [_CAVEATS[caveat["code"]] for caveat in state["caveats"]]
-    if state["cancelled_by"] is not None and state["status"] == "waiting_human" and not state["rollback"]:
-        but.insert(0, "being cancelled")
-    warning = click.style(f"  ! {', '.join(but)}", fg="yellow") if but else ""
+    warning = click.style(f"  {but}", fg="yellow") if (but := caveats(state)) else ""
     return f"{click.style(line(state['workflow']), bold=True)}  {status}{reason}{warning}"
 
 

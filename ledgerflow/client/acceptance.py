@@ -65,4 +65,6 @@ class Verdicts:
 
 
 def _refusal(error: Error) -> LedgerflowError:
-    return (InvalidState if error.code == InvalidState.code else InvalidInput)(error.message)
+    if error.code == InvalidState.code:
+        return InvalidState(error.message)
+    return InvalidInput(error.message, detail=error.detail)

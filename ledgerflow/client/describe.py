@@ -18,7 +18,7 @@ from ledgerflow.models.values.redaction import redact
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
 
-def summary(run: Run) -> documents.Summary:
+def summary(run: Run, caveats: list[documents.Caveat]) -> documents.Summary:
     return {
         "id": run.id,
         "workflow": run.workflow,
@@ -26,6 +26,7 @@ def summary(run: Run) -> documents.Summary:
         "key": run.key,
         "labels": dict(run.state.labels),
         "status": run.status,
+        "caveats": caveats,
         "reason": run.reason,
         "error": _error(run.error),
         "paused": None if run.state.paused is None else pause(run.state.paused),
@@ -50,10 +51,9 @@ def overview(
     run: Run, graph: Graph, output: str | None, amounts: Amounts | None, caveats: list[documents.Caveat]
 ) -> documents.Overview:
     return {
-        **summary(run),
+        **summary(run, caveats),
         "output": redact(payloads.loads(output), graph.root.output),
         "spent": spent(amounts),
-        "caveats": caveats,
         "node_count": run.size - 1,
         "last_event": run.seq,
         "shown": shown.of_run(run),

@@ -82,7 +82,7 @@ def unknown_outcomes(session: Session, limit: int) -> list[documents.UnknownOutc
 
 
 def _controls_at(path: str, view: RunView) -> list[documents.Control]:
-    return available.controls(view, view.node(path))
+    return available.at_path(view, path)
 
 
 def _model_calls(session: Session, node: Node) -> list[documents.ModelCall]:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Unpack, get_args
 
-from ledgerflow.client import describe
+from ledgerflow.client import describe, outcomes
 from ledgerflow.client.run import Run, amounts_of, check_flag
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput
@@ -68,7 +68,9 @@ class Selection:
     def page(self, *, cursor: str | None = None, limit: int = 50) -> Page:
         """A page of summaries, newest first."""
         found = selection.page(self.session.db, self.criteria, checked_limit(limit) + 1, _before(cursor))
-        return Page([describe.summary(run) for run in found[:limit]], found[limit - 1].id if found[limit:] else None)
+        db, graph_of = self.session.db, self.session.ledger.registry.graph
+        runs = [describe.summary(run, outcomes.caveats(db, run, graph_of(run.version))) for run in found[:limit]]
+        return Page(runs, found[limit - 1].id if found[limit:] else None)
 
     def causes(self, *, limit: int = MAX_LIST) -> list[Cause]:
         """Its failed runs, grouped by workflow, node and reason, largest group first."""

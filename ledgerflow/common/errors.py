@@ -47,6 +47,10 @@ class InvalidInput(LedgerflowError, ValueError):
 
     code = "invalid_input"
 
+    def __init__(self, *args: object, detail: str | None = None) -> None:
+        super().__init__(*args)
+        self.detail = detail  # What the validators said, with none of the engine's words around it.
+
 
 class PayloadTooLarge(InvalidInput):
     """A value or an artifact is over its size limit."""

@@ -70,6 +70,8 @@ async def _refused(request: Request, error: errors.LedgerflowError) -> Response:
     if status == 503 and not hasattr(request.state, "identity"):
         # The cause names the database's host and user, which are not for strangers.
         return problem(status, error.code, "The ledger's database is not available. `ledgerflow doctor` says why.")
+    if isinstance(error, errors.InvalidInput) and error.detail:
+        return Json({"error": {"code": error.code, "message": str(error), "detail": error.detail}}, status)
     return problem(status, error.code, scrub(str(error)) if status == 503 else str(error))
 
 

@@ -9,8 +9,13 @@ from ledgerflow.models.graphs import graph
 from ledgerflow.models.graphs.kinds import Traits
 
 
+class Refusal(documents.Cause, total=False):
+    detail: str
+    """What the validators that refused a value said."""
+
+
 class Problem(Document):
-    error: documents.Cause
+    error: Refusal
 
 
 class Checking(documents.State):

@@ -18,6 +18,8 @@ class Error(Cause, total=False):
     """The frames of your own code."""
     raw: str
     """The output or the model's reply that was refused."""
+    detail: str
+    """What the validators that refused a value said."""
     budget: str
     """The path of the node whose budget ran out."""
     by: str

@@ -95,6 +95,8 @@ class Response(Document):
     at: Time
     text: str
     """Their comment, or why their value was refused."""
+    detail: str | None
+    """What the validators that refused it said."""
 
 
 class ApprovalOutcome(Document):

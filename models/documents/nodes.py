@@ -10,8 +10,8 @@ from ledgerflow.models.ledger.statuses import NodeStatus
 
 Repair = Literal["retry", "skip", "supply", "resolve"]
 """A way to move on from a failure or an unknown outcome."""
-Control = Literal[Repair, "signal", "request_cancel", "stop_waiting", "fork"]
-"""The name of a method of `Run` that acts on one node."""
+Control = Literal[Repair, "signal", "request_cancel", "stop_waiting", "fork", "rollback"]
+"""The name of a method of `Run` that acts on one node. That of "rollback" is `.rollback`."""
 
 
 class Details(Document, total=False):

@@ -43,6 +43,8 @@ class Summary(Document):
     key: str | None
     labels: dict[str, str]
     status: RunStatus
+    caveats: list[Caveat]
+    """Read these with the status."""
     reason: str | None
     """The code of the node that stopped the run, or of what it waits for."""
     error: NodeError | None
@@ -69,8 +71,6 @@ class Overview(Summary):
 
     output: Any
     spent: Spent
-    caveats: list[Caveat]
-    """Read these with the status."""
     node_count: int
     last_event: int
     """Pass it as `after` to follow the run from this state on."""

@@ -59,6 +59,7 @@ class Error(Record):
     type: str | None = None  # The class of the exception.
     traceback: str | None = None  # The frames of the user's code.
     raw: str | None = None  # The output or the model's reply that was refused.
+    detail: str | None = None  # What the validators that refused a value said.
     late: bool = False  # It came from an attempt that had been given up.
     budget: str | None = None  # The path of the row whose budget ran out, or the name of a shared one.
     by: str | None = None  # Who rejected it.

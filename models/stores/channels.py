@@ -114,9 +114,13 @@ def _is_claimed() -> Expression:
 
 
 def _is_unwanted() -> Expression:
-    """Whether nobody need act on a delivery any more, or none of the channel's groups may decide it."""
+    """Whether a delivery is no news, needs nobody any more, or is for none of the channel's groups."""
     d, w, e, n = tables.deliveries.c, tables.webhooks.c, tables.events.c, tables.nodes.c
     has_ended = sa.exists().where(webhooks.is_node_of_event(), n.ended_at.is_not(None))
+    # A refused edit or answer opens its request again, just as people were told of it before.
+    before = tables.events.alias("before").c
+    is_repeat = sa.exists().where(before.run_id == e.run_id, before.seq == e.seq - 1, before.type == "approval.refused")
+    is_repeat_of_request = sa.and_(e.type == "node.waiting_human", is_repeat)
     approvers = sa.cast(json_text(e.data, EventData, "approvers"), pg.JSONB)
     group = sa.func.unnest(w.groups).column_valued("name_of_group")
     is_named = sa.exists().where(approvers.has_any(pg.array([group, sa.func.concat("group:", group)])))
@@ -125,7 +129,7 @@ def _is_unwanted() -> Expression:
         d.topic == "needs_person",
         w.name == d.webhook,
         webhooks.is_event_of_delivery(),
-        sa.or_(has_ended, sa.and_(sa.func.cardinality(w.groups) > 0, ~may_decide)),
+        sa.or_(has_ended, is_repeat_of_request, sa.and_(sa.func.cardinality(w.groups) > 0, ~may_decide)),
     )
 
 

@@ -42,11 +42,12 @@ def refuse(
     problem: str,
     code: str = Reason.INVALID_INPUT,
     *,
+    detail: str | None = None,
     by: str | None = None,
     key: str | None = None,
     signal: int | None = None,
 ) -> Error:
-    error = nodes.error_of(node, code, problem)
+    error = nodes.error_of(node, code, problem, detail=detail)
     type_ = "value.refused" if offer.before else kind_of(node).refusal_event
     view.log(type_, node, offer=offer.seq, error=error, by=by, key=key, signal=signal)
     return error

@@ -57,6 +57,7 @@ class Checked(Outcome):
 
     payload: str | None
     problem: str = ""
+    detail: str | None = None  # As `InvalidInput.detail`.
 
 
 @dataclass

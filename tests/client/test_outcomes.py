@@ -24,6 +24,24 @@ def caveats(run):
     return {caveat["code"]: caveat["paths"] for caveat in run.state(limit=0)["caveats"]}
 
 
+def test_lists_say_what_the_state_does(kit):
+    job, payment = kit.run(outcomes.rendering), kit.run(stale.payment)
+    job.cancel(wait_for_jobs=False)
+    payment.cancel()
+    assert [run["caveats"] for run in kit.client.runs().runs] == [run.state()["caveats"] for run in (payment, job)]
+    listed = Command(kit.database_url)("runs").stdout
+    assert "cancelled ! a job may still run" in listed
+    assert "waiting_human ! being cancelled, outcome unknown" in listed
+
+
+def test_a_rollback_is_offered_only_while_there_is_something_to_undo(kit):
+    early = kit.run(Workflow("early", steps=[stale.confirm, outcomes.reserve]))
+    late = kit.run(Workflow("late", steps=[outcomes.reserve, stale.confirm]))
+    assert [run.controls(".rollback")[".rollback"] for run in (early, late)] == [[], ["rollback"]]
+    late.rollback()
+    assert "rollback" not in late.controls(".rollback")[".rollback"]
+
+
 def tally(run, path="pages"):
     details = run.node(path)["details"]
     assert details == next(one["details"] for one in run.state()["nodes"] if one["path"] == path)

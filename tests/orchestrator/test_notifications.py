@@ -15,7 +15,7 @@ from ledgerflow import InvalidInput, Workflow, approval, each, escalate
 from ledgerflow.models.stores import channels
 from ledgerflow.orchestrator.beat import notifications
 from ledgerflow.orchestrator.beat.webhooks import PAUSES, WebhookSender
-from tests.apps import stale
+from tests.apps import stale, values
 from tests.support.cluster import cluster, until
 from tests.support.command import Command
 from tests.support.mailbox import smtp_server
@@ -116,6 +116,29 @@ def test_pauses_grow_while_requests_keep_coming_and_start_again_after_a_lull(kit
         pauses.append(pause_after(runs))
     end_pauses(kit)
     assert [*pauses, pause_after([request(kit)])] == [10, 20, 40, 80, 160, 300, 300, 10]
+
+
+def test_an_edit_is_announced_if_it_voids_a_vote_and_not_if_it_is_refused(kit, mailbox):
+    kit.client.ops.add_channel("mail", mailbox.url())
+    steps = [values.proposal, approval("review", required=3)]
+    run = kit.run(Workflow("payment", input=values.Payment, steps=steps), {"amount": 5})
+
+    def edit(by, amount):
+        run.approve(by=by, value={**run.approvals()[0].subject, "amount": amount})
+
+    def messages():
+        end_pauses(kit)
+        send(kit)
+        return len(mailbox.messages)
+
+    assert messages() == 1
+    with pytest.raises(InvalidInput):
+        edit("ana", 13)
+    edit("ana", 6)
+    assert messages() == 1
+    edit("ben", 7)
+    assert messages() == 2
+    assert link(run) in mailbox.of()[-1][1]
 
 
 def test_a_group_hears_only_of_what_it_may_decide(kit, mailbox):

@@ -1,8 +1,10 @@
 """A clerk who has only the role `approve` decides a request in the browser."""
 
+import re
+
 import pytest
 
-from ledgerflow import Workflow, approval
+from ledgerflow import Workflow, approval, back_to
 from tests.apps import tenants, values
 from tests.apps.reviewing import case, lookup, refunds
 from tests.reviews.pages import compose, expire_session, fits_the_screen, lose_reply, misfit, on_each_screen, press, say
@@ -171,7 +173,18 @@ def test_a_validator_s_refusal_reaches_someone_who_cannot_read_the_run(kit, visi
         press(page, "Approve with edits")
     kit.drain()
     expect(page.locator(".review .problem")).to_contain_text("unlucky")
+    expect(page.locator(".review .problem")).not_to_contain_text(re.compile("does not fit|Value error"))
     expect(page.get_by_label("Amount")).to_have_value("13")
+
+
+def test_the_link_of_an_edited_request_says_how_it_ended(kit, visit):
+    run = kit.run(refunds(required=2, on_reject=back_to("proposal", max_rounds=1)), case())
+    link = address(run)
+    run.approve(by="Cleo", value=LESS)
+    run.reject(by="Ben", comment="Still too much.")
+    page = visit(link, roles=CLERK)
+    expect(page.locator(".ending")).to_contain_text(say(page, "This request has been turned down."))
+    expect(page.locator(".ending .remark")).to_contain_text(["Cleo", "Cleo", "Still too much."])
 
 
 def test_a_question_can_be_declined(kit, visit, locale):

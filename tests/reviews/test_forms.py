@@ -194,3 +194,12 @@ ROUND_TRIP = """async (typed) => {
 @pytest.mark.parametrize("locale", [pytest.param(one, marks=[pytest.mark.slow] * (one != "de-DE")) for one in READINGS])
 def test_a_number_is_read_in_the_reader_s_own_form_or_not_at_all(page, locale):
     assert page.evaluate(ROUND_TRIP, list(READINGS[locale])) == [list(READINGS[locale].values()), []]
+
+
+@on_each_screen
+def test_only_a_field_that_may_be_left_blank_is_called_optional(page):
+    marks = {
+        label: page.locator(".field", has=page.get_by_label(label, exact=True)).last.locator(".optional")
+        for label in ("Due", "Terms", "Copies")
+    }
+    assert {label: mark.count() for label, mark in marks.items()} == {"Due": 1, "Terms": 1, "Copies": 0}

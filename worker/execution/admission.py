@@ -32,4 +32,6 @@ def check_offer(
     except Exception as error:
         problem = str(error) if isinstance(error, InvalidInput) else f"{what} made a validator raise {error!r}"
         secrets = [*noted_secrets, *redaction.secrets_in(data, schema or codec.schema), *arguments.secrets(attempt)]
-        return Checked(None, redaction.scrub(problem, secrets)[: failures.MAX_MESSAGE])
+        detail = error.detail if isinstance(error, InvalidInput) else None
+        problem, detail = (redaction.scrub(text, secrets)[: failures.MAX_MESSAGE] for text in (problem, detail or ""))
+        return Checked(None, problem, detail or None)

@@ -202,7 +202,7 @@ class Codec:
         return data if data is None else notes.noted(data, {"as": self.shape.member_for(value).name})
 
     def _unfit(self, what: str, problem: object) -> InvalidInput:
-        return InvalidInput(f"{what} does not fit {typecheck.describe(self.type)}: {problem}")
+        return InvalidInput(f"{what} does not fit {typecheck.describe(self.type)}: {problem}", detail=str(problem))
 
 
 def _unstorable(what: str, error: Misfit | RecursionError) -> InvalidInput:

@@ -53,7 +53,7 @@ def _run_row(run: "Summary") -> list[Any]:
     return [
         run["id"],
         run["workflow"],
-        run["status"],
+        f"{run['status']} {display.caveats(run)}".rstrip(),
         run["reason"],
         display.local(run["created_at"]),
         took,

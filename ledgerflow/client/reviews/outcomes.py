@@ -78,6 +78,14 @@ def _responses(node: Node, events: list[Event]) -> Iterator[documents.Response]:
         data, kind = event.data or EventData(), _RESPONSES.get(event.type)
         if kind and not (kind == "answered" and (not data.by or data.supplied or not node.traits.takes_answer)):
             text = data.error.message if data.error else data.comment
-            yield {"seq": event.seq, "kind": kind, "by": data.by, "at": time(event.at), "text": text or ""}
+            detail = data.error.detail if data.error else None
+            yield {
+                "seq": event.seq,
+                "kind": kind,
+                "by": data.by,
+                "at": time(event.at),
+                "text": text or "",
+                "detail": detail,
+            }
         if event.type in _SUBJECT_EVENTS:
             return

@@ -35,10 +35,15 @@ class Misfit(Exception):
         return f"{'.'.join(str(key)[:80] for key in self.path)}: {self.problem}".removeprefix(": ")
 
 
+# What pydantic puts before a validator's own message.
+_LEAD_INS = {"value_error": "Value error, ", "assertion_error": "Assertion failed, "}
+
+
 def problems(error: ValidationError) -> str:
     """Without the values, which may be secret."""
     found = error.errors(include_input=False, include_url=False)[:5]
-    return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}".removeprefix(": ") for one in found)
+    said = ((one["loc"], one["msg"].removeprefix(_LEAD_INS.get(one["type"], ""))) for one in found)
+    return "; ".join(f"{'.'.join(map(str, place))}: {message}".removeprefix(": ") for place, message in said)
 
 
 def under(key: object, work: Callable[..., Any], *args: Any) -> Any:

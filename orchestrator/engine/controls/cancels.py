@@ -40,7 +40,7 @@ def cancel(view: RunView, wait: bool, by: str) -> None:
         job.stop_waiting(view, node, by=by)
 
 
-def roll_back(view: RunView, by: str) -> None:
+def check_rollback(view: RunView) -> None:
     run = view.run
     if run.state.rollback:
         states = {"done": "is done", "running": "is under way", "failed": "failed; retry goes on with it"}
@@ -49,11 +49,15 @@ def roll_back(view: RunView, by: str) -> None:
         raise InvalidState(f"Run {run.id} is {run.status}. Cancel it or let it end, then roll it back.")
     if not rollback.is_needed(view) and not run.state.fork:  # A fork's rollback also frees what it reused.
         raise InvalidState(f"Run {run.id} has no finished action with a `compensate`, so there is nothing to undo.")
+
+
+def roll_back(view: RunView, by: str) -> None:
+    check_rollback(view)
     if fork := forks.relying_on(view, [action for _, action in rollback.undoable(view, "")]):
         raise InvalidState(
             f"Run {fork} is a fork that relies on actions which this would undo. Cancel it or roll it back first."
         )
-    rollback.start(view, run.status, by)
+    rollback.start(view, view.run.status, by)
     nodes.revive_run(view)
 
 

@@ -77,7 +77,7 @@ def output_checked(view: RunView, node: Node, outcome: Checked) -> None:
             _give_output(view, node, outcome.payload, held.repair, held.by)
             offers.accept(view, node, held)
             return
-        offers.refuse(view, node, held, outcome.problem, by=held.by)
+        offers.refuse(view, node, held, outcome.problem, detail=outcome.detail, by=held.by)
     except InvalidState as error:
         offers.refuse(view, node, held, str(error), error.code, by=held.by)
     offers.resume(view, node)

@@ -49,7 +49,7 @@ async function call(method, path, body, headers, signal) {
   const sameSession = session.name && headers["X-CSRF-Token"] === session.csrf; // A late refusal must not end a newer one.
   if (response.status === 401 && sameSession) dispatchEvent(new Event("signedout"));
   const { status } = response, refusal = data?.error;
-  const message = refusal ? refusalText(refusal.code, refusal.message) : t("The server answered with status {status}.", { status });
+  const message = refusal ? refusalText(refusal) : t("The server answered with status {status}.", { status });
   throw reported(new ApiError(message, status, refusal));
 }
 

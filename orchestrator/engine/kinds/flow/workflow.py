@@ -40,7 +40,7 @@ class Workflow(Behaviour):
             node.data = offers.accept(view, node, offer, outcome.payload)
             nodes.begin(view, node)
             return
-        error = offers.refuse(view, node, offer, outcome.problem, key=run.key)
+        error = offers.refuse(view, node, offer, outcome.problem, detail=outcome.detail, key=run.key)
         run.key, run.state.input_refused = None, True  # The caller can send a better input under the same key.
         nodes.fail_with(view, node, error)
 

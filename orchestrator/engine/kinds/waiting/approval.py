@@ -10,7 +10,7 @@ from ledgerflow.models.ledger.state import Remark
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values.offers import edit
 from ledgerflow.orchestrator.engine.kinds.base import Mark
-from ledgerflow.orchestrator.engine.kinds.waiting.person import UNCHANGED, Person, conclude
+from ledgerflow.orchestrator.engine.kinds.waiting.person import UNCHANGED, Person, announce, conclude
 from ledgerflow.orchestrator.engine.offers import Pending
 
 
@@ -32,8 +32,11 @@ class Approval(Person):
         assert node.data is not None
         node.state.replaced_subjects = [*node.state.replaced_subjects, node.data]
         node.data = view.log("approval.edited", node, value, by=remark.by)
+        others_had_voted = any(name != remark.by for name in node.state.votes)
         node.state.votes, node.state.vote_events = [], ()  # They were for another subject.
         _vote(view, node, remark)
+        if others_had_voted and node.status == "waiting_human":  # They believe that their part is done.
+            announce(view, node)
 
     def deploy_problems(self, was: Spec, now: Spec, mark: Mark) -> Iterator[str]:
         if mark.state != "done" and mark.has_data and was.prepared_from != now.prepared_from:

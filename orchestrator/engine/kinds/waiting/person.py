@@ -63,8 +63,8 @@ class Person(Behaviour):
             offers.accept(view, node, offer)
             self.accept(view, node, outcome.payload, offer.remark)
         else:
-            node.error = offers.refuse(view, node, offer, outcome.problem, by=offer.remark.by)
-            _announce(view, node)
+            node.error = offers.refuse(view, node, offer, outcome.problem, detail=outcome.detail, by=offer.remark.by)
+            announce(view, node)
 
     def fall_due(self, view: RunView, node: Node) -> None:
         escalation, state = view.spec(node).options.escalate, node.state
@@ -164,10 +164,10 @@ def _decline(view: RunView, node: Node, handler: Handler, message: str, remark: 
 def _await_person(view: RunView, node: Node, timeout: float | None) -> None:
     node.state.deadline = None if timeout is None else view.now + timeout
     _set_alarm(view, node)
-    _announce(view, node)
+    announce(view, node)
 
 
-def _announce(view: RunView, node: Node) -> None:
+def announce(view: RunView, node: Node) -> None:
     state = node.state
     view.log("node.waiting_human", node, subject=node.data, approvers=state.approvers, deadline=state.deadline)
 

@@ -34,7 +34,7 @@ class WaitFor(Behaviour):
         if outcome.payload is not None:
             _accept(view, node, signal=offer.seq, output=offers.accept(view, node, offer, outcome.payload))
             return
-        node.error = offers.refuse(view, node, offer, outcome.problem, signal=offer.seq)
+        node.error = offers.refuse(view, node, offer, outcome.problem, detail=outcome.detail, signal=offer.seq)
         self._await_signal(view, node, offer.until)
 
     def fall_due(self, view: RunView, node: Node) -> None:

@@ -20,6 +20,9 @@ export function fieldProblem(input) {
   return { element, say };
 }
 
+/** A field that came with a value, such as its default, can be cleared only if null or its `blank` will do. */
+export const cannotBeBlank = (schema, blank) => Boolean(schema.needed || (schema.hadValue && !schema.nullable && blank === undefined));
+
 export function describe(input, note) {
   note.id ||= newId();
   input.setAttribute("aria-describedby", [input.getAttribute("aria-describedby"), note.id].filter(Boolean).join(" "));
@@ -33,8 +36,8 @@ export function control(input, { schema, value, saved, interpret, blank, note, s
   const untouched = input.value;
   if (typeof unwrap(saved) === "string") input.value = unwrap(saved);
   const problem = fieldProblem(input);
-  const mustBeFilled = schema.needed || (schema.hadValue && !schema.nullable && blank === undefined);
-  if (schema.needed) input.ariaRequired = "true";
+  const mustBeFilled = cannotBeBlank(schema, blank);
+  if (mustBeFilled) input.ariaRequired = "true";
   if (note) describe(input, note);
 
   function current(partial) {
@@ -55,5 +58,5 @@ export function control(input, { schema, value, saved, interpret, blank, note, s
   }
 
   const save = () => (secret ? new Unstored(input.value) : input.value);
-  return { element: h(".control", input, note, problem.element), input, read, save, blank };
+  return { element: h(".control", input, note, problem.element), input, read, save, blank, mustBeFilled };
 }

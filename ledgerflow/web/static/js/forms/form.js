@@ -102,7 +102,7 @@ function settled(part, schema, partial) {
 }
 
 /** An editor with its label, and the schema's description. */
-export function field(label, schema, { element, input }) {
+export function field(label, schema, { element, input, mustBeFilled }) {
   const id = newId();
   const title = input ? h("label", { for: id }, label) : h("span.label", { id }, label);
   const hint = schema.description && h("p.muted.small", schema.description);
@@ -111,7 +111,7 @@ export function field(label, schema, { element, input }) {
   return h(
     ".field",
     input ? {} : { role: "group", "aria-labelledby": id },
-    h("div", title, schema.needed === false && h("span.optional.small", t("optional"))),
+    h("div", title, schema.needed === false && !mustBeFilled && h("span.optional.small", t("optional"))),
     hint,
     element,
   );

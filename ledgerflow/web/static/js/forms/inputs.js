@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { parse, scalarText } from "../lib/json.js";
 import { select } from "../lib/widgets.js";
 import { t } from "../words/forms.js";
-import { Misfit, control } from "./control.js";
+import { Misfit, cannotBeBlank, control } from "./control.js";
 import { editableNumber, readNumber, shownNumber } from "./numbers.js";
 import { constraints, isDecimal } from "./schema.js";
 
@@ -78,7 +78,7 @@ export function choiceInput(schema, value, saved) {
   const text = (choice) => (typeof choice === "boolean" ? (choice ? t("Yes") : t("No")) : String(choice));
   const chosen = values.length === 1 && schema.needed ? values[0] : value;
   // By value, not by place, so that a draft still means the same if a deploy has changed the choices.
-  const choices = [["", schema.needed ? t("Choose…") : t("No value")], ...values.map((choice) => [JSON.stringify(choice), text(choice)])];
+  const choices = [["", cannotBeBlank(schema) ? t("Choose…") : t("No value")], ...values.map((choice) => [JSON.stringify(choice), text(choice)])];
   const input = select(choices, { value: values.includes(chosen) ? JSON.stringify(chosen) : "" });
   return control(input, { schema, value, saved, interpret: parse, whenBlank: t("Choose one.") });
 }

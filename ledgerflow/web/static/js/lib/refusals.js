@@ -15,14 +15,16 @@ const COMPLETE = {
   unknown_workflow: t("There is no workflow of this name."),
 };
 
-// These are followed by the server's own words, which may be a validator's, or name a field or a limit.
+// These are followed by the server's own words, which name a field or a limit.
 const LEADING = {
   invalid_input: t("The value was not accepted."),
   invalid_state: t("This cannot be done in the present state."),
   payload_too_large: t("The value is too large."),
 };
 
-export function refusalText(code, message) {
+/** A `detail` is in the words of the workflow's own validators, which are written for these readers. */
+export function refusalText({ code, message, detail }) {
+  if (detail) return t("{refusal} Details: {message}", { refusal: LEADING.invalid_input, message: detail });
   if (language === "en") return message;
   return COMPLETE[code] ?? t("{refusal} Details: {message}", { refusal: LEADING[code] ?? t("The server refused this."), message });
 }

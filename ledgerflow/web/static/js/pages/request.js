@@ -13,7 +13,7 @@ import { t } from "../words/review.js";
 const MAX_RECEIPTS = 3;
 const ENDINGS = {
   checking: t("A value that someone has handed in is being checked."),
-  replaced: t("This request was edited, and is no longer open."),
+  replaced: t("This request was replaced by a later one."),
   approved: t("This request has been approved."),
   rejected: t("This request has been turned down."),
   timed_out: t("Nobody decided this request in time."),
@@ -27,11 +27,20 @@ export async function requestPage({ params: [linkedId], signal }) {
   const [ending, problem] = [h(".slot"), problemLine()];
   let id = linkedId;
 
+  /** An edit makes a new subject, so how the request ended is told of the last one. */
+  async function outcomeOf(subjectId) {
+    const outcome = await get(`${requestPath(subjectId)}/outcome`);
+    const edit = !outcome.open_id && outcome.responses.find(({ kind }) => kind === "edited");
+    if (!edit) return outcome;
+    const last = await outcomeOf(`${outcome.run_id}.${edit.seq}`);
+    return { ...last, responses: [...outcome.responses, ...last.responses] };
+  }
+
   /** Follows the request to its edited subject or its next round. */
   async function find() {
     const request = await get(requestPath(id)).catch((error) => (error.code === "already_decided" ? null : Promise.reject(error)));
     if (request) return { request };
-    const outcome = await get(`${requestPath(id)}/outcome`);
+    const outcome = await outcomeOf(id);
     if (!outcome.open_id) return { outcome };
     id = outcome.open_id;
     return find();

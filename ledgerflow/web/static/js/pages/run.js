@@ -67,11 +67,10 @@ export async function runPage({ params: [id], query, signal }) {
   }
 
   async function draw() {
-    const { run, specs, stopped } = view;
+    const { run, specs, stopped, undoable } = view;
     stream.follow();
-    const undoable = view.ended && !run.rollback && Object.values(specs).some((spec) => spec.attached.compensate);
     const { nodes, output, last_event, updated_at, node_count, next_offset, ...facts } = run;
-    update(head, facts, () => heading(run, [undoable && can.rollback(run), pauseButton(run, refresh), !view.ended && !run.rollback && !isCancelling(run) && can.cancel(run)]));
+    update(head, [facts, undoable], () => heading(run, [undoable && can.rollback(run), pauseButton(run, refresh), !view.ended && !run.rollback && !isCancelling(run) && can.cancel(run)]));
     update(announcement, run.status, () => t("Run status: {status}", { status: statusText(run.status) }));
     update(standing, facts, () => standingFacts(run));
     update(notices, [facts, stopped], () => [holdNotices(run, refresh), runNotices(run, stopped, (path) => view.select(path))]);

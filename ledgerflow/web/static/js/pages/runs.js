@@ -5,10 +5,11 @@ import { now } from "../lib/clock.js";
 import { fill, h, update } from "../lib/dom.js";
 import { count, duration, fullTime, secondsBetween, sentence, shortId, when } from "../lib/format.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
-import { badge, hasEnded, statusText } from "../lib/vocabulary.js";
+import { hasEnded, statusText } from "../lib/vocabulary.js";
 import { button, empty, linkButton, pageHead, problemLine, table } from "../lib/widgets.js";
 import { go } from "../router.js";
 import { holdText } from "../run/holds.js";
+import { runStatus } from "../run/notices.js";
 import { askForAll } from "../selection/bulk.js";
 import { FILTER_NAMES, filterForm, filtersIn, timeOf } from "../selection/filters.js";
 import { resultsButton } from "../stats/results.js";
@@ -25,7 +26,7 @@ export function runTable(runs) {
   const why = (run) => h(".muted.clip", holdText(run) || (run.error?.message ?? (run.reason && run.reason !== run.status ? sentence(run.reason) : "")));
   const columns = [
     [t("Run"), name],
-    [t("Status"), (run) => badge(run.status)],
+    [t("Status"), (run) => h(".row", runStatus(run, { withPause: false }))],
     runs.some((run) => Object.keys(run.labels).length) && [t("Labels"), labels, "wide-only"],
     [t("Why it stopped"), why, "wide-only"],
     [t("Started"), (run) => when(run.created_at), "muted nowrap"],

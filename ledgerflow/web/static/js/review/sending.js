@@ -43,7 +43,7 @@ export function sender(id, onwait, isWanted) {
         const refusal = refusalIn(outcome);
         if (refusal?.seq > lastRefusal) {
           lastRefusal = refusal.seq;
-          throw new Error(refusalText("invalid_input", refusal.text));
+          throw new Error(refusalText({ code: "invalid_input", message: refusal.text, detail: refusal.detail }));
         }
         if (outcome.status !== "checking") throw new Error(t("Your decision did not arrive, so nothing was recorded."));
         onwait("checking");

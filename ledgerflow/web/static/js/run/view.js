@@ -8,6 +8,7 @@ import { itemScope, itemsOf } from "./rounds.js";
 const REVIEWS_SHOWN = 3;
 const ATTENTION_ROWS = 20;
 const MAX_PAGE = 10_000;
+const ROLLBACK = ".rollback";
 
 /** It runs code, here or elsewhere, and does not just wait or hold other nodes. */
 function doesWork(row) {
@@ -27,6 +28,7 @@ export class RunView {
   approvals = [];
   failures = []; // Failed items, by cause.
   stopped = []; // The nodes that may need a notice, each with the `controls` that apply to it.
+  undoable = false; // Whether a rollback would have anything to do.
   detail = null; // The document of the node on show.
   rounds = new Map(); // Where an earlier round than the latest is on show.
   #items = new Map();
@@ -111,8 +113,8 @@ export class RunView {
     const scopes = new Map([["", top]]);
     await this.#fetchItems(top, scopes);
     const rows = [...run.nodes, ...[...scopes.values()].flat()];
-    const [stopped, failures] = await Promise.all([this.#fetchStopped(run, rows), this.#fetchFailures(rows)]);
-    [this.#scopes, this.approvals, this.stopped, this.failures] = [scopes, approvals, stopped, failures];
+    const [stopped, failures, undoable] = await Promise.all([this.#fetchStopped(run, rows), this.#fetchFailures(rows), this.#fetchUndoable(run)]);
+    [this.#scopes, this.approvals, this.stopped, this.failures, this.undoable] = [scopes, approvals, stopped, failures, undoable];
   }
 
   async loadDetail() {
@@ -147,6 +149,12 @@ export class RunView {
     const paths = rowsWithButtons(run, stopped).map((row) => ["path", row.path]);
     const { controls } = paths.length ? await get(`${this.path}/controls?${new URLSearchParams(paths)}`) : { controls: {} };
     return stopped.map((row) => ({ ...row, controls: Object.hasOwn(controls, row.path) ? controls[row.path] : [] }));
+  }
+
+  async #fetchUndoable(run) {
+    if (!hasEnded(run) || run.rollback || !Object.values(this.specs).some((spec) => spec.attached.compensate)) return false;
+    const { controls } = await get(`${this.path}/controls`, { path: ROLLBACK });
+    return controls[ROLLBACK].includes("rollback");
   }
 
   async #fetchFailures(rows) {

@@ -19,7 +19,7 @@ export const t = catalogue({
   "A start of {workflow} was refused": "{workflow} 的一次启动被拒绝",
   "key {key}": "键 {key}",
   "A value that someone has handed in is being checked.": "有人提交了内容，正在校验。",
-  "This request was edited, and is no longer open.": "此请求经过修改，现已结束。",
+  "This request was replaced by a later one.": "此请求已被后来的请求取代。",
   "This request has been approved.": "此请求已获批准。",
   "This request has been turned down.": "此请求已被拒绝。",
   "Nobody decided this request in time.": "此请求无人按时处理，已超时。",
