@@ -215,6 +215,8 @@ class Ledger:
                 continue
             view.conn, view.now = conn, now
             error = _plan(view, group)
+            if error is not None and view.wrote_early:
+                raise error  # Rolls the transaction back.
             if error is None and (view.changed or view.events):
                 if locked or view.events or not trails.is_possible(view):
                     view.seal()

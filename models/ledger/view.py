@@ -62,6 +62,7 @@ class RunView:
         self.events: list[Event] = []
         self.unwritten: dict[str, Node] = {}  # The rows of its trail, which are stored only as events so far.
         self.only_appends = False  # Whether the changes continue that trail. Set by `seal`.
+        self.wrote_early = False  # Some changes are already in the open transaction. See `twins.py`.
         self.stored_rev = run.rev
         self.previous_worker: str | None = None  # The one whose claim was the last event when the run was loaded.
         self.freed_slots: set[str] = set()  # The limits in which the changed rows gave up a place.
@@ -89,6 +90,9 @@ class RunView:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def loaded(self) -> Iterable[Node]:
+        return self._rows.values()
 
     def spec(self, node: Node) -> Spec:
         return self.graph.specs[node.spec]
@@ -324,7 +328,7 @@ class RunView:
             self.unwritten.clear()
         self.changed, self.events, self.stored_rev, self.previous_worker = {}, [], self.run.rev, None
         self.freed_slots.clear()
-        self.failed_unsettled = None
+        self.failed_unsettled, self.wrote_early = None, False
         while len(self.payloads) > KEPT_PAYLOADS:
             del self.payloads[next(filter(INPUT.__ne__, self.payloads))]  # The oldest, but never the input.
 

@@ -47,4 +47,9 @@ def release(view: RunView, rows: Iterable[Node]) -> None:
 
 
 def release_paused(view: RunView) -> None:
-    release(view, [node for node in view.live() if (node.slot or "").startswith(holds.PAUSE)])
+    paused = view.select(
+        "n.status = 'waiting' AND starts_with(n.slot, %(pause)s)",
+        lambda node: (node.slot or "").startswith(holds.PAUSE),
+        pause=holds.PAUSE,
+    )
+    release(view, paused)

@@ -194,10 +194,10 @@ def _set_status(view: RunView, node: Node, status: NodeStatus, phase: Phase) -> 
     node.sent = False
     view.save(node)
     if node.fan_out is not None and node.needs_person != needed_person:
-        _count_parked(view, node, -1 if needed_person else 1)
+        count_parked(view, node, -1 if needed_person else 1)
 
 
-def _count_parked(view: RunView, node: Node, change: int) -> None:
+def count_parked(view: RunView, node: Node, change: int) -> None:
     """An item that waits for a person does not count against the limit of its `each`."""
     for child, block in view.way_up(node):
         if block.traits.has_items:

@@ -6,15 +6,22 @@ starts afterwards: a guard's `always`, a job's `cancel`, a `reconcile` and a rol
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
+from ledgerflow.models.graphs.kinds import kinds_where
+from ledgerflow.models.ledger import twins
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import OPEN
 from ledgerflow.models.ledger.view import RunView
-from ledgerflow.orchestrator.engine import offers, unknowns, unsettled
+from ledgerflow.orchestrator.engine import nodes, offers, unknowns, unsettled
 from ledgerflow.orchestrator.engine.kinds import kind_of
 
 MANY_ROWS = 1000
+MANY_TWINS = 20  # Fewer are not worth a statement of their own.
+# Stopping one of these concerns no other row, but for the block around it.
+_SELF_CONTAINED = kinds_where(
+    lambda traits: not (traits.is_block or traits.calls_nodes or traits.polls or traits.ends_workflow)
+)
 
 
 def stop_inside(view: RunView, block: Node) -> None:
@@ -23,14 +30,45 @@ def stop_inside(view: RunView, block: Node) -> None:
         view.expect_long_work(count)
         view.failed_unsettled = unsettled.failed_in(view)
         with _collector_paused():
-            _stop_live(view, block)
+            _stop_live(view, block, stopped=_stop_twins(view, block))
     else:
         _stop_live(view, block)
 
 
-def _stop_live(view: RunView, block: Node) -> None:
+def _stop_twins(view: RunView, block: Node) -> set[str]:
+    """Stop one of each group of like items. If that just cancels it, the rest get the same without being loaded.
+
+    Returns the paths of those that were stopped here one by one.
+    """
+    groups = twins.find(view, block.scope, _SELF_CONTAINED, MANY_TWINS)
+    view.prefetch_with_blocks(group.first for group in groups)
+    stopped = set()
+    for group in groups:
+        node = view.node(group.first)
+        if not (next(view.ancestors(node)).traits.has_items and _is_reached(view, node, block.path)):
+            continue
+        before, logged = node.copy(), len(view.events)
+        stop(view, node)
+        stopped.add(node.path)
+        if [event.type for event in view.events[logged:]] == ["node.cancelled"]:
+            node.last = True
+            _count_out(view, before, twins.end_like(view, group, before, node, view.events[-1]))
+    return stopped
+
+
+def _count_out(view: RunView, node: Node, items: int) -> None:
+    """Take items that were like this row off the counts of its `each`, which the row's own end will then advance."""
+    each = next(view.ancestors(node))
+    each.state.open -= items
+    if node.needs_person:
+        each.state.parked -= items
+        nodes.count_parked(view, each, -items)
+    view.save(each)
+
+
+def _stop_live(view: RunView, block: Node, stopped: Container[str] = ()) -> None:
     path = block.path
-    targets = [node for node in view.live(block.scope) if _is_reached(view, node, path)]
+    targets = [node for node in view.live(block.scope) if node.path not in stopped and _is_reached(view, node, path)]
     view.prefetch_latest(base for node in targets for base in kind_of(node).looked_up_at_end(view, node))
     for node in targets:
         node.state.stopping = True

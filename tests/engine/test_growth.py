@@ -160,7 +160,8 @@ def test_a_wide_cancel_loads_its_rows_once_in_a_few_queries(kit, wide_run):
 
     kit.ledger.transact(wide_run.id, cancel)
     assert wide_run.status() == "cancelled"
-    assert sum(len(view) > PILE for view in views) == 1
+    is_flat = len(wide_run.nodes("items[0]/")) == 1  # Such items are twins, which are not loaded at all.
+    assert sum(len(view) > PILE for view in views) == (0 if is_flat else 1)
     assert sum(view.reads for view in views) < 12
     assert gc.isenabled()
 
