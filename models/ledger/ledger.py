@@ -3,6 +3,7 @@
 A transition is a function of a `RunView`. Its changes are written only if the run's `rev` is still the one that it
 saw, so it needs no lock and may start from a view that was kept from the last write. If another writer came first,
 it is run again on a fresh view under the run's row lock. So a transition must change nothing but its view.
+`twins.py` has the one exception, which holds the lock.
 A write that only appends to a trail leaves `rev` as it is: there, the events' numbers refuse the second writer.
 
 A run that is locked for long, or whose write is refused, holds up no other run in its batch.

@@ -1,7 +1,8 @@
-"""Twins: idle rows directly inside one `each` that differ only in what is an item's own, such as its path and its times.
+"""Twins: idle rows directly inside one `each` that differ only in what is an item's own, such as its path.
 
 The planner ends one, and Postgres copies what became of it to the rest, so they are never loaded. That is written at
-once, so that the transition's later reads see it. It needs the run's row lock, and is rolled back if the transition fails.
+once, so that the transition's later reads see it. It needs the run's row lock, and is rolled back if the transition
+fails.
 """
 
 from typing import NamedTuple

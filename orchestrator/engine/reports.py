@@ -3,12 +3,12 @@
 import random
 
 from ledgerflow.models.graphs.graph import ROOT, Spec
-from ledgerflow.models.ledger import kept_results
 from ledgerflow.models.ledger.errors import Error, Reason
 from ledgerflow.models.ledger.events import EventData
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.statuses import AFTERCARE, ATTEMPT_PHASES
 from ledgerflow.models.ledger.view import RunView
+from ledgerflow.models.stores import kept_results
 from ledgerflow.orchestrator.engine import holds, nodes, offers, outcomes, unknowns, unsettled
 from ledgerflow.orchestrator.engine.controls import repairs
 from ledgerflow.orchestrator.engine.kinds import kind_of

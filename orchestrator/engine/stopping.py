@@ -51,7 +51,7 @@ def _stop_twins(view: RunView, block: Node) -> set[str]:
         stop(view, node)
         stopped.add(node.path)
         if [event.type for event in view.events[logged:]] == ["node.cancelled"]:
-            node.last = True
+            node.last = True  # The planner would mark it only after it has been copied.
             _count_out(view, before, twins.end_like(view, group, before, node, view.events[-1]))
     return stopped
 

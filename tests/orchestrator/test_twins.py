@@ -119,7 +119,8 @@ def effects(kit, run, stop):
     stop(run)
     events = run.events(after=seq)
     assert [event["seq"] for event in events] == list(range(seq + 1, seq + 1 + len(events)))
-    counts = kit.ledger.db.query("SELECT status, seq, size, active, human FROM ledgerflow.runs WHERE id = %s", (run.id,))
+    sql = "SELECT status, seq, size, active, human FROM ledgerflow.runs WHERE id = %s"
+    counts = kit.ledger.db.query(sql, (run.id,))
     logged = Counter((event["type"], event["path"], event["attempt"], str(event["data"])) for event in events)
     return changes(before, rows(kit, run)), logged, counts
 
