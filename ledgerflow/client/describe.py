@@ -64,6 +64,7 @@ def state(whole: documents.Overview, page: list[documents.Node], offset: int) ->
     seen = offset + len(page)
     return {
         **whole,
+        "node_count": max(whole["node_count"], seen if page else 0),  # The page was read later, and a run may grow.
         "nodes": page,
         "next_offset": seen if page and seen < whole["node_count"] else None,
     }

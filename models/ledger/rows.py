@@ -45,7 +45,7 @@ class Run:
     reason: str | None = None
     error: Error | None = None
     output: int | None = None  # The event that holds it.
-    rev: int = 0  # Every write checks it and moves it on.
+    rev: int = 0  # Every write checks it, and moves it on unless it only appends to a trail.
     seq: int = 0  # The last event.
     size: int = 0  # Node rows.
     active: int = 0  # Nodes that are ready or running.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ledgerflow.common.errors import InvalidState
+from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.state import ForkOrigin, RunState
 from ledgerflow.models.postgres.core import (
     Expression,
@@ -166,13 +167,14 @@ def _select_any_artifact() -> Query:
 @compiled
 def _adopt_artifacts() -> Query:
     """A run that can still go on becomes a holder of each artifact that its payloads name."""
-    r, e, a = tables.runs.c, tables.events.c, tables.artifacts.c
+    runs = tables.runs.alias("r")
+    r, e, a = runs.c, tables.events.c, tables.artifacts.c
     word = sa.func.unnest(sa.func.string_to_array(e.payload, '"')).column_valued("word", joins_implicitly=True)
     can_go_on = r.ended_at.is_(None) | (r.status == "failed")
     named = (
         sa.select(e.run_id, sa.collate(word, "C").label("digest"))
-        .join_from(tables.runs, tables.events, e.run_id == r.id)
-        .where(can_go_on, r.updated_at >= sa.func.to_timestamp(param("since")))
+        .join_from(runs, tables.events, e.run_id == r.id)
+        .where(can_go_on, sa.literal_column(trails.UPDATED_AT) >= sa.func.to_timestamp(param("since")))
         .where(sa.func.octet_length(word) == _DIGEST_LENGTH)
         .distinct()
         .subquery("named")

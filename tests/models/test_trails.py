@@ -6,11 +6,13 @@ import random
 import pytest
 from pydantic import BaseModel
 
-from ledgerflow import Workflow, action, each, loop, step, use
+from ledgerflow import Artifact, Context, Limit, Workflow, action, each, guard, loop, step, use
+from ledgerflow.client import describe
 from ledgerflow.models.ledger import backlog, statements, trails
 from ledgerflow.models.ledger.ledger import Transition
 from ledgerflow.models.ledger.rows import Node, Run
 from ledgerflow.models.queries import reads
+from ledgerflow.models.stores import retention
 from ledgerflow.orchestrator.beat import deadlines
 from ledgerflow.orchestrator.deploys import deploys
 from ledgerflow.orchestrator.engine import attempts
@@ -181,6 +183,36 @@ def test_a_step_that_a_deploy_put_back_has_one_row_in_a_trail(kit):
     assert [(node.path, node.ordinal) for node in stored(kit, run)] == list(zip("xybcd", range(2, 7), strict=True))
 
 
+def test_a_state_counts_at_least_the_steps_that_it_lists(kit, monkeypatch):
+    run = kit.start(five)
+    worker, overview = Worker(kit), describe.overview
+    monkeypatch.setattr(describe, "overview", lambda *args: worker.step() and overview(*args))
+    state = run.state()
+    assert state["node_count"] == len(state["nodes"]) == 2
+
+
+def test_a_long_pruning_keeps_an_artifact_that_a_trail_has_named_meanwhile(kit):
+    @step
+    def store(ctx: Context) -> Artifact:
+        return ctx.artifacts.put("name", "content")
+
+    source, db = kit.run(Workflow("source", steps=[store])), kit.ledger.db
+    artifact = source.result()
+
+    @step
+    def find() -> Artifact:
+        return artifact
+
+    kit.start(Workflow("user", input=Count, steps=[find, add_one]))
+    worker, adoption = Worker(kit), retention._Adoption(db)
+    db.skew += 2 * retention._COMMIT_SLACK
+    with db.transaction() as conn:
+        adoption.before_deleting(conn, [source.id])
+    worker.step()
+    retention._prune_batch(db, [source.id], db.now(), db.now(), adoption)
+    assert db.query("SELECT run_id::text FROM ledgerflow.artifacts") == [(worker.run_id,)]
+
+
 def test_a_long_run_writes_its_rows_every_so_often_and_can_be_loaded_at_any_step(kit):
     run = kit.start(long)
     worker, done = Worker(kit), 0
@@ -204,6 +236,8 @@ def random_flow(seed):
                 [use(hurry, name=name)],
                 [use(note, name=name)],
                 [Workflow(name, input=Count, steps=steps)],
+                [Workflow(name, input=Count, steps=steps, tenant="n", limit=Limit(1))],
+                [guard(name, do=steps, fallback=chain(f"{name}_else", 3), always=chain(f"{name}_then", 3))],
                 [loop(name, do=steps, until=lambda: next(rounds) % 2 == 0, max_rounds=2)],
                 [each(name, over=lambda: [1], item="item", do=steps)],
             ]
@@ -230,5 +264,7 @@ def test_readers_see_exactly_the_rows_that_the_planner_made(kit, seed):
             trailed += bool(view.unwritten)
             if rng.random() < 0.2:
                 worker.kept.clear()
+            if rng.random() < 0.2:  # Another writer, which has to write the trail's rows too.
+                run.pause(), run.resume()
     assert run.status() in ("completed", "failed")
     assert trailed or run.status() == "failed"
