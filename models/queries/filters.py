@@ -37,6 +37,7 @@ class Filters(TypedDict, total=False):
     version: Annotated[str | None, Filter("The version of the workflow that it follows.")]
     since: Annotated[Moment | None, Filter("Started at or after a time, or an age such as 2h.", "time")]
     until: Annotated[Moment | None, Filter("Started before a time, or an age.", "time")]
+    failed_since: Annotated[Moment | None, Filter("Failed at or after a time, or an age, whenever it started.", "time")]
     search: Annotated[str | None, Filter("An id, a short id, a key, a trace id, a batch, or a label or its value.")]
 
 
@@ -55,7 +56,7 @@ def checked(filters: Mapping[str, Any]) -> dict[str, Any]:
         if value is None:
             continue
         if takes == "time":
-            given[name] = _moment(value)
+            given[name] = _moment(name, value)
         elif takes == "labels":
             given[name] = checked_labels(value)
         elif not isinstance(value, str):
@@ -75,7 +76,7 @@ def checked_labels(labels: object) -> dict[str, str]:
     return checked(labels)
 
 
-def _moment(value: object) -> datetime:
+def _moment(name: str, value: object) -> datetime:
     if isinstance(value, datetime):
         return value
     if isinstance(value, timedelta):
@@ -83,7 +84,7 @@ def _moment(value: object) -> datetime:
     try:
         return parse_time(str(value) if isinstance(value, str | date) else "")
     except ValueError as error:
-        raise InvalidInput(f"since= and until= cannot be {value!r:.60}. {error}") from None
+        raise InvalidInput(f"{name}= cannot be {value!r:.60}. {error}") from None
 
 
 def _ago(seconds: float) -> datetime:

@@ -56,8 +56,20 @@ def _read(db: Database, ids: Sequence[str]) -> Iterator[Stored | None]:
     done, most = 0, len(ids)
     while done < len(ids):
         rows = db.query(_select_runs(), {"ids": ",".join(ids[done : done + most])})
+        runs = [(id, None if row[0] is None else Stored(*row)) for id, row in zip(ids[done:], rows, strict=False)]
         done, most = done + len(rows), 2 * len(rows)
-        yield from (None if row[0] is None else Stored(*row) for row in rows)
+        shown = _as_listed(db, [id for id, run in runs if run and run.ended_at is None])
+        yield from (run and run._replace(**shown[id]) if id in shown else run for id, run in runs)
+
+
+def _as_listed(db: Database, live: list[str]) -> dict[str, dict[str, Any]]:
+    """A live run's row does not say that it is paused, say, or waits for a budget."""
+    among = Criteria().tested("r.id = ANY (%(ids)s::uuid[])", ids=live)
+    return {
+        run.id: {"status": run.status, "reason": run.reason, "error": run.error.message if run.error else None}
+        for run in (selection.page(db, among, len(live)) if live else ())
+        if run.ended_at is None
+    }
 
 
 @compiled

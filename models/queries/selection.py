@@ -184,6 +184,10 @@ class _Builder:
     def until(self, time: Any) -> None:
         self.add(_PERIOD, _Way(f"r.id < {self.param(id_at(time.timestamp()))}::uuid"))
 
+    def failed_since(self, time: Any) -> None:
+        self.status("failed")
+        self.add(_UNINDEXED, _Way(f"r.ended_at >= to_timestamp({self.param(time.timestamp())})"))
+
     def search(self, text: str) -> None:
         text = text.strip()
         ways = [self._key(text), *self._trace(text), self._label(None, text), *self._batch(text)]

@@ -86,10 +86,12 @@ def _each_measure(value: Callable[[str], str]) -> str:
     return f"json_build_object({', '.join(pairs)})"
 
 
+# Workflows that share a name may limit different measures. The account lists them all, so that each can be added to.
 _LOCK = """
-    INSERT INTO ledgerflow.budget_accounts (id, name, per, key, ends_at, limits, added, used, additions, revision)
+    INSERT INTO ledgerflow.budget_accounts AS a (id, name, per, key, ends_at, limits, added, used, additions, revision)
     VALUES (%s, %s, %s, %s, to_timestamp(%s), %s, '{}', '{}', '[]', 0)
-    ON CONFLICT (id) DO UPDATE SET limits = excluded.limits, key = excluded.key RETURNING added, used, revision"""
+    ON CONFLICT (id) DO UPDATE SET limits = (a.limits::jsonb || excluded.limits::jsonb)::json, key = excluded.key
+    RETURNING added, used, revision"""
 _IN_FLIGHT = f"""SELECT {_each_measure(lambda name: f"coalesce(sum({_amount('amounts', name)}), 0)")}
     FROM ledgerflow.budget_reservations WHERE account = %s AND until > to_timestamp(%s)
         AND worker IN (SELECT id FROM ledgerflow.processes WHERE {ALIVE})"""
@@ -135,7 +137,7 @@ def current(db: Database, most: int, name: str | None = None, key: str | None = 
     ids = [account_id(name or "", per, key, now) for per in get_args(Period)]
     params = {"now": now, "most": most, "name": name, "key": key, "ids": ids}
     rows = db.query(_select_current(named=name is not None, keyed=key is not None), params)
-    return [Listed(Account(Terms(*row[:6]), *row[6:9]), *row[9:]) for row in rows]
+    return [Listed(Account(Terms._make((*row[:5], _in_order(row[5]))), *row[6:9]), *row[9:]) for row in rows]
 
 
 def add(db: Database, terms: Terms, amounts: Amounts, by: str) -> None:
@@ -152,6 +154,10 @@ def add(db: Database, terms: Terms, amounts: Amounts, by: str) -> None:
 def prune(db: Database, before: float) -> None:
     for table, column in (("budget_accounts", "ends_at"), ("budget_reservations", "until")):
         db.query(_delete_before(table, column), {"before": before})
+
+
+def _in_order(amounts: Amounts) -> Amounts:
+    return {name: amounts[name] for name in MEASURES if name in amounts}
 
 
 def _json(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -97,6 +98,22 @@ def test_doctor_and_the_metrics_notice_a_surge_until_it_is_repaired(kit, provide
 )
 def test_a_surge_is_an_unusual_share_of_the_runs(failed_now, started_now, failed_before, started_before, is_surge):
     assert failures._is_unusual(failed_now, failed_before, started_now, started_before) == is_surge
+
+
+def test_a_run_that_started_long_before_it_failed_is_found_by_when_it_failed(kit):
+    late = flow(wait_for("go"), node("call", fail))
+    long_ago, lately = kit.run(late), kit.run(late)
+    long_ago.signal("go")
+    kit.drain()
+    kit.advance(2 * 86400)
+    outage = datetime.fromtimestamp(kit.ledger.db.now() - 60, UTC)
+    lately.signal("go")
+    kit.drain()
+    assert (long_ago.status(), list(kit.client.select(failed_since=outage))) == ("failed", [lately])
+    command = Command(kit.database_url)
+    assert "Left out: 1 " in command("failures", "--since", outage.isoformat()).stderr
+    assert lately.id[-12:] in command("failures", "--failed-since", outage.isoformat()).stdout
+    assert kit.client.select(failed_since=outage).retry().done == 1
 
 
 def test_a_retry_takes_each_run_once_even_if_it_fails_again_meanwhile(kit, provider):

@@ -254,3 +254,15 @@ def test_a_field_that_was_left_out_counts_as_its_default(kit):
     runs = [kit.run(flow, input) for input in ({}, {"customer": "acme"})]
     assert ([run.status() for run in runs], used(kit)) == (["completed", "waiting"], {"acme": 1})
     assert kit.client.select(tenant="acme", labels={"customer": "acme"}).count() == 2
+
+
+def test_each_measure_that_a_workflow_limits_can_be_added_to_and_results_say_why_a_run_waits(kit):
+    kit.model(ok)
+    waiting = kit.run(asking("a", Budget(cost=0.01, per="day", name="company")))
+    kit.run(asking("b", daily(50, name="company")))
+    (result,) = kit.client.select(workflow="a").results()
+    assert (result["reason"], result["error"]) == ("over_budget", waiting.state()["error"]["message"])
+    (account,) = kit.client.add_budget("company", Budget(cost=5))
+    assert list(account["allowed"].items()) == [("requests", 50), ("cost", 5.01)]
+    kit.drain()
+    assert waiting.result() == "ok"

@@ -78,7 +78,14 @@ def _print_refused(client: "Client", limit: int, as_json: bool) -> None:
 @output.json_option
 def failures(limit: int, as_json: bool, filters: dict[str, Any]) -> None:
     """Group failed runs by workflow, node and reason, largest group first."""
-    causes = output.connect().select(**filters).causes(limit=limit)
+    client = output.connect()
+    causes = client.select(**filters).causes(limit=limit)
+    if filters.keys() & {"since", "until", "failed_since"} == {"since"}:
+        older: dict[str, Any] = {**filters, "since": None, "until": filters["since"], "failed_since": filters["since"]}
+        if count := client.select(**older).count():
+            output.note(
+                f"Left out: {count:,} that failed in this time but started earlier. Use --failed-since for all."
+            )
     if as_json:
         output.print_json([asdict(cause) for cause in causes])
         return

@@ -53,7 +53,7 @@ function causeTable(causes, filters) {
 
 /** Each filter that is set: what it says, and the filters without it. */
 function described(filters) {
-  const valueText = (name, value) => (name === "status" ? statusText(value) : ["since", "until"].includes(name) ? fullTime(timeOf(value, now())) : value);
+  const valueText = (name, value) => (name === "status" ? statusText(value) : ["since", "until", "failed_since"].includes(name) ? fullTime(timeOf(value, now())) : value);
   return Object.entries(filters).flatMap(([name, values]) =>
     [values].flat().map((value) => ({
       name,

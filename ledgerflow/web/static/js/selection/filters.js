@@ -21,6 +21,7 @@ export const FILTER_NAMES = {
   version: t("Version"),
   since: t("Started from"),
   until: t("Started before"),
+  failed_since: t("Failed since"),
 };
 const ALWAYS_SHOWN = ["search", "workflow", "status"];
 const AGE_UNITS = { s: 1, m: 60, h: 3600, d: 86400, w: 604800 };
@@ -56,6 +57,7 @@ export function filterForm({ filters, workflows, now, onchange, onsubmit }) {
     status: select([["", t("Any status")], ...RUN_STATUSES.map((status) => [status, statusText(status)])]),
     since: time(),
     until: time(),
+    failed_since: time(),
   };
   const waiting = new Map();
   const flush = () => [...waiting.values()].forEach((send) => send());

@@ -35,6 +35,7 @@ export const t = catalogue({
   "Trace id": "追踪 ID",
   "Batch": "批次",
   "Version": "版本",
+  "Failed since": "失败时间不早于",
   "Started from": "开始时间不早于",
   "Started before": "开始时间早于",
   "{filter}: {value}": "{filter}：{value}",
