@@ -12,6 +12,7 @@ from ledgerflow.batches import fields, json_files, numbers, times
 from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
 from ledgerflow.batches.records import DateOrder
+from ledgerflow.common.phrases import joined, phrase, said
 from ledgerflow.models.values import payloads, redaction, schemas
 from ledgerflow.models.values.schemas import Schema
 
@@ -72,8 +73,8 @@ class Column:
             try:
                 return reader(cell)
             except ValueError as error:
-                problems.append(str(error))
-        raise ValueError("; or it ".join(dict.fromkeys(problems)))
+                problems.append(said(error))
+        raise ValueError(joined(list(dict.fromkeys(problems)), phrase("; or it ")))
 
     def verbatim(self, cell: str, value: Any) -> Any:
         """The cell's part of `Record.verbatim`, given what `read` made of it."""
@@ -125,7 +126,13 @@ def _choice(cell: str, choices: list[Any], amounts: Numbers) -> Any:
         with suppress(ValueError):
             if isinstance(choice, int | float) and choice == (_truth if type(choice) is bool else amounts.real)(cell):
                 return choice
-    raise ValueError(f"must be one of {', '.join(map(repr, choices[:20]))}{', ...' if len(choices) > 20 else ''}")
+    raise ValueError(
+        phrase(
+            "must be one of {choices}{more}",
+            choices=", ".join(map(repr, choices[:20])),
+            more=", ..." if len(choices) > 20 else "",
+        )
+    )
 
 
 def _uuid(cell: str) -> str:

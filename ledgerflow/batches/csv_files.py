@@ -9,6 +9,7 @@ from ledgerflow.batches.records import Contents
 from ledgerflow.batches.tables import HEADER_WITHIN, Line, Table
 from ledgerflow.batches.text import MAX_FILE_BYTES, Source
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.phrases import phrase
 
 SEPARATORS = ",;\t|"
 
@@ -25,7 +26,9 @@ def read(source: Source, table: Table) -> Contents:
     if not matches((above, separator)):
         raise table.no_header(source.name)
     if any(tables.plain(line) not in ("", "sep") for line in top[:above]):
-        contents.notes.append(f"{contents.place(above + 1)} is the header. What is above it was left out.")
+        contents.notes.append(
+            phrase("{place} is the header. What is above it was left out.", place=contents.place(above + 1))
+        )
     rows = _rows(source, separator, above)
     _, header = next(rows)
     # Where the decimal mark is a comma, spreadsheets separate cells with something else.
@@ -45,8 +48,16 @@ def _rows(source: Source, separator: str, above: int) -> Iterator[tuple[int, lis
                 yield number, cells
             number = above + reader.line_num + 1
     except csv.Error as error:
-        remedy = 'Close each quoted cell, and write a quote inside one as "".'
-        raise InvalidInput(f"Line {number} of {source.name} is not valid CSV ({error}). {remedy}") from None
+        remedy = phrase('Close each quoted cell, and write a quote inside one as "".')
+        raise InvalidInput(
+            phrase(
+                "Line {number} of {name} is not valid CSV ({error}). {remedy}",
+                number=number,
+                name=source.name,
+                error=error,
+                remedy=remedy,
+            )
+        ) from None
 
 
 def _aligned(
@@ -54,10 +65,17 @@ def _aligned(
 ) -> Iterator[Line]:
     """A row with too few or too many cells may have its values under the wrong titles."""
     named = max(place for place, title in enumerate(header, 1) if title)
-    remedy = f"Give every column a cell, and put double quotes around text that holds {separator!r}."
+    remedy = phrase(
+        "Give every column a cell, and put double quotes around text that holds {separator}.", separator=repr(separator)
+    )
     for number, cells in rows:
         if len(cells) < named or any(cells[len(header) :]):
-            problem = f"{contents.place(number)} has {len(cells)} cells, but the header has {named}."
-            yield number, InvalidInput(f"{problem} {remedy}")
+            problem = phrase(
+                "{place} has {cells} cells, but the header has {named}.",
+                place=contents.place(number),
+                cells=len(cells),
+                named=named,
+            )
+            yield number, InvalidInput(phrase("{problem} {remedy}", problem=problem, remedy=remedy))
         else:
             yield number, cells

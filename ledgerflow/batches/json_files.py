@@ -9,6 +9,7 @@ from typing import Any
 from ledgerflow.batches.records import Contents, Record
 from ledgerflow.batches.text import Source
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.phrases import phrase
 from ledgerflow.models.values import payloads, schemas
 from ledgerflow.models.values.schemas import Schema
 
@@ -33,18 +34,26 @@ def values(source: Source) -> Iterator[tuple[int, Any]]:
     number, start, end = 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
         number, start = number + text.count("\n", start, found.start()), found.start()
-        what = f"The JSON that starts on line {number} of {source.name}"
+        what = phrase("The JSON that starts on line {number} of {name}", number=number, name=source.name)
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-            hint = "Check its double quotes, commas and brackets; JSON has no comments."
-            hint = hint if text[start] in '[{"' else f"{hint} For a CSV batch, add --format csv."
-            raise InvalidInput(f"{what} is not valid: {problem}. {hint}") from None
+            hint = phrase("Check its double quotes, commas and brackets; JSON has no comments.")
+            hint = hint if text[start] in '[{"' else phrase("{hint} For a CSV batch, add --format csv.", hint=hint)
+            raise InvalidInput(
+                phrase("{what} is not valid: {problem}. {hint}", what=what, problem=problem, hint=hint)
+            ) from None
         except RecursionError:
-            raise InvalidInput(f"{what} is nested more than {payloads.MAX_DEPTH} levels deep. Flatten it.") from None
+            raise InvalidInput(
+                phrase(
+                    "{what} is nested more than {depth} levels deep. Flatten it.", what=what, depth=payloads.MAX_DEPTH
+                )
+            ) from None
         except ValueError as error:
-            raise InvalidInput(f"{what} cannot be used: {str(error).partition(';')[0]}.") from None
+            raise InvalidInput(
+                phrase("{what} cannot be used: {problem}.", what=what, problem=str(error).partition(";")[0])
+            ) from None
         yield number, value
 
 

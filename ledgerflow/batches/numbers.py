@@ -6,6 +6,7 @@ import unicodedata
 from decimal import Decimal
 
 from ledgerflow.batches.records import DecimalMark
+from ledgerflow.common.phrases import phrase
 
 SHEET_DIGITS = 15  # All that a spreadsheet keeps of a number.
 
@@ -14,7 +15,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '’])(?:(?:\d{3}\1)*|(?:\d\d\1)+)\d{3}((?!\1)[.,]\d+)?")
 _SHORTENED = re.compile(r"[+-]?\d(\.\d{1,5})?E\+(1[1-9]|[2-9]\d)")  # How a spreadsheet shows 12 digits or more.
-_NAME_THE_MARK = "Give the file's decimal mark, with --decimal-mark point or --decimal-mark comma"
+_NAME_THE_MARK = phrase("Give the file's decimal mark, with --decimal-mark point or --decimal-mark comma")
 
 
 class NotANumber(ValueError):
@@ -30,8 +31,11 @@ class SheetNumber(str):
 def refuse_lost_digits(cell: str) -> None:
     if isinstance(cell, SheetNumber) and abs(cell.value) >= 10**SHEET_DIGITS:
         raise ValueError(
-            f"is a number of over {SHEET_DIGITS} digits, and a spreadsheet turns the rest into zeros. "
-            "Format the column as Text, and enter it again"
+            phrase(
+                "is a number of over {digits} digits, and a spreadsheet turns the rest into zeros. Format the "
+                "column as Text, and enter it again",
+                digits=SHEET_DIGITS,
+            )
         )
 
 
@@ -86,7 +90,11 @@ class Numbers:
             if self._mark:
                 return text.replace(either[1], "." if either[1] == self._mark else "")
             if whole or either[1] == "," or not self._point_expected or self._saw_comma:
-                raise ValueError(f"is ambiguous: its mark may group thousands or start decimals. {_NAME_THE_MARK}")
+                raise ValueError(
+                    phrase(
+                        "is ambiguous: its mark may group thousands or start decimals. {remedy}", remedy=_NAME_THE_MARK
+                    )
+                )
             self._relied_on_point = True
             return text
         if grouped := _GROUPED.fullmatch(text):
@@ -100,8 +108,19 @@ class Numbers:
 
     def _check_mark(self, mark: str) -> None:
         if self._mark not in (None, mark):
-            raise ValueError(f"has the decimal mark {mark!r}, but the file's was given as {self._mark!r}")
+            raise ValueError(
+                phrase(
+                    "has the decimal mark {mark}, but the file's was given as {given}",
+                    mark=repr(mark),
+                    given=repr(self._mark),
+                )
+            )
         if mark == ",":
             self._saw_comma = True
             if self._relied_on_point:
-                raise ValueError(f"has a decimal comma, so an earlier number like 1.234 is ambiguous. {_NAME_THE_MARK}")
+                raise ValueError(
+                    phrase(
+                        "has a decimal comma, so an earlier number like 1.234 is ambiguous. {remedy}",
+                        remedy=_NAME_THE_MARK,
+                    )
+                )

@@ -6,6 +6,7 @@ from ledgerflow.batches import csv_files, json_files, text
 from ledgerflow.batches.records import Contents, Format, Options
 from ledgerflow.batches.tables import Table
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.phrases import phrase
 from ledgerflow.models.values.schemas import Schema
 
 _FORMATS: dict[str, Format] = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -22,8 +23,14 @@ def read(name: str, data: bytes, schema: Schema, options: Options) -> Contents:
 
         return workbooks.read(name, data, Table(schema, options), options)
     if options.sheet or options.hidden_rows:
-        raise InvalidInput(f"--sheet and --hidden-rows are for workbooks, but {name} is read as {format_.upper()}.")
-    other_remedy = ", or give --encoding (such as cp1252 or utf-16), or for a workbook --format xlsx"
+        raise InvalidInput(
+            phrase(
+                "--sheet and --hidden-rows are for workbooks, but {name} is read as {format}.",
+                name=name,
+                format=format_.upper(),
+            )
+        )
+    other_remedy = phrase(", or give --encoding (such as cp1252 or utf-16), or for a workbook --format xlsx")
     source = text.decode(name, data, options.encoding, other_remedy=other_remedy)
     if format_ == "csv":
         return csv_files.read(source, Table(schema, options))

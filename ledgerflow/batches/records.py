@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.phrases import phrase
 
 Format = Literal["json", "jsonl", "csv", "xlsx"]
 DecimalMark = Literal["point", "comma"]
@@ -52,4 +53,4 @@ class Contents:
     file_name: str | None = None  # If `name` says more than that.
 
     def place(self, number: int) -> str:
-        return f"{self.unit} {number} of {self.name}"
+        return phrase("{unit} {number} of {name}", unit=phrase(self.unit), number=number, name=self.name)

@@ -7,6 +7,7 @@ from typing import Any
 from ledgerflow.batches import fields
 from ledgerflow.batches.records import Contents, Options
 from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.phrases import Phrase, joined, phrase, said
 from ledgerflow.models.values import payloads, schemas
 from ledgerflow.models.values.schemas import Schema
 
@@ -26,7 +27,7 @@ class Row:
 def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str | None = None) -> list[Row]:
     """Raises InvalidInput, naming the bad rows, unless all are good. `prefix` goes before each key."""
     rows: list[Row] = []
-    problems: list[str] = []
+    problems: list[Phrase] = []
     seen: Counter[str] = Counter()
     dropped = {*options.ignored, *({options.key_column} - fields.by_name(schema).keys())}
 
@@ -48,14 +49,16 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
             key, digest = identify(record, what)
             rows.append(Row(number, data, key, digest, None if verbatim == record else identify(verbatim, what)))
         except InvalidInput as error:
-            problems.append(str(error))
+            problems.append(said(error))
         if len(problems) == MAX_PROBLEMS:
-            problems.append("The rows after these were not checked.")
+            problems.append(phrase("The rows after these were not checked."))
             break
         if len(rows) > MAX_ROWS:
-            raise InvalidInput(f"A batch holds at most {MAX_ROWS:,} rows. Split the file. No run was started.")
+            raise InvalidInput(
+                phrase("A batch holds at most {rows} rows. Split the file. No run was started.", rows=f"{MAX_ROWS:,}")
+            )
     if problems:
-        raise InvalidInput("\n".join([*problems, "No run was started. Fix the file, and start it again."]))
+        raise InvalidInput(joined([*problems, phrase("No run was started. Fix the file, and start it again.")], "\n"))
     if not rows:
         raise InvalidInput("The batch has no rows, so no run was started.")
     return rows
@@ -64,5 +67,7 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
 def _own_key(record: Any, column: str, what: str) -> str:
     key = record.get(column) if isinstance(record, dict) else None
     if isinstance(key, bool) or not isinstance(key, str | int) or key == "":
-        raise InvalidInput(f"{what} has no key: {column!r} must hold text or a whole number.")
+        raise InvalidInput(
+            phrase("{what} has no key: {column} must hold text or a whole number.", what=what, column=repr(column))
+        )
     return str(key)

@@ -14,12 +14,13 @@ from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
 from ledgerflow.batches.records import Contents, Options, Record
 from ledgerflow.common.errors import InvalidInput, suggest
+from ledgerflow.common.phrases import phrase, said
 from ledgerflow.models.values.schemas import Schema
 
 HEADER_WITHIN = 20  # Rows.
 _TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "合计", "总计")
 _AMOUNT = re.compile(r"-?\d{1,30}(\.\d+)?")
-_DELETE_IT = "Delete it, or if it is an input, give the batch as JSON Lines"
+_DELETE_IT = phrase("Delete it, or if it is an input, give the batch as JSON Lines")
 
 Line = tuple[int, list[str] | InvalidInput]  # A row's number, and its trimmed cells or what is wrong with it.
 
@@ -64,8 +65,12 @@ class Table:
 
     def no_header(self, name: str) -> InvalidInput:
         return InvalidInput(
-            f"{name} has no header in its first {HEADER_WITHIN} rows that names the input's fields: "
-            f"{', '.join(self._fields) or 'it has none'}. Add one."
+            phrase(
+                "{name} has no header in its first {rows} rows that names the input's fields: {fields}. Add one.",
+                name=name,
+                rows=HEADER_WITHIN,
+                fields=", ".join(self._fields) or "it has none",
+            )
         )
 
     def records(
@@ -90,15 +95,20 @@ class Table:
             try:
                 if list(filter(None, cells)) == titles:
                     if len(titles) == 1:
-                        raise ValueError(f"this is the header again. {_DELETE_IT}")
-                    contents.notes.append(f"{contents.place(number)} is the header again, and was left out.")
+                        raise ValueError(phrase("this is the header again. {remedy}", remedy=_DELETE_IT))
+                    contents.notes.append(
+                        phrase("{place} is the header again, and was left out.", place=contents.place(number))
+                    )
                     continue
                 _refuse_unnamed(cells, header)
                 data, verbatim = _input(cells + [""] * (len(header) - len(cells)), read)
                 totals.add(cells, data)
                 yield Record(number, data, verbatim)
             except ValueError as error:
-                yield Record(number, InvalidInput(f"{contents.place(number)}: {error}."))
+                yield Record(
+                    number,
+                    InvalidInput(phrase("{place}: {problem}.", place=contents.place(number), problem=said(error))),
+                )
 
     def _field(self, title: str) -> Field | None:
         return (self._fields.get(title) or self._by_plain.get(plain(title))) if title else None
@@ -114,11 +124,17 @@ class Table:
         paths: set[tuple[str, ...]] = set()
         for field in sorted(filter(None, found), key=lambda field: len(field.path)):
             if any(field.path[:length] in paths for length in range(1, len(field.path) + 1)):
-                raise InvalidInput(f"Two columns of {name} fill {field.name!r}. Remove one.")
+                raise InvalidInput(
+                    phrase("Two columns of {name} fill {field}. Remove one.", name=name, field=repr(field.name))
+                )
             if not self._is_ignored(field):
                 paths.add(field.path)
         if missing := self.missing(header):
-            raise InvalidInput(f"{name} has no column {missing[0]!r}, which the input requires. Add it.")
+            raise InvalidInput(
+                phrase(
+                    "{name} has no column {field}, which the input requires. Add it.", name=name, field=repr(missing[0])
+                )
+            )
         return found
 
     def _other_field(self, contents: Contents, title: str, header: list[str]) -> Field:
@@ -126,12 +142,18 @@ class Table:
         models = fields.forms_of(self._schema, self._schema)
         forms = fields.forms_of(self._schema, *(model.get("additionalProperties", True) for model in models))
         unfilled = self._fields.keys() - {field.name for field in map(self._field, header) if field}
-        problem = f"The column {title[:80]!r} of {contents.name} is no field of the input."
+        problem = phrase(
+            "The column {title} of {name} is no field of the input.", title=repr(title[:80]), name=contents.name
+        )
         if not forms or difflib.get_close_matches(plain(title[:80]), map(plain, unfilled), cutoff=0.8):
             hint = suggest(title[:80], self._fields, "fields")
-            raise InvalidInput(f"{problem} {hint} To leave it out, use --ignore-column.")
+            raise InvalidInput(
+                phrase("{problem} {hint} To leave it out, use --ignore-column.", problem=problem, hint=hint)
+            )
         if not any("additionalProperties" in model for model in models):
-            contents.notes.append(f"{problem} It is passed on as text, and the workflow may ignore it.")
+            contents.notes.append(
+                phrase("{problem} It is passed on as text, and the workflow may ignore it.", problem=problem)
+            )
         return Field((title,), forms)
 
 
@@ -143,7 +165,12 @@ def _letter(place: int) -> str:
 def _refuse_unnamed(cells: list[str], header: list[str]) -> None:
     for place, cell in enumerate(cells):
         if cell and (place >= len(header) or not header[place]):
-            raise ValueError(f"column {_letter(place)} has a value but no name. Name it in the header, or delete it")
+            raise ValueError(
+                phrase(
+                    "column {column} has a value but no name. Name it in the header, or delete it",
+                    column=_letter(place),
+                )
+            )
 
 
 def _input(cells: list[str], columns: dict[int, Column]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -164,7 +191,14 @@ def _input(cells: list[str], columns: dict[int, Column]) -> tuple[dict[str, Any]
                 _put(data, field.path, None)
                 _put(verbatim, field.path, None)
         except ValueError as error:
-            raise ValueError(f"in column {_letter(place)}, {field.name!r} {error}") from None
+            raise ValueError(
+                phrase(
+                    "in column {column}, {field} {problem}",
+                    column=_letter(place),
+                    field=repr(field.name),
+                    problem=said(error),
+                )
+            ) from None
     return data, verbatim
 
 
@@ -190,7 +224,7 @@ class _Totals:
         amounts = {name: float(value) for name, value in data.items() if _AMOUNT.fullmatch(str(value))}
         adds_up = any(name in self._sums and math.isclose(amount, self._sums[name]) for name, amount in amounts.items())
         if adds_up and any(map(self._is_label, cells)):
-            raise ValueError(f"this is a row of totals. {_DELETE_IT}")
+            raise ValueError(phrase("this is a row of totals. {remedy}", remedy=_DELETE_IT))
         self._rows += 1
         for name, amount in amounts.items():
             self._sums[name] += amount

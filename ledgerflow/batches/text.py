@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ledgerflow.common.errors import InvalidInput, PayloadTooLarge
+from ledgerflow.common.phrases import phrase
 
 MAX_FILE_BYTES = 256 * 2**20
 
@@ -16,24 +17,40 @@ class Source:
 
 def check_size(name: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise PayloadTooLarge(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MB. Split it.")
+        raise PayloadTooLarge(
+            phrase("{name} is over the limit of {limit} MB. Split it.", name=name, limit=MAX_FILE_BYTES >> 20)
+        )
 
 
 def decode(name: str, data: bytes, encoding: str | None = None, *, other_remedy: str = "") -> Source:
     """Every kind of line end becomes a newline."""
-    expected = f"{encoding or 'UTF-8'} text"
-    remedy = f'Save it as UTF-8 (in a spreadsheet, as "CSV UTF-8"){other_remedy}.'
+    expected = phrase("{encoding} text", encoding=encoding or "UTF-8")
+    remedy = phrase('Save it as UTF-8 (in a spreadsheet, as "CSV UTF-8"){other_remedy}.', other_remedy=other_remedy)
     try:
         text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except LookupError:
-        raise InvalidInput(f"There is no encoding {encoding!r}. Give one such as cp1252, gbk or utf-16.") from None
+        raise InvalidInput(
+            phrase("There is no encoding {encoding}. Give one such as cp1252, gbk or utf-16.", encoding=repr(encoding))
+        ) from None
     except UnicodeDecodeError as error:
         number = data.count(b"\n", 0, error.start) + 1
-        raise InvalidInput(f"Line {number} of {name} is not {expected}. {remedy}") from None
+        raise InvalidInput(
+            phrase(
+                "Line {number} of {name} is not {expected}. {remedy}",
+                number=number,
+                name=name,
+                expected=expected,
+                remedy=remedy,
+            )
+        ) from None
     if "\0" in text:
-        raise InvalidInput(f"{name} holds NUL bytes, so it is not {expected}. {remedy}")
+        raise InvalidInput(
+            phrase(
+                "{name} holds NUL bytes, so it is not {expected}. {remedy}", name=name, expected=expected, remedy=remedy
+            )
+        )
     if not text.strip():
-        raise InvalidInput(f"There is nothing in {name}.")
+        raise InvalidInput(phrase("There is nothing in {name}.", name=name))
     return Source(name, with_newlines(text))
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
 from ledgerflow.batches.records import DateOrder
+from ledgerflow.common.phrases import phrase
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, len(name))}
@@ -78,8 +79,10 @@ def _day(text: str, order: DateOrder | None) -> str:
             "Write the year first, as in 2031-12-24, or give --date-order dmy or --date-order mdy"
         )
     if not days:
-        in_order = f" or in the order {order}" if order else ""
-        raise ValueError(f"must be a real date with a four-digit year, written as 2031-12-24{in_order}")
+        in_order = phrase(" or in the order {order}", order=order) if order else ""
+        raise ValueError(
+            phrase("must be a real date with a four-digit year, written as 2031-12-24{in_order}", in_order=in_order)
+        )
     return days.pop().isoformat()
 
 

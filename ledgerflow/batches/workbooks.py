@@ -17,6 +17,7 @@ from ledgerflow.batches.records import Contents, Options
 from ledgerflow.batches.tables import HEADER_WITHIN, Line, Table
 from ledgerflow.batches.workbook_cells import Cells
 from ledgerflow.common.errors import InvalidInput, suggest
+from ledgerflow.common.phrases import phrase
 
 # It warns of what it would lose if it saved the workbook.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
@@ -39,12 +40,17 @@ def read(name: str, data: bytes, table: Table, options: Options) -> Contents:
             stale = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
         sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False).worksheets
         header = _choose(name, sheets, table, options.sheet)
-    contents = Contents(name if len(sheets) == 1 else f"sheet {header.sheet.title!r} of {name}", "Row")
+    contents = Contents(
+        name if len(sheets) == 1 else phrase("sheet {sheet} of {name}", sheet=repr(header.sheet.title), name=name),
+        "Row",
+    )
     contents.file_name = name
     if len(sheets) > 1 and options.sheet is None:
-        contents.notes.append(f"Only {contents.name} was read.")
+        contents.notes.append(phrase("Only {name} was read.", name=contents.name))
     if not header.is_first:
-        contents.notes.append(f"{contents.place(header.number)} is the header. What is above it was left out.")
+        contents.notes.append(
+            phrase("{place} is the header. What is above it was left out.", place=contents.place(header.number))
+        )
     lines = _lines(contents, Cells(header.sheet, stale=stale), header, table, options)
     contents.records = table.records(contents, header.titles, lines)
     return contents
@@ -58,8 +64,11 @@ def _reading(name: str) -> Iterator[None]:
         raise
     except Exception:  # A damaged file gives errors of any type, and their text may quote a cell.
         raise InvalidInput(
-            f"{name} is not an .xlsx workbook, or is damaged or has a password. "
-            'Open it in a spreadsheet, and save it as .xlsx with no password, or as "CSV UTF-8".'
+            phrase(
+                "{name} is not an .xlsx workbook, or is damaged or has a password. Open it in a spreadsheet, and "
+                'save it as .xlsx with no password, or as "CSV UTF-8".',
+                name=name,
+            )
         ) from None
 
 
@@ -69,14 +78,27 @@ def _choose(name: str, sheets: list[Any], table: Table, wanted: str | None) -> _
         candidates = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     elif not (candidates := [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]):
         titles = [sheet.title for sheet in sheets]
-        raise InvalidInput(f"{name} has no sheet {wanted[:80]!r}. {suggest(wanted[:80], titles, 'sheets')}")
+        raise InvalidInput(
+            phrase(
+                "{name} has no sheet {sheet}. {hint}",
+                name=name,
+                sheet=repr(wanted[:80]),
+                hint=suggest(wanted[:80], titles, "sheets"),
+            )
+        )
     headers = [header for sheet in candidates if (header := _header(sheet, table))]
     if not headers:
         raise table.no_header(name)
     complete = [header for header in headers if not table.missing(header.titles)]
     if len(complete) > 1:
         listed = ", ".join(repr(header.sheet.title) for header in complete[:20])
-        raise InvalidInput(f"Several sheets of {name} have the input's columns: {listed}. Choose one with --sheet.")
+        raise InvalidInput(
+            phrase(
+                "Several sheets of {name} have the input's columns: {listed}. Choose one with --sheet.",
+                name=name,
+                listed=listed,
+            )
+        )
     return max(complete or headers, key=lambda header: table.matches(header.titles))
 
 
@@ -95,18 +117,31 @@ def _lines(contents: Contents, cells: Cells, header: _Header, table: Table, opti
                 continue
             if hidden and options.hidden_rows is None:
                 raise InvalidInput(
-                    f"{contents.place(last)} is hidden or filtered out. "
-                    "Say whether such rows start runs, with --hidden-rows include or --hidden-rows skip."
+                    phrase(
+                        "{place} is hidden or filtered out. "
+                        "Say whether such rows start runs, with --hidden-rows include "
+                        "or --hidden-rows skip.",
+                        place=contents.place(last),
+                    )
                 )
             if hidden and options.hidden_rows == "skip":
                 hidden_rows += 1
             else:
                 yield last, row
     if hidden_rows:
-        contents.notes.append(f"Hidden rows of {contents.name} that were left out: {hidden_rows}.")
+        contents.notes.append(
+            phrase(
+                "Hidden rows of {name} that were left out: {hidden_rows}.", name=contents.name, hidden_rows=hidden_rows
+            )
+        )
     # A merged cell seems to fill all of its rows, but only the first holds the value.
     for merged in cells.merged_cells.mergeCell if cells.merged_cells else ():
         titles = header.titles[merged.min_col - 1 : merged.max_col]
         if header.number < merged.min_row < min(merged.max_row, last) and any(map(table.reads, titles)):
-            problem = f"{contents.place(merged.min_row)}: the cells {merged.coord} are merged."
-            yield merged.min_row, InvalidInput(f"{problem} Unmerge them, and give each row its value.")
+            problem = phrase(
+                "{place}: the cells {cells} are merged.", place=contents.place(merged.min_row), cells=merged.coord
+            )
+            yield (
+                merged.min_row,
+                InvalidInput(phrase("{problem} Unmerge them, and give each row its value.", problem=problem)),
+            )

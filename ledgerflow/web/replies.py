@@ -12,6 +12,7 @@ from fastapi.responses import FileResponse
 from starlette.exceptions import HTTPException
 
 from ledgerflow.common import errors
+from ledgerflow.common.phrases import said
 from ledgerflow.models.values.redaction import scrub
 
 PAGE = Path(__file__).with_name("static") / "index.html"
@@ -58,6 +59,13 @@ def problem(status: int, code: str, message: str, headers: Mapping[str, str] | N
     return Json({"error": {"code": code, "message": message}}, status, headers or _HEADERS.get(status))
 
 
+def refusal(error: errors.InvalidInput) -> dict[str, Any]:
+    """Its message, and what the workbench needs to say it in another language."""
+    message = said(error)
+    found = {"message": message, "detail": error.detail, "phrase": message.values and message.document()}
+    return {name: value for name, value in found.items() if value or name == "message"}
+
+
 def _wants_page(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/")
 
@@ -70,8 +78,8 @@ async def _refused(request: Request, error: errors.LedgerflowError) -> Response:
     if status == 503 and not hasattr(request.state, "identity"):
         # The cause names the database's host and user, which are not for strangers.
         return problem(status, error.code, "The ledger's database is not available. `ledgerflow doctor` says why.")
-    if isinstance(error, errors.InvalidInput) and error.detail:
-        return Json({"error": {"code": error.code, "message": str(error), "detail": error.detail}}, status)
+    if isinstance(error, errors.InvalidInput):
+        return Json({"error": {"code": error.code, **refusal(error)}}, status)
     return problem(status, error.code, scrub(str(error)) if status == 503 else str(error))
 
 

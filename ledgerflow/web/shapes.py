@@ -12,6 +12,8 @@ from ledgerflow.models.graphs.kinds import Traits
 class Refusal(documents.Cause, total=False):
     detail: str
     """What the validators that refused a value said."""
+    phrase: dict[str, Any]
+    """The message's `template` and `values`, for the workbench to translate. Templates may change."""
 
 
 class Problem(Document):

@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 from fastapi.responses import StreamingResponse
@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ledgerflow.batches.records import DateOrder, DecimalMark, Format, HiddenRows
 from ledgerflow.client.selection import MAX_LIST
+from ledgerflow.common.phrases import Phrase
 from ledgerflow.models import documents
 from ledgerflow.models.documents import Document
 from ledgerflow.models.queries.filters import parse_labels
@@ -53,11 +54,15 @@ class Download(Filters):
 class RefusedRow(Document):
     row: int
     message: str
+    detail: str | None
+    """What the validators said."""
 
 
 class Uploaded(documents.BatchProgress):
     notes: list[str]
     """What was left out of the file."""
+    note_phrases: list[dict[str, Any]]
+    """The same, as the workbench translates them."""
     refused: list[RefusedRow]
     """The first 100 rows that the input's validators refused. Their runs have failed with `invalid_input`."""
 
@@ -82,8 +87,14 @@ def start_batch(
     options = query.model_dump(exclude={"filename", "ignore_column", "label"})
     options |= {"name": query.filename, "ignore_columns": query.ignore_column, "labels": parse_labels(query.label)}
     batch = client.start_batch(name, file, **options, by=who.name)
-    refused = [{"row": row.row, "message": str(row.run.refusal)} for row in batch.rows if row.run.refusal]
-    return Json({**client.batch(batch.id), "notes": batch.notes, "refused": refused[:MAX_REFUSALS]})
+    refused = [
+        {"row": row.row, "message": str(why), "detail": why.detail} for row in batch.rows if (why := row.run.refusal)
+    ]
+    notes = {
+        "notes": batch.notes,
+        "note_phrases": [note.document() for note in batch.notes if isinstance(note, Phrase)],
+    }
+    return Json({**client.batch(batch.id), **notes, "refused": refused[:MAX_REFUSALS]})
 
 
 @router.get("/batches", response_model=Batches)

@@ -1,6 +1,7 @@
 // The server explains itself in English. Readers of another language get a sentence chosen by the error's code.
 
 import { t } from "../words/refusals.js";
+import { FILES } from "../words/server/files.js";
 import { language } from "./language.js";
 
 // These say all that a reader needs.
@@ -22,9 +23,18 @@ const LEADING = {
   payload_too_large: t("The value is too large."),
 };
 
+/** A message that the server has sent as a template and its values, which may be such phrases too. */
+export function phraseText(phrase) {
+  if (typeof phrase === "string") return phrase;
+  const { template, values } = phrase;
+  const words = (language === "zh" && FILES.get(template)) || template;
+  return words.replace(/\{(\w+)\}/g, (placeholder, name) => (Object.hasOwn(values, name) ? phraseText(values[name]) : placeholder));
+}
+
 /** A `detail` is in the words of the workflow's own validators, which are written for these readers. */
-export function refusalText({ code, message, detail }) {
+export function refusalText({ code, message, detail, phrase }) {
   if (detail) return t("{refusal} Details: {message}", { refusal: LEADING.invalid_input, message: detail });
   if (language === "en") return message;
+  if (phrase || FILES.has(message)) return phrase ? phraseText(phrase) : FILES.get(message);
   return COMPLETE[code] ?? t("{refusal} Details: {message}", { refusal: LEADING[code] ?? t("The server refused this."), message });
 }

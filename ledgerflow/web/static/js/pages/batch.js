@@ -5,6 +5,7 @@ import { h, update } from "../lib/dom.js";
 import { count, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { keepFresh, reportTo } from "../lib/refresh.js";
+import { phraseText } from "../lib/refusals.js";
 import { badge, hasEnded } from "../lib/vocabulary.js";
 import { attempt, disclosure, labelled, linkButton, meter, notice, pageHead, problemLine, select } from "../lib/widgets.js";
 import { go } from "../router.js";
@@ -101,11 +102,11 @@ function drawProgress({ id, rows, statuses }) {
 }
 
 function notices({ id, rows, started }) {
-  const { notes = [], refused = [] } = remarks.get(id) ?? {};
+  const { note_phrases: notes = [], refused = [] } = remarks.get(id) ?? {};
   const lines = (texts) => texts.map((text) => h("p.text", text));
   return [
     started < rows && notice("idle", t("{n} row already had a run, and did not run again.|{n} rows already had runs, and did not run again.", { n: rows - started }), h("p", t("The results include every row."))),
-    notes.length > 0 && notice("idle", t("Notes on the file"), lines(notes)),
-    refused.length > 0 && notice("failed", t("These rows were refused. Mend them, and start the file again."), lines(refused.map(({ row, message }) => t("Row {row}: {message}", { row: String(row), message })))),
+    notes.length > 0 && notice("idle", t("Notes on the file"), lines(notes.map(phraseText))),
+    refused.length > 0 && notice("failed", t("These rows were refused. Mend them, and start the file again."), lines(refused.map(({ row, message, detail }) => t("Row {row}: {message}", { row: String(row), message: detail ?? message })))),
   ];
 }
