@@ -219,7 +219,7 @@ class Ledger:
             if error is not None and view.wrote_early:
                 raise error  # Rolls the transaction back.
             if error is None and (view.changed or view.events):
-                if locked or view.events or not trails.is_possible(view):
+                if locked or view.events or not trails.is_possible(view.run):
                     view.seal()
                     changed.append(view)
                 else:  # With no event to append, only the lock shows whether a trail has grown since the load.

@@ -11,35 +11,34 @@ no later, so the indexes that find abandoned and overdue attempts find that one 
 run's steps reads `NODES`, not the table, and `LAST_SEQ`, `SIZE` and `UPDATED_AT`, not those columns of the run.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING
 
-from ledgerflow.models.ledger.rows import COLUMN_NAMES, Node
+from ledgerflow.models.graphs.graph import Graph
+from ledgerflow.models.ledger.events import Event
+from ledgerflow.models.ledger.rows import COLUMN_NAMES, Node, Run
 from ledgerflow.models.postgres.core import sa, tables
-
-if TYPE_CHECKING:
-    from ledgerflow.models.ledger.view import RunView
 
 MAX_STEPS = 64  # Readers pay for a trail's length.
 
 
-def is_possible(view: "RunView") -> bool:
+def is_possible(run: Run) -> bool:
     """Whether the run may have a trail, going by its status and counts."""
-    return view.run.status == "running" and view.run.active == 1
+    return run.status == "running" and run.active == 1
 
 
-def continues(view: "RunView") -> bool:
+def continues(run: Run, graph: Graph, changed: Collection[Node], events: Sequence[Event]) -> bool:
     """Whether all that has changed is that one plain step succeeded, and its claimant began the next."""
-    if len(view.events) != 2 or len(view.changed) != 2 or len(view.unwritten) >= MAX_STEPS:
+    if len(events) != 2 or len(changed) != 2:
         return False
-    (succeeded, started), (done, begun), specs = view.events, view.changed.values(), view.graph.specs
+    (succeeded, started), (done, begun) = events, changed
     return (
         (succeeded.type, succeeded.data, started.type) == ("node.succeeded", None, "node.started")
         and (done.status, begun.status) == ("succeeded", "running")
-        and is_possible(view)
+        and is_possible(run)
         and (done.token, done.parent, done.branch) == (begun.token, begun.parent, begun.branch)
-        and done.ordinal + 1 == begun.ordinal == view.run.size
-        and specs[done.spec].timeout == specs[begun.spec].timeout
+        and done.ordinal + 1 == begun.ordinal == run.size
+        and graph.specs[done.spec].timeout == graph.specs[begun.spec].timeout
         and _is_plain(done)
         and _is_plain(begun)
     )

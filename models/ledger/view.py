@@ -317,7 +317,8 @@ class RunView:
         if run.status not in ENDED_RUN and (status := self._status()) != run.status:
             run.status = status
             self.log(RUN_EVENTS[status])
-        self.only_appends = trails.continues(self)
+        has_room = len(self.unwritten) < trails.MAX_STEPS
+        self.only_appends = has_room and trails.continues(run, self.graph, self.changed.values(), self.events)
         run.rev += not self.only_appends
         run.updated_at = self.now
 

@@ -1,17 +1,22 @@
 """Stores a node's `budget=` in its spec."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ledgerflow.authoring.options import Budget
 from ledgerflow.common.errors import BuildError
 from ledgerflow.models.graphs.graph import Spec
 from ledgerflow.models.graphs.options import Period, SharedBudget, lowest
 
-if TYPE_CHECKING:
-    from ledgerflow.authoring.building.builder import Builder
+
+class Owner(NamedTuple):
+    """The nearest workflow. A shared budget's key and default name come from it, so they hold when it is a step too."""
+
+    name: str
+    input_path: Callable[[Any, str], str | None]  # Checks a path into its input.
 
 
-def declare(builder: "Builder", spec: Spec, given: Any) -> None:
+def declare(spec: Spec, given: Any, owner: Owner) -> None:
     budgets = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(budget, Budget) for budget in budgets):
         raise BuildError(
@@ -19,17 +24,12 @@ def declare(builder: "Builder", spec: Spec, given: Any) -> None:
         )
     if own := [budget.amounts() for budget in budgets if budget.per is None]:
         spec.options.budget = lowest(own)
-    if shared := [_shared(builder, spec, budget, budget.per) for budget in budgets if budget.per is not None]:
+    if shared := [_shared(owner, spec, budget, budget.per) for budget in budgets if budget.per is not None]:
         spec.options.shared_budgets = shared
 
 
-def _shared(builder: "Builder", spec: Spec, budget: Budget, per: Period) -> SharedBudget:
-    """Its key and its default name come from the nearest workflow, so they are the same when that is used as a step."""
-    owner = spec
-    while not owner.traits.is_workflow:
-        owner = builder.specs[owner.parent or ""]
-    workflow: Any = builder.code[owner.id].element
-    key = type(builder)(workflow.own_name, workflow.input).input_path(budget.key, "A Budget's key")
-    parts = (workflow.own_name, None if owner is spec else spec.name, budget.key, per)
+def _shared(owner: Owner, spec: Spec, budget: Budget, per: Period) -> SharedBudget:
+    key = owner.input_path(budget.key, "A Budget's key")
+    parts = (owner.name, None if spec.traits.is_workflow else spec.name, budget.key, per)
     name = budget.name or ".".join(filter(None, parts))
     return SharedBudget(name=name, per=per, key=key, amounts=budget.amounts())

@@ -13,7 +13,7 @@ from ledgerflow.authoring.building.functions import Codec, Function, Namespace, 
 from ledgerflow.authoring.building.names import Name, Reading, Scope, Visible
 from ledgerflow.authoring.options import Limit
 from ledgerflow.common.errors import BuildError, suggest
-from ledgerflow.models.graphs.graph import Spec
+from ledgerflow.models.graphs.graph import ROOT, Spec
 from ledgerflow.models.graphs.kinds import TRAITS, Kind
 from ledgerflow.models.graphs.options import ConcurrencyLimit
 
@@ -165,8 +165,15 @@ class Builder:
         spec = self.specs[unique] = Spec(unique, name, element.kind, parent, repeats=bool(self.repeating))
         self.code[unique] = Code(element)
         if budget := element.settings.get("budget"):
-            budgets.declare(self, spec, budget)
+            budgets.declare(spec, budget, self._owner_of(spec))
         return spec
+
+    def _owner_of(self, spec: Spec) -> budgets.Owner:
+        while not spec.traits.is_workflow:
+            spec = self.specs[spec.parent or ROOT]
+        workflow: Any = self.code[spec.id].element
+        name = workflow.own_name
+        return budgets.Owner(name, lambda path, what: Builder(name, workflow.input).input_path(path, what))
 
     def attach(self, owner: Spec, role: str, element: Element) -> Spec:
         """A spec for a helper that gets rows of its own. The caller builds it."""
