@@ -215,6 +215,7 @@ class Client:
 
         The filters are `workflow`, `status`, `reason`, `node`, `key`, `tenant`, `labels`, `trace_id`, `batch`,
         `version`, `search`, and `since` and `until`, which bound when they started by a datetime or by an age.
+        `failed_since` bounds when they failed.
         """
         return Selection(self.session, Criteria.within(self.session.scope), {}).select(**filters)
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from ledgerflow.models.values import labels, payloads
 from ledgerflow.orchestrator.engine.controls.decisions import MAX_COMMENT
-from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
+from ledgerflow.orchestrator.engine.limits import MAX_PRIORITY
 
 MAX_BATCH = 10_000
 _MAX_FIELDS = 100

@@ -4,9 +4,13 @@ from typing import Any
 
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.graphs.options import ConcurrencyLimit
+from ledgerflow.models.ledger import backlog
 from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.models.values import payloads
+
+MAX_PRIORITY = 1000
+_BEHIND = 2 * MAX_PRIORITY + 1  # Added to a rank, it puts a row behind those of any priority.
 
 
 def group(data: Any, path: str) -> str:
@@ -20,6 +24,14 @@ def slot(view: RunView, node: Node, limit: ConcurrencyLimit) -> str:
     if node.traits.is_workflow and node.base != ROOT:
         return f"{limit.name}:{_own_group(view, node, limit.key)}"
     return f"{limit.name}:{view.run.state.limit_keys.get(limit.key, '')}"
+
+
+def put_behind(view: RunView, node: Node, threads: int) -> None:
+    """A ready row goes behind all others. Unless it has a limit, it shares `threads` with the rest of its kind."""
+    node.rank = _BEHIND - view.run.priority
+    if node.slot is None and node.phase == "run":
+        node.slot, node.state.slot_size = f"@bulk:{view.spec(node).queue}", threads
+        node.fair_queue = backlog.fair_queue_name("", node.slot, threads)
 
 
 def note_tenant(view: RunView, workflow: Node) -> None:

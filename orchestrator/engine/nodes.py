@@ -49,6 +49,9 @@ def enter(view: RunView, spec_id: str, parent: Node, scope: str, branch: int = 0
 def ready(view: RunView, node: Node, phase: Phase, delay: float = 0) -> None:
     """Offer a row to the workers."""
     run, spec = view.run, view.graph.specs[node.spec]
+    stays_behind = (
+        node.rank > limits.MAX_PRIORITY and node.phase == phase and (node.status == "pending" or node.is_held)
+    )
     _set_status(view, node, "pending", phase)
     node.ticket += 1
     node.due_at = view.now + delay
@@ -58,6 +61,8 @@ def ready(view: RunView, node: Node, phase: Phase, delay: float = 0) -> None:
         size = node.state.slot_size = limit.size
         node.slot = limits.slot(view, node, limit)
     node.fair_queue = backlog.fair_queue_name(limits.tenant(view, node), node.slot, size)
+    if stays_behind:  # A pause, a deploy or a lost message does not let a bulk retry ahead of live work.
+        limits.put_behind(view, node, node.state.slot_size or 1)
     if phase != "verify" and limits.hold_back(view, node):
         _set_status(view, node, "waiting", phase)
     else:

@@ -178,9 +178,15 @@ def test_it_says_what_it_left_and_settles_no_unknown_outcome(kit):
     assert (sent, unknown.node("send")["status"], retries([undone, plain])) == ([1], "unknown", [0, 1])
 
 
-def test_retried_runs_go_behind_live_work_and_leave_it_threads(kit, provider):
+@pytest.mark.parametrize("paused", [False, True])
+def test_retried_runs_go_behind_live_work_and_leave_it_threads(kit, provider, paused):
     provider.fail(kit, 20, priority=1000)
     kit.client.select(status="failed").retry()
+    if paused:
+        kit.client.pause("flow")
+        kit.drain()
+        assert kit.client.select(status="waiting").count() == 20
+        kit.client.resume("flow")
     fresh = kit.client.start("flow", {"n": 99}, priority=-1000)
     with kit.ledger.db.connection() as conn:
         route, now = f"{provider.flow.graph.version}:default", kit.ledger.db.now()

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ledgerflow.common.errors import InvalidInput, InvalidState, LedgerflowError, NotFound, RunLocked
-from ledgerflow.models.ledger import backlog
 from ledgerflow.models.ledger.ledger import Ledger, Transition
 from ledgerflow.models.ledger.state import Amounts
 from ledgerflow.models.ledger.statuses import ENDED_RUN
@@ -21,12 +20,10 @@ from ledgerflow.models.queries import candidates, selection
 from ledgerflow.models.queries.candidates import Action
 from ledgerflow.models.queries.selection import Criteria
 from ledgerflow.models.stores import processes
-from ledgerflow.orchestrator.engine import offers, planner
+from ledgerflow.orchestrator.engine import limits, offers, planner
 from ledgerflow.orchestrator.engine.controls import cancels, retries
-from ledgerflow.orchestrator.engine.controls.starts import MAX_PRIORITY
 
 IDS_AT_ONCE, RUNS_AT_ONCE = 4000, 400
-_BEHIND = 2 * MAX_PRIORITY + 1  # Added to a rank, it puts a row behind those of any priority.
 _THREADS_WITHOUT_WORKERS = 32
 
 Why = Literal[
@@ -168,12 +165,7 @@ def _yield_to_live_work(view: RunView, threads: Counter[str]) -> None:
     What follows them is ranked as ever. It comes no faster than they finish, so it builds no backlog.
     """
     for node in (node for node in view.readied if node.status == "pending"):
-        node.rank = _BEHIND - view.run.priority
-        if node.slot is None and node.phase == "run":
-            queue = view.spec(node).queue
-            node.slot, size = f"@bulk:{queue}", max(1, (threads[queue] or _THREADS_WITHOUT_WORKERS) // 2)
-            node.state.slot_size = size
-            node.fair_queue = backlog.fair_queue_name("", node.slot, size)
+        limits.put_behind(view, node, max(1, (threads[view.spec(node).queue] or _THREADS_WITHOUT_WORKERS) // 2))
 
 
 def _why(view: RunView) -> Why:

@@ -17,8 +17,8 @@ from ledgerflow.models.postgres.database import Connection
 from ledgerflow.models.values import labels, notes, payloads, schemas
 from ledgerflow.models.values.offers import offer, spelled
 from ledgerflow.orchestrator.engine import limits, nodes, offers, planner
+from ledgerflow.orchestrator.engine.limits import MAX_PRIORITY
 
-MAX_PRIORITY = 1000
 BATCH_RUNS, BATCH_BYTES = 500, 32 * 2**20
 _TRACE_ID = re.compile(r"[\x21-\x7e]{1,128}")
 
