@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ledgerflow.batches import earlier_results
 from ledgerflow.batches.records import Contents, Record
 from ledgerflow.batches.text import Source
 from ledgerflow.common.errors import InvalidInput
@@ -24,7 +25,14 @@ def read(source: Source, schema: Schema, *, lines: bool) -> Contents:
         found, contents.unit = list(enumerate(found[0][1], 1)), "Item"
     else:
         contents.is_batch = lines or len(found) != 1
-    contents.records = (Record(number, schemas.respelled(value, schema, "The input"), value) for number, value in found)
+
+    def record(number: int, value: Any) -> Record:
+        has_run = False
+        if contents.is_batch and earlier_results.is_result(value, schema.get("properties", ())):
+            value, has_run = value["input"], earlier_results.may_have_worked(value["status"])
+        return Record(number, schemas.respelled(value, schema, "The input"), value, has_run)
+
+    contents.records = (record(*one) for one in found)
     return contents
 
 

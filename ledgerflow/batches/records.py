@@ -38,6 +38,7 @@ class Record(NamedTuple):
     data: Any | InvalidInput
     # The data with its times, decimals and UUIDs as the file spells them. Runs of 0.1.0 have keys made from this.
     verbatim: Any = None
+    has_run: bool = False  # In a file of results: its run did not fail, and was not cancelled.
 
 
 @dataclass

@@ -8,7 +8,7 @@ from ledgerflow.batches import fields
 from ledgerflow.batches.records import Contents, Options
 from ledgerflow.common.errors import InvalidInput
 from ledgerflow.common.phrases import Phrase, joined, phrase, said
-from ledgerflow.models.values import payloads, schemas
+from ledgerflow.models.values import payloads, redaction, schemas
 from ledgerflow.models.values.schemas import Schema
 
 MAX_ROWS = 250_000
@@ -29,6 +29,7 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
     rows: list[Row] = []
     problems: list[Phrase] = []
     seen: Counter[str] = Counter()
+    has_secrets, left_out = redaction.has_secrets(schema), 0
     dropped = {*options.ignored, *({options.key_column} - fields.by_name(schema).keys())}
 
     def input_of(record: Any) -> Any:
@@ -40,12 +41,18 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
         key = _own_key(record, options.key_column, what) if options.key_column else f"row-{digest}-{seen[digest]}"
         return payloads.label(f"{prefix}:{key}" if prefix else key, f"{what}: its key"), digest
 
-    for number, record, verbatim in contents.records:
+    for number, record, verbatim, has_run in contents.records:
         what = contents.place(number)
         try:
+            if has_run and not prefix:  # Its key cannot guard it: it may have been started with another, or none.
+                seen[payloads.digest(None if isinstance(record, InvalidInput) else input_of(record))] += 1
+                left_out += 1
+                continue
             if isinstance(record, InvalidInput):
                 raise record
             schemas.checked(data := input_of(record), schema, what)
+            if has_secrets and redaction.MASK in redaction.secrets_in(data, schema):
+                raise InvalidInput(phrase("{what} has [secret] in place of a secret. Put its value back.", what=what))
             key, digest = identify(record, what)
             rows.append(Row(number, data, key, digest, None if verbatim == record else identify(verbatim, what)))
         except InvalidInput as error:
@@ -59,9 +66,19 @@ def checked(contents: Contents, schema: Schema, options: Options, *, prefix: str
             )
     if problems:
         raise InvalidInput(joined([*problems, phrase("No run was started. Fix the file, and start it again.")], "\n"))
+    notes = [_note_on_results(left_out)] if left_out else []
     if not rows:
-        raise InvalidInput("The batch has no rows, so no run was started.")
+        raise InvalidInput(joined([phrase("The batch has no rows, so no run was started."), *notes], " "))
+    contents.notes += notes
     return rows
+
+
+def _note_on_results(left_out: int) -> Phrase:
+    return phrase(
+        "Rows that were left out, since their runs did not fail and were not cancelled: {rows}. "
+        "To start one, clear its status. To start all, give a new --key.",
+        rows=f"{left_out:,}",
+    )
 
 
 def _own_key(record: Any, column: str, what: str) -> str:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ledgerflow.batches import fields
+from ledgerflow.batches import earlier_results, fields
 from ledgerflow.batches.cells import Column
 from ledgerflow.batches.fields import Field
 from ledgerflow.batches.numbers import Numbers
@@ -16,6 +16,7 @@ from ledgerflow.batches.records import Contents, Options, Record
 from ledgerflow.common.errors import InvalidInput, suggest
 from ledgerflow.common.phrases import phrase, said
 from ledgerflow.models.values.schemas import Schema
+from ledgerflow.results.files import unmarked
 
 HEADER_WITHIN = 20  # Rows.
 _TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "合计", "总计")
@@ -77,6 +78,12 @@ class Table:
         self, contents: Contents, header: list[str], lines: Iterable[Line], *, point_expected: bool = False
     ) -> Iterator[Record]:
         """A record for each of the lines below the header."""
+        titles = list(filter(None, header))
+        if added := earlier_results.added_columns(header, fields.by_name(self._schema)):
+            contents.notes.append(phrase("{name} holds results, so only its input was read.", name=contents.name))
+            status = min(added)
+            added -= {place for place in added if header[place] == self._options.key_column}
+            header = [self._input_title(title) for title in _without(header, added)]
         amounts = Numbers(self._options.decimal_mark, point_expected=point_expected)
         columns = [
             field and Column(field, self._schema, amounts, self._options.date_order)
@@ -86,12 +93,12 @@ class Table:
         filled = (column.field.name for column in read.values())
         is_input = fields.by_name(self._schema).__contains__
         contents.fields = [name for name in filled if name != self._options.key_column or is_input(name)]
-        titles = list(filter(None, header))
         totals = _Totals()
         for number, cells in lines:
             if isinstance(cells, InvalidInput):
                 yield Record(number, cells)
                 continue
+            has_run = False
             try:
                 if list(filter(None, cells)) == titles:
                     if len(titles) == 1:
@@ -100,15 +107,20 @@ class Table:
                         phrase("{place} is the header again, and was left out.", place=contents.place(number))
                     )
                     continue
+                if added:
+                    has_run = any(map(earlier_results.may_have_worked, cells[status : status + 1]))
+                    cells = _without(cells, added)
                 _refuse_unnamed(cells, header)
                 data, verbatim = _input(cells + [""] * (len(header) - len(cells)), read)
                 totals.add(cells, data)
-                yield Record(number, data, verbatim)
+                yield Record(number, data, verbatim, has_run)
             except ValueError as error:
-                yield Record(
-                    number,
-                    InvalidInput(phrase("{place}: {problem}.", place=contents.place(number), problem=said(error))),
-                )
+                problem = phrase("{place}: {problem}.", place=contents.place(number), problem=said(error))
+                yield Record(number, InvalidInput(problem), has_run=has_run)
+
+    def _input_title(self, title: str) -> str:
+        """Results put "input." before a field that has the name of one of their own columns."""
+        return title if self._field(title) else title.removeprefix("input.")
 
     def _field(self, title: str) -> Field | None:
         return (self._fields.get(title) or self._by_plain.get(plain(title))) if title else None
@@ -160,6 +172,11 @@ class Table:
 def _letter(place: int) -> str:
     """A column's name in a spreadsheet."""
     return (_letter(place // 26 - 1) if place >= 26 else "") + chr(ord("A") + place % 26)
+
+
+def _without(cells: list[str], added: set[int]) -> list[str]:
+    """The input's part of a row of results. Each cell keeps its place, so that an error names the right column."""
+    return ["" if place in added else unmarked(cell) for place, cell in enumerate(cells)]
 
 
 def _refuse_unnamed(cells: list[str], header: list[str]) -> None:

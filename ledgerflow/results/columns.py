@@ -14,7 +14,14 @@ MOST_DIGITS = 15  # A spreadsheet turns any more into zeros.
 MOST_FIELDS = 500  # An object with more is a map whose keys are data, and goes in one cell as JSON.
 MOST_COLUMNS = 2000
 MAX_NESTING = 5
-_DETAILS = {"reason": "reason", "error": "error", "run_id": "id", "key": "key", "started_at": "created_at"}
+DETAILS = {  # The last columns of every table, each with its field of a result.
+    "reason": "reason",
+    "error": "error",
+    "run_id": "id",
+    "key": "key",
+    "started_at": "created_at",
+    "ended_at": "ended_at",
+}
 
 
 class _Field:
@@ -57,8 +64,7 @@ class Columns:
     def rows(self, results: Iterable[Result]) -> Iterator[list[Cell]]:
         """The header, and then a row for each."""
         inputs, outputs = (list(field.paths((part,))) for part, field in self._parts.items())
-        details = _DETAILS | {"ended_at": "ended_at"}
-        details |= {"workflow": "workflow"} if len(self._workflows) > 1 else {}
+        details = DETAILS | ({"workflow": "workflow"} if len(self._workflows) > 1 else {})
         details |= {"row": "row"} if self._has_rows else {}
         ours = ["status", *(".".join(path) for path, _ in outputs), *details]
         names = ((".".join(path[1:]), ".".join(path)) for path, _ in inputs)

@@ -24,7 +24,8 @@ MEDIA_TYPES: dict[Format, str] = {
 # What a spreadsheet would run, or else turn into a number with other digits.
 _FORMULA = r"[\t\r]|\s*(?!-\d+(\.\d+)?\Z)[-=+@＝＋－＠]"
 _LOSES_DIGITS = rf"\s*-?(0\d+(\.\d+)?|\d{{{MOST_DIGITS + 1},}}|\d+(\.\d+)?[eE][-+]?\d+)\s*\Z"
-_NEEDS_MARK = re.compile(f"{_FORMULA}|{_LOSES_DIGITS}", re.ASCII)
+# Text that already looks marked gets another mark, so that `unmarked` gives it back as it was.
+_NEEDS_MARK = re.compile(f"'*(?:{_FORMULA}|{_LOSES_DIGITS})", re.ASCII)
 
 
 def format_of(name: object, given: str | None) -> Format:
@@ -90,6 +91,11 @@ def _write_csv(file: IO[bytes], rows: Iterable[list[Cell]]) -> None:
     # Where cells are separated by semicolons, unquoted text would be split at one, and its rest could be a formula.
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_csv_cell, row) for row in rows)
     text.detach()
+
+
+def unmarked(cell: str) -> str:
+    """A cell's text without the apostrophe that writing it as CSV added."""
+    return cell[1:] if cell.startswith("'") and _NEEDS_MARK.match(cell) else cell
 
 
 def _csv_cell(cell: Cell) -> Cell:

@@ -161,4 +161,4 @@ def test_what_a_csv_writer_wrote_is_read_back(rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows([("customer_name", "count"), *rows])
     records = reading.read("a.csv", text.getvalue().encode(), orders.graph.input, Options()).records
-    assert [(row["customer_name"], row["count"]) for _, row, _ in records] == rows
+    assert [(row["customer_name"], row["count"]) for _, row, *_ in records] == rows
