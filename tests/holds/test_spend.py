@@ -170,6 +170,21 @@ def test_what_the_first_release_recorded_counts_under_its_tenants_name(kit):
     assert {row["tenant"] for row in report["rows"]} - {"Live Ltd"} == {None, "Café Ltd"}
 
 
+def test_migrating_needs_no_temporary_table(kit):
+    with psycopg.connect(kit.database_url, autocommit=True) as conn:
+        conn.execute("CREATE DATABASE no_temporary")
+        conn.execute("REVOKE ALL ON DATABASE no_temporary FROM PUBLIC")
+        conn.execute("CREATE ROLE no_temporary; GRANT CONNECT, CREATE ON DATABASE no_temporary TO no_temporary")
+        url = psycopg.conninfo.make_conninfo(kit.database_url, dbname="no_temporary", options="-c role=no_temporary")
+        try:
+            migrate(url)
+            with Client(url) as client:
+                assert client.spend()["rows"] == []
+        finally:
+            conn.execute("DROP DATABASE no_temporary WITH (FORCE)")
+            conn.execute("DROP ROLE no_temporary")
+
+
 def _give_tenant(conn, run_id, name):
     """As if its workflow had had tenant="customer"."""
     of_run = "version = (SELECT version FROM ledgerflow.runs WHERE id = %s)"
