@@ -37,6 +37,7 @@ T = TypeVar("T")
 Change = Callable[..., Pending | None]
 Timeout = float | timedelta | None
 PAGE, MAX_PAGE = 1000, 10_000
+MAX_ADDITION = 10**15  # To a budget.
 POLL_SECONDS = 0.5
 SETTLED = (*ENDED_RUN, "waiting_human")
 _NOT_GIVEN: Any = object()
@@ -323,7 +324,10 @@ def _if_unchanged(change: Change, shown: str | None, path: str | None = None) ->
 def amounts_of(add_budget: "Budget | None") -> Amounts:
     if add_budget is not None and not hasattr(add_budget, "amounts"):
         raise InvalidInput("add_budget= takes a Budget, as in add_budget=Budget(requests=10).")
-    return add_budget.amounts() if add_budget else {}
+    amounts = add_budget.amounts() if add_budget else {}
+    if max(amounts.values(), default=0) > MAX_ADDITION:
+        raise InvalidInput(f"At most {MAX_ADDITION:,} can be added to a budget at once.")
+    return amounts
 
 
 def deadline_after(timeout: Timeout) -> float:

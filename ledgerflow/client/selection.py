@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Unpack, get_args
 
-from ledgerflow.client import describe, outcomes
+from ledgerflow.client import describe, outcomes, scoping
 from ledgerflow.client.run import Run, amounts_of, check_flag
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput
@@ -17,6 +17,8 @@ from ledgerflow.models.queries.candidates import Action as Action
 from ledgerflow.models.queries.failures import Cause as Cause
 from ledgerflow.models.queries.filters import Filters, checked
 from ledgerflow.models.queries.selection import Criteria
+from ledgerflow.models.stores import batches
+from ledgerflow.models.values import payloads
 from ledgerflow.orchestrator.engine.controls import bulk
 from ledgerflow.orchestrator.engine.controls.bulk import Left as Left, Report as Report
 
@@ -80,6 +82,7 @@ class Selection:
         """How many runs "retry" or "cancel" would try, as `eligible`, and which it would leave. Nothing is changed."""
         if action not in get_args(Action):
             raise InvalidInput('preview takes "retry" or "cancel".')
+        refuse_unknown_names(self)
         return bulk.preview(self.session.db, self.criteria, action, shown)
 
     def retry(
@@ -111,7 +114,7 @@ class Selection:
         cursor: str | None = None,
         by: str | None = None,
     ) -> Report:
-        """Cancel each of its live runs, as `Run.cancel` does. With `shown`, it leaves those that started after that.
+        """Cancel each of its live runs, as `Run.cancel` does. With `shown`, it leaves those that came to match later.
 
         The other options are those of `retry`.
         """
@@ -131,6 +134,7 @@ class Selection:
     ) -> Report:
         if limit is not None and not (type(limit) is int and limit > 0):
             raise InvalidInput("limit must be a whole number above 0.")
+        refuse_unknown_names(self)
         walk = bulk.Walk(self.session.ledger, self.session.db, self.criteria, action, change)
         for report in walk.reports(shown, _before(cursor), limit):
             if progress:
@@ -144,6 +148,7 @@ class Selection:
         """
         from ledgerflow.client import results
 
+        refuse_unknown_names(self)
         return results.read(self)
 
     def save_results(self, file: str | Path | IO[bytes], *, format: str | None = None) -> int:
@@ -153,7 +158,19 @@ class Selection:
         """
         from ledgerflow.client import results
 
+        refuse_unknown_names(self)
         return results.save(self, file, format)
+
+
+def refuse_unknown_names(runs: Selection) -> None:
+    """So that a mistyped workflow or batch does not pass for one with nothing to repair or export."""
+    session, filters = runs.session, payloads.storable(dict(runs.filters))
+    if not session.scope.is_everything:  # A limited caller is not told what exists beyond their reach.
+        return
+    if "workflow" in filters:
+        scoping.current_graph(session, filters["workflow"])
+    if "batch" in filters and not runs.page(limit=1).runs:  # Reading a batch counts all its rows.
+        batches.get(session.db, session.scope, filters["batch"])
 
 
 def checked_limit(limit: int) -> int:

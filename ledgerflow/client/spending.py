@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from ledgerflow.client.run import amounts_of
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, NotFound, suggest
 from ledgerflow.models import documents
@@ -50,7 +51,7 @@ def add(session: Session, name: str, more: "Budget", key: str | None, by: str) -
     wanted = "" if key is None else key
     if not (found := _current(session, payloads.label(name, "The budget's name"), wanted, MAX_ROWS)):
         raise _no_account(session, name, key)
-    amounts, limited = more.amounts(), {measure for one in found for measure in one.account.terms.limits}
+    amounts, limited = amounts_of(more), {measure for one in found for measure in one.account.terms.limits}
     for measure in sorted(amounts.keys() - limited):
         raise InvalidInput(f"The budget {name!r} does not limit {measure}. Add to {' or '.join(sorted(limited))}.")
     for terms in (one.account.terms for one in found):

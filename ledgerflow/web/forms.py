@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from ledgerflow.client.run import MAX_ADDITION
 from ledgerflow.models.values import labels, payloads
 from ledgerflow.orchestrator.engine.controls.decisions import MAX_COMMENT
 from ledgerflow.orchestrator.engine.limits import MAX_PRIORITY
@@ -24,7 +25,7 @@ NodePath = Annotated[str, Field(min_length=1, max_length=2000, description="As t
 Comment = Annotated[str, Field(max_length=MAX_COMMENT), _PLAIN]
 Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first.")]
 Labels = Annotated[dict[str, Label | int], Field(max_length=labels.MAX_LABELS, description="To find the run by.")]
-Amount = Field(ge=0, le=10**15)
+Amount = Field(ge=0, le=MAX_ADDITION)
 
 
 class Form(BaseModel):

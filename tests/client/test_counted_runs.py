@@ -5,7 +5,8 @@ from datetime import date
 import pytest
 
 from ledgerflow import Budget, Workflow, approval, llm, wait_for
-from ledgerflow.common.errors import InvalidInput
+from ledgerflow.common.errors import InvalidInput, LedgerflowError
+from tests.support.command import Command
 from tests.support.helpers import flow
 
 
@@ -55,3 +56,23 @@ def test_python_takes_the_times_that_the_command_takes(kit):
 def test_a_filter_that_could_match_nothing_says_what_it_takes(kit, filters):
     with pytest.raises(InvalidInput, match=r"such as 30m|not its path"):
         kit.client.select(**filters)
+
+
+@pytest.mark.parametrize(("name", "typo"), [("workflow", "flwo"), ("batch", "deadbeefdead")])
+def test_a_mistyped_name_does_not_pass_for_an_empty_selection(kit, tmp_path, name, typo):
+    kit.run(flow(wait_for("go")))
+    runs, path = kit.client.select(**{name: typo}), tmp_path / "out.csv"
+    for act in (runs.retry, runs.cancel, runs.results, lambda: runs.preview("retry"), lambda: runs.save_results(path)):
+        with pytest.raises(LedgerflowError, match=f"no {name} '{typo}'"):
+            act()
+    assert not path.exists()
+    for listing in ("runs", "failures"):
+        assert f"no {name} '{typo}'" in Command(kit.database_url)(listing, f"--{name}", typo).stderr
+
+
+def test_an_addition_too_large_to_store_is_refused(kit):
+    kit.run(Workflow("waits", steps=[reply], budget=Budget(requests=0, per="day", name="all")))
+    with pytest.raises(InvalidInput, match="At most"):
+        kit.client.add_budget("all", Budget(requests=10**30))
+    with pytest.raises(InvalidInput, match="At most"):
+        kit.client.select().retry(add_budget=Budget(requests=10**30))

@@ -9,6 +9,7 @@ import click
 from ledgerflow.cli import display, next_steps, output, progress
 from ledgerflow.cli.commands import decide
 from ledgerflow.cli.filters import filter_options
+from ledgerflow.common.errors import NotFound
 from ledgerflow.models.queries.filters import as_flags
 
 if TYPE_CHECKING:
@@ -42,10 +43,20 @@ def runs(refused: bool, as_json: bool, cursor: str | None, limit: int, count: bo
         output.table(["id", "workflow", "status", "reason", "started", "took", "key"], map(_run_row, page.runs))
     else:
         output.note("No runs match." if filters or cursor else "No runs yet. `ledgerflow start` starts one.")
+        _note_unknown_names(client, filters)
     if page.next_cursor:
         output.note(f"For older runs, add: --cursor {page.next_cursor}")
     if not (filters or cursor) and (latest := client.refused_starts(limit=1)):
         output.note(f"A start was last refused at {display.local(latest[0]['at'])}. See: ledgerflow runs --refused")
+
+
+def _note_unknown_names(client: "Client", filters: dict[str, Any]) -> None:
+    from ledgerflow.client.selection import refuse_unknown_names
+
+    try:
+        refuse_unknown_names(client.select(**filters))
+    except NotFound as error:
+        output.note(str(error))
 
 
 def _run_row(run: "Summary") -> list[Any]:
@@ -91,6 +102,7 @@ def failures(limit: int, as_json: bool, filters: dict[str, Any]) -> None:
         return
     if not causes:
         output.note("No failed runs match." if filters else "No run has failed.")
+        _note_unknown_names(client, filters)
         return
     output.table(["runs", "workflow", "node", "reason", "first", "last", "example", "message"], map(_cause_row, causes))
     if len(causes) == limit:

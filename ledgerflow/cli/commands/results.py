@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ledgerflow.cli import output
+from ledgerflow.cli import display, output
 from ledgerflow.cli.filters import filter_options
 
 
@@ -18,12 +18,7 @@ def results(out: str | None, format: str | None, filters: dict[str, Any]) -> Non
 
     They are in the file's order with --batch, and otherwise oldest first.
     """
-    client = output.connect()
-    if "batch" in filters:
-        client.batch(filters["batch"])  # A mistyped name must not replace a file with an empty one.
-    if "workflow" in filters:
-        client.graph(filters["workflow"])
-    selection = client.select(**filters)
+    selection = output.connect().select(**filters)
     if out not in (None, "-"):
         count = selection.save_results(out or "", format=format)
         output.note(f"Wrote {count:,} result{'s' * (count != 1)} to {out}.")
@@ -51,9 +46,10 @@ def batches(batch: str | None, workflow: str | None, limit: int, as_json: bool) 
     elif not found:
         output.note("There are no batches. Start one with: ledgerflow start WORKFLOW --input FILE")
     else:
-        names = ("id", "workflow", "name", "rows", "started", "by", "created_at")
+        names = ("id", "workflow", "name", "rows", "started", "by")
         headers = ("batch", "workflow", "file", "rows", "new", "by", "at")
-        output.table(headers, ([dict(each)[name] for name in names] for each in found))
+        rows = ([*(dict(each)[name] for name in names), display.local(each["created_at"])] for each in found)
+        output.table(headers, rows)
         if one:
             output.say(", ".join(f"{count:,} {status}" for status, count in one["statuses"].items()))
             output.note(f"Get its results with: ledgerflow results --batch {one['id']} --out results.xlsx")
