@@ -10,7 +10,8 @@ from ledgerflow.models.ledger.errors import Error
 from ledgerflow.models.ledger.statuses import EndedStatus, NodeStatus, Phase, RunStatus
 from ledgerflow.models.record import EMPTY, Record, as_array, nested, stored
 
-Amounts = Mapping[str, float]  # By measure: "requests", "tokens" and "cost".
+Amounts = Mapping[str, float]  # By measure.
+MEASURES = ("requests", "tokens", "cost")
 RollbackStatus = Literal["running", "done", "failed"]
 """How far a rollback has come."""
 Decision = Literal["approved", "rejected", "timed_out"]

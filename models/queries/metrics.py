@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from ledgerflow.models.graphs.graph import DEFAULT_QUEUE
+from ledgerflow.models.ledger.state import MEASURES
 from ledgerflow.models.postgres.database import Database
 from ledgerflow.models.queries import failures, fleet
 from ledgerflow.models.stores import processes
@@ -75,7 +76,7 @@ class _Collector:
 
     def _spend(self) -> Iterator[Metric]:
         rows = fleet.recent_spend(self.db, fleet.id_at(self.db.now() - 3600))
-        for column, name in enumerate(("requests", "tokens", "cost"), 1):
+        for column, name in enumerate(MEASURES, 1):
             meaning = f"Model {name} of the runs started in the last hour."
             yield _by("workflow", f"spend_{name}", meaning, {str(row[0]): float(row[column]) for row in rows})
 

@@ -9,7 +9,7 @@ from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.graphs.kinds import kinds_where
 from ledgerflow.models.ledger import trails
 from ledgerflow.models.ledger.events import EventData
-from ledgerflow.models.ledger.state import NodeState
+from ledgerflow.models.ledger.state import MEASURES, NodeState
 from ledgerflow.models.postgres.core import (
     Expression,
     Query,
@@ -27,7 +27,6 @@ from ledgerflow.models.statistics.spans import Span
 from ledgerflow.models.statistics.summary import BUCKET_GROWTH, BUCKET_OFFSET, UNTIMED, Group, Summary
 
 RULES = 1  # Raise it when runs are counted in a new way. That changes every checksum, so no old summary is used.
-MEASURES = ("requests", "tokens", "cost")
 # Postgres cannot tell how narrow the spans are. It would compile these statements, or read all workflows' runs.
 _BY_INDEX = "SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off"
 

@@ -19,9 +19,10 @@ from ledgerflow.models.documents.statistics import (
 )
 from ledgerflow.models.graphs.graph import ROOT, Graph, Spec
 from ledgerflow.models.graphs.kinds import TRAITS, Kind
+from ledgerflow.models.ledger.state import MEASURES
 from ledgerflow.models.ledger.statuses import ENDED_RUN, RUN_STATUSES, RunStatus
 from ledgerflow.models.statistics import cache, lineage, spans
-from ledgerflow.models.statistics.counting import MEASURES, Runs
+from ledgerflow.models.statistics.counting import Runs
 from ledgerflow.models.statistics.summary import Group, Summary, Tally
 
 Rows = list[tuple[Group, Tally]]

@@ -13,13 +13,11 @@ import orjson
 
 from ledgerflow.models.graphs.options import Period, SharedBudget
 from ledgerflow.models.ledger import holds
-from ledgerflow.models.ledger.state import Amounts
+from ledgerflow.models.ledger.state import MEASURES, Amounts
 from ledgerflow.models.postgres.core import Query, compiled, epoch, param, pg, sa, tables
 from ledgerflow.models.postgres.database import Connection, Database
 from ledgerflow.models.stores.processes import ALIVE
 from ledgerflow.models.values import payloads
-
-MEASURES = ("requests", "tokens", "cost")
 
 
 class Terms(NamedTuple):

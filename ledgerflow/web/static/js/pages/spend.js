@@ -1,6 +1,7 @@
 // What models have cost, by day and by workflow, tenant and model; and the budgets that runs share.
 
 import { get, may, post, withQuery } from "../api.js";
+import { bars } from "../lib/bars.js";
 import { now } from "../lib/clock.js";
 import { h, update } from "../lib/dom.js";
 import { cost, count, fullTime, spending, when } from "../lib/format.js";
@@ -77,15 +78,12 @@ function chart(days, rows, measure) {
   const [title, format] = MEASURES[measure];
   const byDay = new Map(rows.map((row) => [row.day, row]));
   const most = Math.max(...rows.map((row) => row[measure]));
-  function bar(day) {
-    const row = byDay.get(day), amount = row?.[measure] ?? 0;
-    return h("span", { title: `${dayName(day)}\n${spending(row)}`, "data-day": day }, amount > 0 && h("span", { style: { height: `${(100 * amount) / most}%` } }));
-  }
+  const hint = (day) => `${dayName(day)}\n${spending(byDay.get(day))}`;
   return h(
     ".daily",
     { role: "img", "aria-label": t("{measure} by day, up to {most}", { measure: title, most: format(most) }) },
     h(".scale", h("span", format(most)), h("span", format(0))),
-    h(".columns", days.map(bar)),
+    h(".columns", bars(days, (day) => byDay.get(day)?.[measure], hint)),
     h(".dates", [0, days.length >> 1, days.length - 1].map((index) => h("span", dayName(days[index])))),
   );
 }

@@ -1,5 +1,6 @@
 // How a workflow's figures have moved over the period: a small chart for each, and the same as a table.
 
+import { bars } from "../lib/bars.js";
 import { h } from "../lib/dom.js";
 import { cost, count, duration, percent } from "../lib/format.js";
 import { formatLocale } from "../lib/language.js";
@@ -33,12 +34,12 @@ export function trends({ step: seconds, trend }) {
 
 function chart({ title, value, text, tone }, steps, start) {
   const peak = steps.reduce((best, step) => (value(step) > (value(best) ?? 0) ? step : best));
-  const bar = (step) => h("span", { title: `${start(step)}\n${text(step)}` }, value(step) > 0 && h("span", { style: { height: `${(100 * value(step)) / value(peak)}%` } }));
+  const hint = (step) => `${start(step)}\n${text(step)}`;
   const most = t("up to {most}", { most: text(peak) });
   return h(
     ".stack.tight",
     h(".row.spread", h("b", title), h("span.muted.small", most)),
-    h(".trend", { role: "img", "aria-label": `${title}, ${most}`, "data-status": tone }, steps.map(bar)),
+    h(".trend", { role: "img", "aria-label": `${title}, ${most}`, "data-status": tone }, bars(steps, value, hint)),
     h(".row.spread.muted.small", h("span", start(steps[0])), h("span", start(steps.at(-1)))),
   );
 }
