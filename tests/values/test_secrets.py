@@ -76,10 +76,11 @@ def test_one_that_a_validator_quotes(kit):
     def refuse(password):
         raise ValueError(f"{password} is too weak")
 
-    with pytest.raises(InvalidInput, match=r"\[secret\] is too weak"):
+    with pytest.raises(InvalidInput, match=r"\[secret\] is too weak") as refusal:
         kit.run(
             flow(node("a"), password=Annotated[str, Secret, pydantic.AfterValidator(refuse)]), {"password": PASSWORD}
         )
+    assert refusal.value.detail == "password: [secret] is too weak"
 
 
 class Request(BaseModel):
