@@ -192,9 +192,11 @@ def test_no_notice_moves_a_card(kit, open_run):
 
 
 def test_no_rollback_is_offered_with_nothing_to_undo_and_the_list_has_the_caveats(kit, open_run):
+    kit.run(stale.payment).pause(by="Cleo")
     kit.run(outcomes.rendering).cancel(wait_for_jobs=False)
     page = open_run(kit.run(Workflow("early", steps=[stale.confirm, outcomes.reserve])))
     expect(button(page, page.say("Retry")).first).to_be_visible()
     expect(button(page, page.say("Roll back"))).to_have_count(0)
     page.goto(page.url.rpartition("/")[0])
     expect(page.locator(".runs tr", has_text="render")).to_contain_text(page.say("A job may still be running"))
+    expect(page.locator(".runs .tag", has_text="Cleo")).to_be_visible()

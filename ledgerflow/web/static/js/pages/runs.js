@@ -26,7 +26,7 @@ export function runTable(runs) {
   const why = (run) => h(".muted.clip", holdText(run) || (run.error?.message ?? (run.reason && run.reason !== run.status ? sentence(run.reason) : "")));
   const columns = [
     [t("Run"), name],
-    [t("Status"), (run) => h(".row", runStatus(run, { withPause: false }))],
+    [t("Status"), (run) => h(".row", runStatus(run))],
     runs.some((run) => Object.keys(run.labels).length) && [t("Labels"), labels, "wide-only"],
     [t("Why it stopped"), why, "wide-only"],
     [t("Started"), (run) => when(run.created_at), "muted nowrap"],

@@ -24,9 +24,9 @@ const CAVEATS = {
 export const isCancelling = (run) => run.cancelled_by !== null && !hasEnded(run) && !run.rollback;
 
 /** The status, and whatever would make it misleading by itself. */
-export function runStatus(run, { withPause = true } = {}) {
+export function runStatus(run) {
   const caveat = ({ code }) => h("span.tag.warn", CAVEATS[code][1]);
-  return [isCancelling(run) && run.status !== "cancelling" && badge("cancelling"), badge(run.status), withPause && pausedTag(run.paused), run.caveats.map(caveat)];
+  return [isCancelling(run) && run.status !== "cancelling" && badge("cancelling"), badge(run.status), pausedTag(run.paused), run.caveats.map(caveat)];
 }
 
 function named({ paths, count }, select) {
