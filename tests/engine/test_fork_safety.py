@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from ledgerflow import AlreadyDecided, InvalidState, action, approval, parallel, sleep, wait_for
+from ledgerflow import AlreadyDecided, InvalidState, action, approval, each, parallel, sleep, use, wait_for
 from ledgerflow.orchestrator.engine.controls import forks
 from tests.support.cluster import until
 from tests.support.helpers import events, fail, flow, node
@@ -138,3 +138,47 @@ def test_a_rollback_and_a_new_reliance_on_its_actions_do_not_both_win(kit, pay, 
 
     monkeypatch.setattr(forks, "relying_on", look_and_linger)
     assert sum(isinstance(one, InvalidState) for one in at_once(source.rollback, rely)) == 1
+
+
+@pytest.mark.parametrize("repair", [("retry",), ("skip",), ("supply", None)], ids=lambda repair: repair[0])
+def test_a_live_run_does_not_repair_an_action_that_its_fork_has_done(kit, log, repair):
+    outcomes = [lambda: log.append("pay")] * 2 + [fail]
+    pay = use(action(lambda: outcomes.pop()()), name="pay")
+    run = kit.run(flow(parallel(pay, wait_for("go", payload=int))))
+    fork, (control, *output) = run.fork("pay"), repair
+    for _ in ("while the fork is live", "once it has ended"):
+        with pytest.raises(InvalidState, match=f"Run {fork.id} is a fork"):
+            getattr(run, control)("pay", *output)
+        assert (log, run.controls("pay")["pay"]) == (["pay"], ["fork"])
+        if fork.status() != "completed":
+            fork.signal("go", 1)
+
+
+def test_a_live_run_does_not_retry_the_step_before_an_action_that_its_fork_has_done(kit, pay, log):
+    outcomes = [lambda: None] * 2 + [fail, lambda: None]
+    items = each("all", over=lambda: [1, 2], item="one", do=[node("price", lambda: outcomes.pop()()), pay], limit=1)
+    run = kit.run(flow(parallel(items, wait_for("go", payload=int))))
+    fork = run.fork("all[1]/price")
+    with pytest.raises(InvalidState, match=fork.id):
+        run.retry("all")
+    assert log == ["pay", "pay"]
+
+
+def test_a_live_run_that_repairs_an_action_takes_the_place_of_its_failed_fork(kit, log):
+    outcomes = [lambda: log.append("pay")] * 2 + [fail] * 2
+    pay = use(action(lambda: outcomes.pop()()), name="pay")
+    run = kit.run(flow(parallel(pay, wait_for("go", payload=int))))
+    fork = run.fork("pay")
+    fork.signal("go", 1)
+    run.retry("pay")
+    with pytest.raises(InvalidState, match="was repaired after this fork"):
+        fork.retry()
+    assert log == ["pay"]
+
+
+def test_a_live_run_beside_its_fork_repairs_a_branch_that_has_no_action(kit, pay, log):
+    run = kit.run(flow(pay, parallel(node("price", fail), wait_for("go", payload=int))))
+    run.fork("price")
+    run.skip("price")
+    run.signal("go", 1)
+    assert (run.status(), log) == ("completed", ["pay"])

@@ -48,8 +48,20 @@ def check_new_fork(source: RunView, fork: ForkOrigin) -> None:
             )
 
 
+def is_beside_a_fork(view: RunView) -> bool:
+    """A live run may be forked because the actions of a failed or skipped branch will not run in it."""
+    return view.run.state.latest_fork is not None and view.run.status not in ENDED_RUN
+
+
+def branch_acts(view: RunView, block: Node, row: Node) -> bool:
+    """Whether there is an action in the branch of `block` that has this row."""
+    spec = view.spec(block)
+    branch = next((ids for ids in spec.lists.values() if row.spec in ids), [spec.id])
+    return any(map(_acts, _all_in(view.graph, branch)))
+
+
 def check_repair(view: RunView, verb: str) -> list[str]:
-    """Refuses to revive an ended run whose source or forks have gone on. Returns the ids of its forks."""
+    """Refuses to repair a run whose source or forks have gone on. Returns the ids of its forks."""
     check_not_overtaken(view, verb)
     found: list[str] = []
     for run in view.later_forks() if view.run.state.latest_fork else ():

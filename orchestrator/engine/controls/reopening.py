@@ -34,20 +34,20 @@ def check(view: RunView, node: Node, verb: str) -> list[Node]:
     if not (blocks[-1] if blocks else node).traits.undoes:
         if run.status in ENDED_RUN:
             forks.check_source(view)
-            if not run.state.rollback:
-                fork_conflicts.check_repair(view, verb)
         if run.state.rollback:
             raise InvalidState(f"Run {run.id} was rolled back, so only a failed compensation can be {verb}.")
+        if _competes_with_forks(view, node, blocks):
+            fork_conflicts.check_repair(view, verb)
     return blocks
 
 
 def reopen(view: RunView, node: Node, verb: str) -> list[Node]:
     """Open the blocks that a row's failure reached, and the run if it has ended. Returns those blocks."""
     state, has_ended = view.run.state, view.run.status in ENDED_RUN
-    if has_ended and (state.fork or state.latest_fork):
+    if state.latest_fork or (has_ended and state.fork):
         view.lock_forks()  # Its source or a fork of it may be about to be repaired or rolled back.
     blocks = check(view, node, verb)
-    if has_ended and not state.rollback:
+    if _competes_with_forks(view, node, blocks):
         overtake_forks(view, verb)
     open_blocks(view, node, blocks)
     return blocks
@@ -73,6 +73,16 @@ def open_blocks(view: RunView, node: Node, blocks: list[Node]) -> None:
         nodes.revive_run(view)
     for block in reversed(blocks):
         kind_of(block).reopened(view, block)
+
+
+def _competes_with_forks(view: RunView, node: Node, blocks: list[Node]) -> bool:
+    """Whether the repair revives the run, or a branch of a live one whose actions a fork may do in its place."""
+    if view.run.status in ENDED_RUN:
+        return not view.run.state.rollback
+    if not fork_conflicts.is_beside_a_fork(view) or not blocks or blocks[-1].traits.undoes:
+        return False
+    *_, row, block = node, *blocks
+    return fork_conflicts.branch_acts(view, block, row)
 
 
 def _refuse_if_undone(row: Node, verb: str) -> None:
