@@ -168,6 +168,7 @@ class NodeState(Record):
     awaited_by: str | None = None  # The workflow or rollback that cannot end until this row is settled.
     compensated: bool = False  # A sub-workflow's rollback has made a row to undo it.
     key_of: str | None = None  # The path of an earlier tool call whose idempotency key it uses.
+    uncalled: int = 0  # Attempts that failed before its function was called, and so sent its key nowhere.
 
     # Compensations.
     undoes: int | None = stored(None, key="owner")  # The event that holds the result to undo.

@@ -134,6 +134,8 @@ def _went_wrong(view: RunView, node: Node, spec: Spec, outcome: Failed | TimedOu
     over = gone or (isinstance(outcome, Failed) and not outcome.still_running)
     if spec.options.idempotent and not spec.options.harmless and node.phase == "run" and not failed.no_effect:
         unsettled.note(node, error, over=over)
+    if node.traits.has_effects and node.phase == "run" and failed.before_call:
+        node.state.uncalled += 1
     if node.phase == "reconcile":
         unknowns.reconciled(view, node, False, False, f"reconcile failed: {error.message}")
     elif kind_of(node).take_failure(view, node, failed, error):

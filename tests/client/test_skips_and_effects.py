@@ -2,7 +2,21 @@
 
 import pytest
 
-from ledgerflow import Budget, Fail, InvalidState, Workflow, action, agent, job, parallel, step, team, wait_for
+from ledgerflow import (
+    Budget,
+    Context,
+    Fail,
+    InvalidState,
+    Workflow,
+    action,
+    agent,
+    each,
+    job,
+    parallel,
+    step,
+    team,
+    wait_for,
+)
 from ledgerflow.testing.script import http_error, tool_call
 
 effects: list[str] = []
@@ -111,3 +125,49 @@ def test_a_live_run_does_not_take_back_a_skip_that_its_fork_has_made_up_for(kit)
     with pytest.raises(InvalidState, match=f"Run {fork.id} is a fork"):
         run.retry("charge")
     assert effects == ["charge"]
+
+
+@step
+def price() -> int:
+    raise Fail("down", "The price list is down.")
+
+
+@pytest.mark.parametrize("code", ["declined", "invalid_input", "missing_input"])
+def test_a_skip_is_not_taken_back_once_the_next_action_has_used_its_key(kit, code):
+    answers = {}
+
+    @action(idempotent=True)
+    def bill(ctx: Context, price: int = 0) -> int:
+        if not answers.setdefault(ctx.idempotency_key, price):
+            raise Fail(code, "The bank refuses a bill for nothing.")
+        return price
+
+    run = kit.run(Workflow("flow", steps=[price, bill]))
+    run.skip("price")
+    for take_back in (lambda: run.supply("price", 5), lambda: run.retry("price")):
+        with pytest.raises(InvalidState, match=r"'bill' .* idempotency key.* Fork"):
+            take_back()
+    assert run.controls("price")["price"] == ["fork"]
+    fork = run.fork("price")
+    fork.supply("price", 5)
+    assert fork.result() == 5
+
+
+@pytest.mark.parametrize("refusal", ["missing_input", "invalid_input"])
+def test_a_skip_is_taken_back_if_the_next_action_was_never_called(kit, refusal):
+    @action
+    def bill(price: int) -> int:
+        return price
+
+    @action
+    def bill_all(prices: list[int]) -> int:
+        return sum(prices)
+
+    prices = each("prices", over=lambda: [1], item="one", do=[price])
+    path, steps = ("price", [price, bill]) if refusal == "missing_input" else ("prices[0]/price", [prices, bill_all])
+    run = kit.run(Workflow("flow", steps=steps))
+    run.skip(path)
+    run.retry()
+    assert run.reason == refusal
+    run.supply(path, 5)
+    assert run.result() == 5

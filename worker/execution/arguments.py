@@ -12,7 +12,7 @@ from ledgerflow.models.values.checking import Seen
 from ledgerflow.orchestrator.engine.outcomes import Failed
 from ledgerflow.orchestrator.engine.sources import Source
 from ledgerflow.worker.execution.attempt import Attempt
-from ledgerflow.worker.execution.ending import Ended, refusal
+from ledgerflow.worker.execution.ending import Ended
 from ledgerflow.worker.execution.values import Stored
 
 
@@ -41,14 +41,14 @@ def for_call(attempt: Attempt, role: str) -> dict[str, Any]:
                 what = f"Parameter {name!r} of {attempt.node.name!r}"
                 value = (_passed if function.passes_on else _restored)(attempt, parameter, rounds, what)
             except InvalidInput as error:
-                raise refusal(error) from None
+                raise Ended(Failed(error.code, str(error), definite=True, before_call=not attempt.called)) from None
             arguments[name], attempt.received[name] = value, Received(parameter, refs[name], rounds, value)
         elif not parameter.optional:
             message = (
                 f"{attempt.node.name!r} needs {refs[name].name!r}, which was skipped. "
                 "Give the parameter a default, or skip this node or supply its output too."
             )
-            raise Ended(Failed("missing_input", message, definite=True))
+            raise Ended(Failed("missing_input", message, definite=True, before_call=not attempt.called))
     return arguments
 
 

@@ -10,7 +10,7 @@ from ledgerflow.common.errors import InvalidState
 from ledgerflow.models.graphs.graph import ROOT
 from ledgerflow.models.ledger import shown
 from ledgerflow.models.ledger.rows import Node
-from ledgerflow.models.ledger.statuses import ENDED_RUN, OPEN
+from ledgerflow.models.ledger.statuses import OPEN
 from ledgerflow.models.ledger.view import RunView
 from ledgerflow.orchestrator.engine import nodes, unsettled
 from ledgerflow.orchestrator.engine.controls import fork_conflicts, forks, reopening
@@ -36,7 +36,12 @@ def check(view: RunView, node: Node, verb: str) -> Way:
             f"{node.path!r} was skipped in run {fork.run}, and this fork does not know how far it got there, "
             f"so it cannot be {verb} here. Repair it in that run."
         )
-    if _is_beside_a_fork(view):
+    if (after := way.follower) and after.traits.has_effects and after.attempt > after.state.uncalled:
+        raise InvalidState(
+            f"{after.path!r} has run since {node.path!r} was skipped, and would send new input under the same "
+            f"idempotency key, so {node.path!r} cannot be {verb}. Fork the run from it."
+        )
+    if fork_conflicts.is_beside_a_fork(view):  # `reopening` checks a run that has ended.
         fork_conflicts.check_repair(view, verb)
     if (stopped := way.follower or way.rows[-1]).status == "failed":
         reopening.check(view, stopped, verb)
@@ -45,7 +50,7 @@ def check(view: RunView, node: Node, verb: str) -> Way:
 
 def unskip(view: RunView, node: Node, verb: str, by: str) -> list[Node]:
     """Open all that ended after the skip, and return the blocks around the row. The caller restarts or ends the row."""
-    if _is_beside_a_fork(view):
+    if fork_conflicts.is_beside_a_fork(view):
         view.lock_forks()
         reopening.overtake_forks(view, verb)
     rows, follower = check(view, node, verb)
@@ -75,11 +80,6 @@ def begin_follower(view: RunView, node: Node, successor: str) -> bool:
     if follower.spec == successor:
         nodes.begin(view, follower)
     return follower.spec == successor
-
-
-def _is_beside_a_fork(view: RunView) -> bool:
-    """A live run may be forked because a skipped action will not run in it. `reopening` checks a run that has ended."""
-    return view.run.state.latest_fork is not None and view.run.status not in ENDED_RUN
 
 
 def _way(view: RunView, node: Node) -> Way | None:
