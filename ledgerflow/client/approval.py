@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ledgerflow.client import scoping
 from ledgerflow.client.acceptance import Acceptance
 from ledgerflow.client.session import Session
 from ledgerflow.models import documents
@@ -59,6 +60,7 @@ class Approval:
         self.reject(comment=comment, by=by, groups=groups)
 
     def _decide(self, approve: bool, by: str | None, comment: str, groups: Sequence[str], value: Any) -> Acceptance:
+        scoping.check_files(self._session, value, self.document)
         subject = int(self.id.rpartition(".")[2])
         groups = [groups] if isinstance(groups, str) else groups
         decision = Decision(self.path, subject, approve, self._session.actor(by), groups, str(comment or ""), value)

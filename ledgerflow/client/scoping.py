@@ -1,8 +1,8 @@
 """Keeps a client that serves one caller, as the HTTP API's `ScopedClient` does, to what that caller may reach."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from ledgerflow.client.reviews import requests
 from ledgerflow.client.session import Session
@@ -39,23 +39,44 @@ def sees_request(session: Session, node: Node) -> bool:
 
 
 def sees_artifact(session: Session, digest: str) -> bool:
-    """Whether a run in reach has stored it, or a request that the caller may decide shows it."""
+    """Whether a run in reach has stored it, or the workflow shows it in a request that the caller may decide."""
     db, scope = session.db, session.scope
     if scope.is_everything or artifacts.is_stored_in(db, digest, scope):
         return True
     if not scope.approver:
         return False
-    return any(
-        may_decide(request["approvers"], *scope.approver) and digest in _values_shown(request)
-        for run_id in artifacts.waiting_runs(db, digest, scope.limits)
-        for request in requests.describe(session, reads.approvals(session.ledger.db, run_id, None, None))
-    )
+    for run_id in artifacts.waiting_runs(db, digest, scope.limits):
+        waiting = reads.approvals(session.ledger.db, run_id, None, None)
+        theirs = [found for found in waiting if may_decide(found[0].state.approvers, *scope.approver)]
+        if digest in _files_in(requests.put_forward(session, theirs)):
+            return True
+    return False
 
 
-def _values_shown(request: documents.Approval) -> str:
-    """Without the comments, in which a reviewer could name any file."""
-    earlier = request["previous"] and request["previous"]["changes"]
-    return json.dumps([request["subject"], request["evidence"], earlier, request["edits"]])
+def check_files(session: Session, value: Any, request: documents.Approval) -> None:
+    """An edit or an answer brings in no file that the caller may not open, since a later request could show it."""
+    if session.scope.is_everything:
+        return
+    for digest in _files_in(value) - _files_in([request["subject"], request["evidence"]]):
+        if not sees_artifact(session, payloads.storable(digest)):
+            raise NotAllowed(
+                f"The value for {request['node']!r} names the file {digest[:64]!r}, which you may not open. "
+                "Name one that the request shows."
+            )
+
+
+def _files_in(value: Any) -> set[str]:
+    """The digests of the artifacts in plain data. One that is only quoted in text is not among them."""
+    digests, parts = set(), [value]
+    while parts:
+        part = parts.pop()
+        if isinstance(part, dict):
+            if part.keys() >= {"name", "size"} and isinstance(part.get("digest"), str):
+                digests.add(part["digest"])
+            parts += part.values()
+        elif isinstance(part, list):
+            parts += part
+    return digests
 
 
 def current_graph(session: Session, workflow: str) -> Graph:

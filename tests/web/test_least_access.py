@@ -3,7 +3,7 @@
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from ledgerflow import Workflow, approval
+from ledgerflow import Artifact, Context, Workflow, approval, ask, back_to, step
 from ledgerflow.web import access
 from ledgerflow.web.app import create_app
 from tests.apps import service, tenants
@@ -106,6 +106,62 @@ def test_naming_a_file_in_a_comment_or_an_edit_opens_none_of_another_tenant(kit,
     request = f"/api/approvals/{fork.approvals()[0].id}"
     assert lee.post(f"{request}/approve", json={"value": theirs, "comment": ours}).status_code == 200
     assert [lee.get(f"/api/artifacts/{digest}").status_code for digest in (theirs, ours)] == [404, 404]
+
+
+def reviewed(kit, *reviews):
+    """A run whose reviewers are not meant to get its ledger. Returns it, with its invoice and that ledger."""
+    run = kit.run(Workflow("files", input=tenants.Order, steps=[tenants.ledger, tenants.invoice, *reviews]), {})
+    return run, run.output("invoice"), run.output("ledger")
+
+
+def opens(http, *files):
+    return [http.get(f"/api/artifacts/{file['digest']}").status_code == 200 for file in files]
+
+
+def test_a_digest_that_is_edited_in_as_text_opens_nothing(kit, caller):
+    run, _, ledger = reviewed(kit, approval("check", of="shown", required=2), approval("again", of="check.value"))
+    lee = caller("approve", name="lee")
+    reply = lee.post(f"/api/approvals/{run.approvals()[0].id}/approve", json={"value": ledger["digest"]})
+    assert (reply.status_code, opens(lee, ledger)) == (200, [False])
+    run.approve(by="kim")
+    assert (run.approvals()[0].subject, opens(lee, ledger)) == (ledger["digest"], [False])
+
+
+@pytest.mark.parametrize("verb", ["approve", "answer"])
+def test_a_reviewer_cannot_hand_in_a_file_that_they_may_not_open(kit, caller, verb):
+    first = approval("check", of="invoice") if verb == "approve" else ask("check", output=Artifact, show=["invoice"])
+    run, invoice, ledger = reviewed(kit, first, approval("again", of="check"))
+    lee, request = caller("approve"), f"/api/approvals/{run.approvals()[0].id}/{verb}"
+    refused = lee.post(request, json={"value": ledger})
+    kit.drain()
+    assert (opens(lee, ledger), refused.status_code) == ([False], 403)
+    assert lee.post(request, json={"value": {**invoice, "name": "renamed.txt"}}).status_code == 200
+    kit.drain()
+    assert opens(lee, invoice, ledger) == [True, False]
+
+
+def test_a_file_that_a_colleague_edits_in_is_not_opened_in_this_round_or_the_next(kit, caller):
+    run, invoice, ledger = reviewed(kit, approval("check", of="invoice", required=3, on_reject=back_to("invoice")))
+    lee = caller("approve", name="lee")
+    run.approve(value=ledger, by="kim")
+    assert opens(lee, invoice, ledger) == [True, False]
+    kept = lee.post(f"/api/approvals/{run.approvals()[0].id}/approve", json={"value": {**ledger, "name": "a.txt"}})
+    assert kept.status_code == 200
+    run.reject(by="max")
+    assert (run.approvals()[0].document["round"], opens(lee, invoice, ledger)) == (2, [True, False])
+
+
+def test_the_file_of_the_last_round_can_still_be_opened(kit, caller):
+    drafts = iter("ab")
+
+    @step
+    def draft(ctx: Context) -> Artifact:
+        return ctx.artifacts.put("draft.txt", next(drafts))
+
+    run, *_ = reviewed(kit, draft, approval("check", on_reject=back_to("draft")))
+    first = run.approvals()[0].subject
+    run.reject()
+    assert opens(caller("approve"), first, run.approvals()[0].subject) == [True, True]
 
 
 def test_an_approval_that_asked_nobody_is_no_reviewers_to_see(kit, caller):

@@ -14,6 +14,7 @@ from ledgerflow.models.ledger.rows import Node
 from ledgerflow.models.queries import approvals
 from ledgerflow.models.values import payloads
 from ledgerflow.models.values.redaction import redact
+from ledgerflow.models.values.schemas import Schema
 
 Found = tuple[Node, str, str, str | None]  # A row, with its run's workflow and version, and its subject.
 Events = Mapping[tuple[str, int], Event]  # By run and `seq`.
@@ -30,6 +31,25 @@ def describe(session: Session, found: Sequence[Found]) -> list[documents.Approva
         _document(row, workflow, graph(version).specs[row.spec], subject, earlier.get((row.run_id, row.path)), events)
         for row, workflow, version, subject in found
     ]
+
+
+def put_forward(session: Session, found: Sequence[Found]) -> list[Any]:
+    """What the workflow itself shows in these requests: the evidence, and this round's and the last one's subject.
+
+    The subjects are as they were before any edit.
+    """
+    rows = [row for row, *_ in found]
+    earlier = approvals.previous_rounds(session.db, rows)
+    schemas: dict[tuple[str, int], Schema] = {}
+    for row, _, version, _ in found:
+        options = session.ledger.registry.graph(version).specs[row.spec].options
+        if row.state.evidence is not None:
+            schemas[row.run_id, row.state.evidence] = {}  # It is stored masked.
+        for one in (row, earlier.get((row.run_id, row.path))):
+            if one and (first := next(iter(one.state.replaced_subjects), one.data)) is not None:
+                schemas[row.run_id, first] = options.subject_schema
+    events = approvals.events(session.db, schemas)
+    return [redact(payloads.loads(event.payload), schemas[key]) for key, event in events.items()]
 
 
 def _events_of(row: Node) -> list[int]:
