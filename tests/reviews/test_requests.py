@@ -6,7 +6,7 @@ import random
 from functools import partial
 
 import pytest
-from pydantic import BaseModel, Secret
+from pydantic import BaseModel, Secret, create_model
 
 from ledgerflow import (
     AsyncClient,
@@ -14,6 +14,7 @@ from ledgerflow import (
     NotFound,
     Workflow,
     approval,
+    ask,
     each,
     loop,
     route,
@@ -74,6 +75,22 @@ def test_a_short_secret_is_masked(kit):
 
     run = kit.run(Workflow("safe", input=Safe, steps=[proposed, approval("review", show="pin")]), {"pin": 7})
     assert open_request(run).evidence == {"pin": MASK}
+
+
+@pytest.mark.parametrize("show", [["bank", "shop"], ["shop", "bank"]])
+@pytest.mark.parametrize("asks", [False, True])
+def test_sources_whose_classes_share_a_name_are_each_masked_by_their_own(kit, show, asks):
+    def account(pin):
+        card = create_model("Card", pin=(pin, ...))
+        return create_model("Account", cards=(list[create_model("Slot", card=(card, ...))], ...))
+
+    def holding(pin):
+        return {"cards": [{"card": {"pin": pin}}]}
+
+    review = ask("review", output=str, show=show) if asks else approval("review", show=show)
+    workflow = flow(proposed, review, bank=account(Secret[int]), shop=account(int))
+    request = open_request(kit.run(workflow, {"bank": holding(7), "shop": holding(8)}))
+    assert (request.subject if asks else request.evidence) == {"bank": holding(MASK), "shop": holding(8)}
 
 
 def test_a_source_that_did_not_run_has_no_value(kit):

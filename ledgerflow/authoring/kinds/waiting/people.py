@@ -54,8 +54,26 @@ def _by_path(parameters: dict[str, Parameter], /, **values: Any) -> dict[str, An
 def schema_by_path(parameters: Iterable[Parameter]) -> Schema:
     """Of an object that has each parameter's value under its path."""
     fields = {one.path: one.codec.schema for one in parameters if hasattr(one, "codec")}
-    definitions = {name: part for schema in fields.values() for name, part in schema.get("$defs", {}).items()}
+    definitions: Schema = {}
+    for number, (path, schema) in enumerate(fields.items()):
+        # Two classes may share a name. All are renamed, since those that look alike may refer to those that differ.
+        if any(definitions.get(name, part) != part for name, part in schema.get("$defs", {}).items()):
+            fields[path] = _with_renamed_definitions(schema, f"-{number}")
+        definitions |= fields[path].get("$defs", {})
     return {"type": "object", "properties": fields, "$defs": definitions}
+
+
+def _with_renamed_definitions(schema: Schema, suffix: str) -> Schema:
+    references = {f"#/$defs/{name}" for name in schema["$defs"]}
+
+    def walk(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: walk(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return [walk(item) for item in part]
+        return part + suffix if isinstance(part, str) and part in references else part
+
+    return {**walk(schema), "$defs": {name + suffix: walk(part) for name, part in schema["$defs"].items()}}
 
 
 def set_audience(
