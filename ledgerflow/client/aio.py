@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ledgerflow.client import acceptance, connections
-from ledgerflow.client.approval import Approval
 from ledgerflow.client.batches import StartedBatch, StartedRow
 from ledgerflow.client.client import Client
+from ledgerflow.client.reviews.approval import Approval
 from ledgerflow.client.run import POLL_SECONDS, SETTLED, Run, Timeout, deadline_after
 from ledgerflow.client.selection import MAX_LIST, Selection
 from ledgerflow.models import documents

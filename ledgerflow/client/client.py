@@ -19,8 +19,8 @@ from ledgerflow.client import (
     scoping,
     spending,
 )
-from ledgerflow.client.approval import Approval
 from ledgerflow.client.reviews import outcomes, requests
+from ledgerflow.client.reviews.approval import Approval
 from ledgerflow.client.run import Run
 from ledgerflow.client.selection import Page, Selection, checked_limit
 from ledgerflow.client.session import Session

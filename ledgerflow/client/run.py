@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ledgerflow.client import describe, inspection, outcomes
 from ledgerflow.client.acceptance import Acceptance
-from ledgerflow.client.approval import Approval
 from ledgerflow.client.reviews import requests
+from ledgerflow.client.reviews.approval import Approval
 from ledgerflow.client.session import Session
 from ledgerflow.common.errors import InvalidInput, NotFound, RunFailed
 from ledgerflow.models import documents

@@ -146,7 +146,7 @@ def test_any_order_of_skips_and_retries_ends_with_the_right_total(kit, broken, s
 
 @pytest.mark.slow
 def test_on_real_workers_a_cause_is_retried_and_a_skip_is_taken_back():
-    with cluster("tests.apps.unreliable", "worker", "orchestrator", lease=15) as engine:
+    with cluster("tests.client.unreliable_app", "worker", "orchestrator", lease=15) as engine:
         run = engine.client.start("crawl", {"numbers": list(range(100))})
         assert (run.wait(30), groups(run)) == ("failed", [("flaky:busy", 19), ("flaky:gone", 1)])
         run.retry("pages", cause="flaky:busy")

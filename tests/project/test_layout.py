@@ -9,7 +9,7 @@ import grimp
 
 from tests.support.cluster import ROOT
 
-MOST_FILES = 19
+MOST_FILES = 18  # Besides `__init__.py`.
 
 
 def test_no_modules_import_each_other_in_a_circle():
