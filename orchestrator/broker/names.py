@@ -11,6 +11,7 @@ POLL_TASK = f"{PREFIX}poll"
 START_QUEUE = NAMESPACE  # The only queue that users name. The others start with PREFIX.
 OWNER_KEY = f"{PREFIX}owner"
 LEDGER_HEADER = "deadline"  # Marks the messages that are sent again if they are lost.
+FOLLOWED_HEADER = "followed"  # Whether a message was published together with others.
 
 
 def queue(name: str, digest: str) -> str:

@@ -10,7 +10,7 @@ import orjson
 import redis
 
 from ledgerflow.orchestrator.broker.app import App
-from ledgerflow.orchestrator.broker.names import LEDGER_HEADER
+from ledgerflow.orchestrator.broker.names import FOLLOWED_HEADER, LEDGER_HEADER
 
 
 class Sender:
@@ -41,7 +41,16 @@ class Sender:
         signature: Any = self._app.signature(callback, args, immutable=True)
         return {"group_id": group_id, "chord": dict(signature.set(queue=queue, ignore_result=True))}
 
-    def message(self, queue: str, task: str, id: str, args: tuple[object, ...], deadline: float, **more: Any) -> bytes:
+    def message(
+        self,
+        queue: str,
+        task: str,
+        id: str,
+        args: tuple[object, ...],
+        deadline: float,
+        followed: bool = False,
+        **more: Any,
+    ) -> bytes:
         """One that is sent again if it is lost. `more` holds Celery's options, such as `shadow`."""
         options = {"argsrepr": "()", "kwargsrepr": "{}", "ignore_result": True, "origin": "ledgerflow", **more}
         headers, properties, body, _ = self._app.amqp.as_task_v2(id, task, args, **options)
@@ -56,7 +65,7 @@ class Sender:
             "body": base64.b64encode(orjson.dumps(body)).decode(),
             "content-encoding": "utf-8",
             "content-type": "application/json",
-            "headers": headers | {LEDGER_HEADER: deadline},
+            "headers": headers | {LEDGER_HEADER: deadline, FOLLOWED_HEADER: followed},
             "properties": properties | delivery,
         }
         return orjson.dumps(envelope)

@@ -9,7 +9,7 @@ from kombu.transport import redis as kombu_redis, virtual
 
 from ledgerflow.common.service import BROKER_ERRORS
 from ledgerflow.orchestrator.broker import connections
-from ledgerflow.orchestrator.broker.names import LEDGER_HEADER, PREFIX, START_QUEUE
+from ledgerflow.orchestrator.broker.names import FOLLOWED_HEADER, LEDGER_HEADER, PREFIX, START_QUEUE
 
 log = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.1
@@ -29,12 +29,10 @@ class QoS(_redis.QoS):  # type: ignore[misc]
         self._unwritten: dict[str, Any] = {}
         self._seen_unwritten: set[str] = set()  # Those that the last flush passed over.
         self._acknowledged: list[str] = []
-        self.took_chord_member = False
         self._timer: Any = None
 
     def append(self, message: Any, delivery_tag: str) -> None:
         is_only_copy = LEDGER_HEADER not in message.headers
-        self.took_chord_member = bool(message.headers.get("group"))
         _virtual.QoS.append(self, message, delivery_tag)
         if not is_only_copy:
             self._unwritten[delivery_tag] = message
@@ -117,30 +115,30 @@ class Channel(_redis.Channel):  # type: ignore[misc]
         return self._shared_client
 
     def _brpop_read(self, **options: Any) -> Any:
-        busy = time.monotonic() - self._last_message < BACKLOG_SECONDS
         try:
-            delivered = super()._brpop_read(**options)
+            return super()._brpop_read(**options)
         except (ValueError, TypeError, KeyError) as error:  # Otherwise it would end the worker, or its connection.
             log.warning("Something that is no Celery message was dropped from a queue (%s)", type(error).__name__)
             return False
-        # A chord's members are taken one by one, so that they spread evenly over the workers.
-        busy = busy and not self.qos.took_chord_member
-        if busy and (room := min(self.qos.can_consume_max_estimate() or 0, BURST)) > 1 and self._last_queue:
-            for item in self._create_client().rpop(self._last_queue, room) or ():
-                self.connection._deliver(orjson.loads(item), self._last_queue)
-        self._last_message = time.monotonic()
-        return delivered
+
+    def take_more(self, headers: dict[str, Any], queue: str) -> list[bytes]:
+        """Those that are likely to wait behind a message, so that they are all claimed in one write."""
+        since_last, self._last_message = time.monotonic() - self._last_message, time.monotonic()
+        if LEDGER_HEADER not in headers or headers.get("group"):
+            return []  # A chord's members are taken one by one, so that they spread evenly over the workers.
+        if not (headers.get(FOLLOWED_HEADER) or since_last < BACKLOG_SECONDS):
+            return []
+        room = min((self.qos.can_consume_max_estimate() or 0) - 1, BURST)
+        try:
+            return (room > 0 and self._create_client().rpop(queue, room)) or []
+        except BROKER_ERRORS as error:
+            connections.outage.report(error)
+            return []
 
     def _do_restore_message(self, payload: Any, exchange: str, routing_key: str, *args: Any, **kwargs: Any) -> None:
         """A start goes back to our queue, wherever it was sent: another app's worker would discard it."""
         queue = routing_key if routing_key.startswith(PREFIX) else START_QUEUE
         super()._do_restore_message(payload, "", queue, *args, **kwargs)
-
-    @property
-    def _last_queue(self) -> str | None:
-        """The queue that gave the last message, if it is one whose lost messages the ledger sends again."""
-        name: str = self._queue_cycle.items[-1]
-        return name if name.startswith(PREFIX) else None
 
 
 class Transport(_redis.Transport):  # type: ignore[misc]
@@ -150,6 +148,13 @@ class Transport(_redis.Transport):  # type: ignore[misc]
     def register_with_event_loop(self, connection: Any, loop: Any) -> None:
         self.hub = loop
         super().register_with_event_loop(connection, loop)
+
+    def _deliver(self, message: Any, queue: str) -> None:
+        channel = next((channel for channel in self.channels if queue in channel.active_queues), None)
+        more = channel.take_more(message["headers"], queue) if channel and queue.startswith(PREFIX) else []
+        super()._deliver(message, queue)
+        for item in more:
+            super()._deliver(orjson.loads(item), queue)
 
     def _collect(self, connection: Any) -> None:
         """Drop a broken connection without using it. kombu would fail halfway through, and take the worker down."""

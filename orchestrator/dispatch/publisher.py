@@ -22,10 +22,11 @@ class Publisher(Sender):
         for (run_id, path), members in fan_outs.items():
             chord = {} if path is None else self.open_chord(queue, len(members), names.JOIN_TASK, (run_id, path))
             for index, row in enumerate(members):
-                messages.append(self._node(queue, row, deadline, group_index=index if chord else None, **chord))
+                options = {"group_index": index, **chord} if chord else {"followed": len(rows) > 1}
+                messages.append(self._node(queue, row, deadline, **options))
         self.send(queue, messages)
 
-    def _node(self, queue: str, row: Dispatch, deadline: float, **chord: Any) -> bytes:
+    def _node(self, queue: str, row: Dispatch, deadline: float, **options: Any) -> bytes:
         graph = self._registry.graph(row.route.partition(":")[0])
         return self.message(
             queue,
@@ -36,5 +37,5 @@ class Publisher(Sender):
             root_id=row.run_id,
             shadow=f"{graph.workflow}.{graph.specs[row.spec].name}",
             argsrepr=f"({row.run_id!r}, {row.path!r})",
-            **chord,
+            **options,
         )

@@ -262,12 +262,12 @@ OVERRIDES = {
     "keyprefix_binding_permanent unacked_key unacked_index_key unacked_mutex_key _create_client _brpop_read "
     "_do_restore_message",
     transport.QoS: "append ack reject restore_unacked",
-    transport.Transport: "Channel register_with_event_loop",
+    transport.Transport: "Channel register_with_event_loop _deliver",
 }
 # What we call or read of their private parts, and the source that must still mention it.
 USES = [
     ("kombu.connection", "_transport._collect"),
-    ("kombu.transport.redis", "self._queue_cycle.rotate(dest)"),
+    ("kombu.transport.redis", "self.connection._deliver("),
     ("kombu.transport.redis", "dumps([message._raw, EX, RK])"),
     ("kombu.transport.redis", "def _disconnect_pools("),
     ("kombu.transport.redis", "def _close_clients("),
