@@ -75,7 +75,13 @@ class Table:
         )
 
     def records(
-        self, contents: Contents, header: list[str], lines: Iterable[Line], *, point_expected: bool = False
+        self,
+        contents: Contents,
+        header: list[str],
+        lines: Iterable[Line],
+        *,
+        point_expected: bool = False,
+        is_marked: bool = True,
     ) -> Iterator[Record]:
         """A record for each of the lines below the header."""
         titles = list(filter(None, header))
@@ -83,7 +89,7 @@ class Table:
             contents.notes.append(phrase("{name} holds results, so only its input was read.", name=contents.name))
             status = min(added)
             added -= {place for place in added if header[place] == self._options.key_column}
-            header = [self._input_title(title) for title in _without(header, added)]
+            header = [self._input_title(title) for title in _without(header, added, is_marked)]
         amounts = Numbers(self._options.decimal_mark, point_expected=point_expected)
         columns = [
             field and Column(field, self._schema, amounts, self._options.date_order)
@@ -109,7 +115,7 @@ class Table:
                     continue
                 if added:
                     has_run = any(map(earlier_results.may_have_worked, cells[status : status + 1]))
-                    cells = _without(cells, added)
+                    cells = _without(cells, added, is_marked)
                 _refuse_unnamed(cells, header)
                 data, verbatim = _input(cells + [""] * (len(header) - len(cells)), read)
                 totals.add(cells, data)
@@ -174,9 +180,9 @@ def _letter(place: int) -> str:
     return (_letter(place // 26 - 1) if place >= 26 else "") + chr(ord("A") + place % 26)
 
 
-def _without(cells: list[str], added: set[int]) -> list[str]:
+def _without(cells: list[str], added: set[int], is_marked: bool) -> list[str]:
     """The input's part of a row of results. Each cell keeps its place, so that an error names the right column."""
-    return ["" if place in added else unmarked(cell) for place, cell in enumerate(cells)]
+    return ["" if place in added else unmarked(cell) if is_marked else cell for place, cell in enumerate(cells)]
 
 
 def _refuse_unnamed(cells: list[str], header: list[str]) -> None:

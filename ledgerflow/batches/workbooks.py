@@ -18,6 +18,7 @@ from ledgerflow.batches.tables import HEADER_WITHIN, Line, Table
 from ledgerflow.batches.workbook_cells import Cells
 from ledgerflow.common.errors import InvalidInput, suggest
 from ledgerflow.common.phrases import phrase
+from ledgerflow.results.workbooks import SHEET_NAME
 
 # It warns of what it would lose if it saved the workbook.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
@@ -52,7 +53,9 @@ def read(name: str, data: bytes, table: Table, options: Options) -> Contents:
             phrase("{place} is the header. What is above it was left out.", place=contents.place(header.number))
         )
     lines = _lines(contents, Cells(header.sheet, stale=stale), header, table, options)
-    contents.records = table.records(contents, header.titles, lines)
+    # Another sheet of results was CSV before, whose text has the marks that CSV needs.
+    is_marked = header.sheet.title.partition(" ")[0] != SHEET_NAME
+    contents.records = table.records(contents, header.titles, lines, is_marked=is_marked)
     return contents
 
 

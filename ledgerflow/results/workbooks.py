@@ -11,6 +11,7 @@ from xlsxwriter.exceptions import FileCreateError
 from ledgerflow.common.errors import PayloadTooLarge
 from ledgerflow.results.columns import Cell
 
+SHEET_NAME = "Results"
 SHEET_ROWS, SHEET_COLUMNS = 1_048_576, 16_384
 CELL_UNITS = 32_767  # Of UTF-16, in which an emoji takes two.
 COLUMN_WIDTH = 20
@@ -31,9 +32,9 @@ def write(file: IO[bytes], table: Callable[[], Iterator[list[Cell]]]) -> None:
         rows = (_spread(row, spans) for row in rows)
     with tempfile.TemporaryDirectory() as folder:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True, "tmpdir": folder})
-        _add_sheet(book, "Results", header, islice(rows, SHEET_ROWS - 1))
+        _add_sheet(book, SHEET_NAME, header, islice(rows, SHEET_ROWS - 1))
         for first in rows:
-            name = f"Results {len(book.worksheets()) + 1}"
+            name = f"{SHEET_NAME} {len(book.worksheets()) + 1}"
             _add_sheet(book, name, header, chain([first], islice(rows, SHEET_ROWS - 2)))
         try:
             book.close()

@@ -48,6 +48,7 @@ class Rounds:
         self.kit, self.sent = kit, []
         self.dispatcher = dispatcher.Dispatcher(kit.ledger.db.url, "redis://127.0.0.1:1", kit.ledger.registry)
         self.dispatcher._publisher = self
+        self.dispatcher._db._clock = kit.ledger.db._clock  # Or a new row may be a moment from due in the next round.
 
     def length(self, queue):
         return 0

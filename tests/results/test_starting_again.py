@@ -55,12 +55,11 @@ def inputs_of(kit, batch):
 
 @pytest.mark.parametrize("format_", FORMATS)
 def test_the_failed_rows_start_with_the_input_that_they_had(kit, tmp_path, format_):
-    failing = [one for one in FAILING if format_ != "xlsx" or one["name"] != "'007"]  # It may have been CSV before.
-    path = exported(kit, tmp_path / f"out.{format_}", [{"name": "good"}, *failing])
+    path = exported(kit, tmp_path / f"out.{format_}", [{"name": "good"}, *FAILING])
     batch = kit.client.start_batch(orders, path)
-    assert inputs_of(kit, batch) == failing
+    assert inputs_of(kit, batch) == FAILING
     assert "did not fail and were not cancelled: 1." in batch.notes[-1]
-    assert inputs_of(kit, kit.client.start_batch(orders, path, key="again")) == [{"name": "good"}, *failing]
+    assert inputs_of(kit, kit.client.start_batch(orders, path, key="again")) == [{"name": "good"}, *FAILING]
 
 
 def test_only_a_mended_row_of_a_batch_starts_anew(kit, tmp_path):

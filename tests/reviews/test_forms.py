@@ -9,7 +9,7 @@ from tests.reviews.pages import compose, expire_session, fits_the_screen, lose_r
 from tests.support.browser import expect, needs_chromium, shoot
 from tests.workbench.accessibility import serious_findings
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 
 @pytest.fixture

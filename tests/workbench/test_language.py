@@ -8,7 +8,7 @@ from tests.support.serving import serving
 from tests.workbench.accessibility import serious_findings
 from tests.workbench.conftest import CHINESE, ENGLISH, on_both_screens
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 FORMATS = """async () => {
   const { count, duration, spending } = await import("/static/js/lib/format.js");
   return [document.documentElement.lang, count(1234.5), duration(125), spending({ requests: 1, tokens: 2000 })];

@@ -16,7 +16,7 @@ from tests.support.serving import serving
 from tests.workbench.accessibility import serious_findings
 from tests.workbench.conftest import DESKTOP, PHONE, on_both_screens
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 
 @pytest.fixture(scope="module")

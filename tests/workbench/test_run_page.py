@@ -17,7 +17,7 @@ from tests.workbench.accessibility import serious_findings
 from tests.workbench.conftest import CHINESE, DESKTOP, ENGLISH, PHONE
 from tests.workbench.test_workbench_decisions import button, centre, refresh
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from tests.support.serving import serving
 from tests.workbench.accessibility import serious_findings
 from tests.workbench.conftest import DESKTOP, PHONE, on_both_screens
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 MARKUP = "<img src=x onerror=alert(1)>"
 
 

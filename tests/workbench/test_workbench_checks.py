@@ -8,7 +8,7 @@ from tests.support.browser import chromium, expect, needs_chromium, press, shoot
 from tests.support.serving import serving
 from tests.workbench.test_workbench_decisions import button, refresh
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 WRONG = ["Too late", "no longer waiting", "not recorded"]
 
 

@@ -11,7 +11,7 @@ from tests.support.serving import serving
 from tests.workbench.conftest import DESKTOP, PHONE
 from tests.worker.test_agents import PAY, flow, helper, look, refund
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 STALE = "has changed since it was shown, so nothing was done"
 
 
