@@ -6,19 +6,27 @@ A mark is a time in microseconds. A run that came to match after it was not coun
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
+from ledgerflow.models.ledger import set_aside
 from ledgerflow.models.postgres.core import Query, compiled, param, sa, tables
 from ledgerflow.models.postgres.database import Database
+from ledgerflow.models.queries import run_status
 from ledgerflow.models.queries.selection import Criteria
+from ledgerflow.models.stores import processes
 
 Action = Literal["retry", "cancel"]
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 # For each filter that a live run can come to match, the latest time at which it may have done so.
 _LAST_TURN = """(SELECT e.at FROM ledgerflow.events e
     WHERE e.run_id = r.id AND starts_with(e.type, 'run.') ORDER BY e.seq DESC LIMIT 1)"""
+_LAST_WORKER_WENT = f"""CASE WHEN {run_status.UNSERVED} THEN (SELECT max({processes.GONE_AT}) FROM ledgerflow.processes
+    WHERE strpos(routes::text, r.version) > 0) END"""
+_PAUSED_AT = "(SELECT p.at FROM ledgerflow.pauses p WHERE p.workflow = r.workflow)"
+_SET_ASIDE_AT = f"""(SELECT max(a.retry_at) - interval '{set_aside.RETRY_SECONDS} s' FROM ledgerflow.set_aside a
+    WHERE a.run_id = r.id)"""
 _MATCHES_SINCE = {
-    "status": _LAST_TURN,
+    "status": f"greatest({_LAST_TURN}, {_LAST_WORKER_WENT})",
     "version": _LAST_TURN,
-    "reason": "greatest(r.updated_at, (SELECT p.at FROM ledgerflow.pauses p WHERE p.workflow = r.workflow))",
+    "reason": f"greatest(r.updated_at, {_PAUSED_AT}, {_SET_ASIDE_AT}, {_LAST_WORKER_WENT})",
 }
 
 

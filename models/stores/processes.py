@@ -35,6 +35,8 @@ class ProcessIdentity(Record):
 
 
 _LEASE = f"(identity->>'{json_key(ProcessIdentity, 'lease')}')::float8"
+# Of a process that is not alive: when it ceased to be.
+GONE_AT = f"CASE status WHEN 'exited' THEN seen_at ELSE seen_at + make_interval(secs => {_LEASE}) END"
 _BLOCKING = f"identity->'{json_key(ProcessIdentity, 'blocking')}'"
 
 
@@ -100,7 +102,7 @@ class Lease:
 
     def release(self) -> None:
         """Record that this process has stopped all its work."""
-        self.db.query("UPDATE ledgerflow.processes SET status = 'exited' WHERE id = %s", (self.id,))
+        self.db.query("UPDATE ledgerflow.processes SET status = 'exited', seen_at = now() WHERE id = %s", (self.id,))
 
     def _register(self) -> None:
         host, pid = socket.gethostname(), os.getpid()

@@ -1,11 +1,14 @@
 """A selection means the runs that its user meant: those that were counted, by filters that were understood."""
 
+import contextlib
 from datetime import date
 
 import pytest
 
 from ledgerflow import Budget, Workflow, approval, llm, wait_for
 from ledgerflow.common.errors import InvalidInput, LedgerflowError
+from ledgerflow.models.ledger import set_aside
+from ledgerflow.models.stores.processes import Lease
 from tests.support.command import Command
 from tests.support.helpers import flow
 
@@ -43,6 +46,30 @@ def test_a_cancel_of_paused_runs_leaves_a_workflow_that_was_paused_after_the_cou
     kit.client.pause(workflow="one")
     assert runs.cancel(shown=plan.shown).done == 1
     assert (older.status(), counted.status()) == ("waiting", "cancelled")
+
+
+@pytest.mark.parametrize("reason", ["set_aside", "no_compatible_worker"])
+def test_a_cancel_leaves_an_older_run_that_got_stuck_after_the_count(kit, reason):
+    older, counted = (kit.start(Workflow(name, steps=[reply])) for name in ("one", "two"))
+    workers = {}
+    for run in (older, counted):
+        workers[run] = Lease(kit.database_url, "worker", routes={f"{run.graph().version}:default": "queue"})
+        workers[run].renew()
+
+    def get_stuck(run):
+        with contextlib.closing(workers[run].db):
+            if reason == "set_aside":
+                set_aside.add(kit.ledger.db, run.id, "reply", "start it", ValueError("No."))
+            else:
+                workers[run].release()
+
+    get_stuck(counted)
+    runs = kit.client.select(reason=reason)
+    plan = runs.preview("cancel")
+    get_stuck(older)
+    assert (plan.eligible, runs.count()) == (1, 2)
+    assert runs.cancel(shown=plan.shown).done == 1
+    assert (counted.status(), list(runs)) == ("cancelled", [older])
 
 
 def test_python_takes_the_times_that_the_command_takes(kit):
