@@ -27,7 +27,7 @@ def examine(session: Session) -> list[Finding]:
     findings = list(_broker(session))
     try:
         alive = [process for process in processes.alive(session.db) if process.healthy]
-        for role in (role for role in _WITHOUT if all(process.role != role for process in alive)):
+        for role in missing_roles(alive):
             findings.append(
                 _error(f"no_{role}", f"No {role} is alive, so {_WITHOUT[role]}. Start `ledgerflow {role}`.")
             )
@@ -48,6 +48,11 @@ def examine(session: Session) -> list[Finding]:
             _error("pending_migration" if isinstance(error, PendingMigration) else "no_database", str(error))
         )
     return findings
+
+
+def missing_roles(alive: list[processes.Process]) -> list[str]:
+    present = {process.role for process in alive if process.healthy}
+    return [role for role in _WITHOUT if role not in present]
 
 
 def _broker(session: Session) -> Iterator[Finding]:

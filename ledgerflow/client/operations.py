@@ -66,8 +66,7 @@ class Operations:
 
     def missing_roles(self) -> list[str]:
         """Those of "worker", "orchestrator" and "beat" of which no process, on any host, is renewing its lease."""
-        present = {one.role for one in processes.alive(self._db) if one.healthy}
-        return [role for role in ("worker", "orchestrator", "beat") if role not in present]
+        return doctor.missing_roles(processes.alive(self._db))
 
     def stranded_by(self, graphs: Iterable[Graph]) -> list[documents.StrandedRun]:
         """The live runs of these graphs' workflows that they could not continue, each with its `problem`."""

@@ -63,7 +63,6 @@ class RunView:
         self.unwritten: dict[str, Node] = {}  # The rows of its trail, which are stored only as events so far.
         self.only_appends = False  # Whether the changes continue that trail. Set by `seal`.
         self.wrote_early = False  # Some changes are already in the open transaction. See `twins.py`.
-        self.stored_rev = run.rev
         self.previous_worker: str | None = None  # The one whose claim was the last event when the run was loaded.
         self.freed_slots: set[str] = set()  # The limits in which the changed rows gave up a place.
         self.reads = 0  # Queries made since the run was loaded.
@@ -319,15 +318,21 @@ class RunView:
             self.log(RUN_EVENTS[status])
         has_room = len(self.unwritten) < trails.MAX_STEPS
         self.only_appends = has_room and trails.continues(run, self.graph, self.changed.values(), self.events)
-        run.rev += not self.only_appends
+        if not self.only_appends:
+            run.rev += 1
         run.updated_at = self.now
+
+    @property
+    def stored_rev(self) -> int:
+        """After `seal`: the `rev` that the run's row must still have."""
+        return self.run.rev if self.only_appends else self.run.rev - 1
 
     def written(self) -> None:
         if self.only_appends:
             self.unwritten.update(self.changed)
         else:
             self.unwritten.clear()
-        self.changed, self.events, self.stored_rev, self.previous_worker = {}, [], self.run.rev, None
+        self.changed, self.events, self.previous_worker = {}, [], None
         self.freed_slots.clear()
         self.failed_unsettled, self.wrote_early = None, False
         while len(self.payloads) > KEPT_PAYLOADS:

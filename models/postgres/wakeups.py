@@ -99,7 +99,7 @@ def _ready_notice(rows: list[Node], quiet: float) -> str:
 
 
 def announce_workers(db: Database) -> None:
-    db.query("SELECT pg_notify(%s, %s)", (READY, WORKERS_CHANGED))
+    db.call(_NOTIFY, READY, WORKERS_CHANGED)
 
 
 class Listener:
